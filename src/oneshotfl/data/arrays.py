@@ -1,0 +1,130 @@
+"""Pictures and labels given as arrays."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from oneshotfl.data.dataset import Dataset, Indices, Labels
+from oneshotfl.data.preparation import prepare
+from oneshotfl.errors import OneShotError
+from oneshotfl.task import Task
+
+Array = NDArray[Any]
+Chunks = Callable[[int], Iterator[Array]]
+"""Yields all of `x`, at most the given number of rows at a time."""
+
+_MOST_CHANNELS = 4
+_VALUES_PER_CHUNK = 2**24
+
+
+def from_arrays(
+    x: Array, y: Array | None, classes: Array | None, task: Task, *, labelled: bool
+) -> Dataset:
+    name = "the arrays"
+    check_pixels(x.shape, x.dtype, name)
+    labels = read_labels(y, classes, len(x), task, name) if labelled else None
+    return from_chunks(name, x.shape, lambda size: in_chunks(x, size), labels, task)
+
+
+def in_chunks(x: Array, size: int) -> Iterator[Array]:
+    return (x[start : start + size] for start in range(0, len(x), size))
+
+
+def from_chunks(
+    name: str, shape: tuple[int, ...], chunks: Chunks, labels: Labels | None, task: Task
+) -> Dataset:
+    def read(size: int) -> Iterator[Tensor]:
+        for chunk in chunks(max(1, min(size, _VALUES_PER_CHUNK // math.prod(shape[1:])))):
+            yield prepare(_channels_last(chunk), task.images, name)
+
+    return Dataset(name, range(shape[0]), read, labels)
+
+
+def check_pixels(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:
+    if dtype.kind not in "buif":
+        raise OneShotError(
+            name, f"x holds {dtype} values, not pixels", "Give pictures of one size, as numbers"
+        )
+    if 0 in shape:
+        raise OneShotError(name, f"x is empty (shape {shape})", "Give at least one picture")
+    # Sides are longer than any channel axis, which tells the layouts apart.
+    is_side = [length > _MOST_CHANNELS for length in shape[1:]]
+    if is_side not in ([True, True], [True, True, False], [False, True, True]):
+        raise OneShotError(
+            name,
+            f"x has shape {shape}, which is not a stack of pictures",
+            "Give N×H×W, N×H×W×C or N×C×H×W, with at most 4 channels and sides of 5 or more",
+        )
+
+
+def read_labels(y: Array | None, classes: Array | None, rows: int, task: Task, name: str) -> Labels:
+    """With `classes`, numbers in `y` are positions in it. Otherwise each value is a name."""
+    if y is None:
+        raise OneShotError(name, "has no labels", "Add y, with one label for each picture in x")
+    if y.shape not in ((rows,), (rows, 1)):
+        raise OneShotError(
+            name,
+            f"x has {rows} pictures but y has shape {y.shape}",
+            "Give one label for each picture (for one-hot labels, y.argmax(1))",
+        )
+    y = _typed(y.reshape(-1), "y", name)
+    if classes is not None and y.dtype.kind in "biu":
+        return Labels.joined(*_positions_in(classes, y, name), task)
+    values, indices = np.unique(y, return_inverse=True)
+    names = _names(values, "y", name)
+    if classes is not None and (strays := set(names) - set(_names(classes, "classes", name))):
+        raise OneShotError(
+            name,
+            f"y holds the text '{min(strays)}', which classes does not list",
+            "Store y as integer positions in classes, or leave classes out",
+        )
+    return Labels.joined(names, indices, task)
+
+
+def _positions_in(classes: Array, y: Array, name: str) -> tuple[list[str], Indices]:
+    names = _names(classes, "classes", name)
+    indices = y.astype(np.int64)
+    if (outside := (indices < 0) | (indices >= len(names))).any():
+        raise OneShotError(
+            name,
+            f"y holds {y[outside][0]}, but classes has positions 0 to {len(names) - 1} only",
+            "List every class in classes, or leave classes out to use the numbers as names",
+        )
+    return names, indices
+
+
+def _typed(values: Array, array: str, name: str) -> Array:
+    """Labels as integers or text."""
+    if values.dtype.kind == "O" and len({type(value) for value in values}) == 1:
+        values = np.array(values.tolist())
+    if values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any():
+        return values.astype(np.int64)
+    if values.dtype.kind == "S":
+        try:
+            return np.char.decode(values, "utf-8")
+        except UnicodeDecodeError:
+            raise OneShotError(name, f"{array} is not UTF-8", "Store it as text") from None
+    if values.dtype.kind not in "biuUT" or values.ndim != 1:
+        raise OneShotError(
+            name,
+            f"{array} holds values that are missing, or neither whole numbers nor text",
+            "Give every class a name or an integer",
+        )
+    return values
+
+
+def _names(values: Array, array: str, name: str) -> list[str]:
+    names = [str(value) for value in _typed(values.reshape(-1), array, name).tolist()]
+    if not all(label.strip() for label in names):
+        raise OneShotError(name, f"{array} holds a blank label", "Label or drop those rows")
+    return names
+
+
+def _channels_last(x: Array) -> Array:
+    if x.ndim == 3:
+        return x[..., None]
+    return x if x.shape[-1] <= _MOST_CHANNELS else x.transpose(0, 2, 3, 1)

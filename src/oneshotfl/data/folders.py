@@ -1,0 +1,86 @@
+"""Folders of pictures. The first level of folders names the classes."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneshotfl.data.dataset import Dataset, Labels
+from oneshotfl.data.pictures import decode, is_picture
+from oneshotfl.data.preparation import prepare
+from oneshotfl.errors import OneShotError, unreadable, warn
+from oneshotfl.names import natural_order
+from oneshotfl.task import Task
+from oneshotfl.wording import counted, listing
+
+_SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+_SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_LAYOUT = "Put each class's pictures in a folder named after the class, and give their parent"
+
+
+def from_folder(folder: Path, task: Task, *, labelled: bool) -> Dataset:
+    files = list(_walk(folder, "", frozenset()))
+    ids = [name for name in files if is_picture(name)]
+    if not ids:
+        raise OneShotError(folder, "holds no pictures (PNG, JPEG, TIFF, BMP, WebP...)", _LAYOUT)
+    labels = _labels(folder, ids, task) if labelled else None
+    if others := [name for name in files if not is_picture(name)]:
+        warn(
+            f"{folder}: left out {counted(len(others), 'file')} of a type that is not read as "
+            f"a picture: {listing(others, 5)}."
+        )
+    return Dataset(str(folder), ids, lambda size: _batches(folder, ids, size, task), labels)
+
+
+def from_picture(path: Path, task: Task) -> Dataset:
+    ids = [path.name]
+    return Dataset(str(path), ids, lambda size: _batches(path.parent, ids, size, task))
+
+
+def _walk(folder: Path, prefix: str, parents: frozenset[Path]) -> Iterator[str]:
+    """Relative paths in natural order. Links are followed, but never in a circle."""
+    if (real := folder.resolve()) in parents:
+        return
+    try:
+        with os.scandir(folder) as entries:
+            is_folder = {entry.name: entry.is_dir() for entry in entries}
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    for name in sorted(is_folder, key=natural_order):
+        if name.startswith(".") or name.lower() in _SYSTEM_NAMES:
+            continue
+        if is_folder[name]:
+            yield from _walk(folder / name, f"{prefix}{name}/", parents | {real})
+        else:
+            yield prefix + name
+
+
+def _labels(folder: Path, ids: Sequence[str], task: Task) -> Labels:
+    if loose := [name for name in ids if "/" not in name]:
+        raise OneShotError(
+            folder, f"has pictures outside any class folder ({listing(loose, 3)})", _LAYOUT
+        )
+    names, indices = np.unique([name.partition("/")[0] for name in ids], return_inverse=True)
+    if not all(name.strip() for name in names):
+        raise OneShotError(folder, "has a class folder with a blank name", "Rename that folder")
+    if all(name.count("/") > 1 for name in ids):
+        if {name.lower() for name in names} <= _SPLIT_NAMES:
+            raise OneShotError(
+                folder,
+                f"holds splits ({listing(names)}), not classes",
+                f"Give one of them, such as {folder / names[-1]}",
+            )
+        warn(
+            f"{folder}: the classes are the first level of folders ({listing(names)}). If the "
+            "folders inside those are the classes, give that level's parent instead."
+        )
+    return Labels.joined(names.tolist(), indices, task)
+
+
+def _batches(folder: Path, ids: Sequence[str], size: int, task: Task) -> Iterator[Tensor]:
+    for start in range(0, len(ids), size):
+        paths = [folder / name for name in ids[start : start + size]]
+        yield torch.cat([prepare(decode(path)[None], task.images, str(path)) for path in paths])

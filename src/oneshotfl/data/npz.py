@@ -1,0 +1,104 @@
+"""`.npz` files with `x`, optional `y` and optional `classes`. `x` is streamed, never held whole."""
+
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from oneshotfl.data.arrays import Array, check_pixels, from_chunks, in_chunks, read_labels
+from oneshotfl.data.dataset import Dataset
+from oneshotfl.errors import OneShotError, unreadable
+from oneshotfl.task import Task
+from oneshotfl.wording import listing
+
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    ValueError,
+)
+
+
+def from_npz(path: Path, task: Task, *, labelled: bool) -> Dataset:
+    with _archive(path) as archive:
+        if "x.npy" not in archive.namelist():
+            found = listing(name.removesuffix(".npy") for name in archive.namelist())
+            raise OneShotError(
+                path,
+                f"has no array named x (it has {found or 'none'})",
+                "Save it with numpy.savez(file, x=pictures, y=labels)",
+            )
+        with archive.open("x.npy") as stream:
+            shape, _, dtype = _header(stream)
+            if stream.tell() + math.prod(shape) * dtype.itemsize != _size(archive, dtype, path):
+                raise ValueError("x is not as long as its header says")
+        check_pixels(shape, dtype, str(path))
+        labels = None
+        if labelled:
+            y, classes = (_whole(archive, name, path) for name in ("y", "classes"))
+            labels = read_labels(y, classes, shape[0], task, str(path))
+    return from_chunks(str(path), shape, lambda size: _chunks(path, size), labels, task)
+
+
+def _size(archive: zipfile.ZipFile, dtype: np.dtype[Any], path: Path) -> int:
+    if dtype.hasobject:
+        raise _pickled(path, "x", "Stack pictures of one size, or use folders of picture files")
+    return archive.getinfo("x.npy").file_size
+
+
+def _chunks(path: Path, size: int) -> Iterator[Array]:
+    with _archive(path) as archive, archive.open("x.npy") as stream:
+        shape, column_major, dtype = _header(stream)
+        if column_major:  # its rows are interleaved, so it cannot be streamed
+            yield from in_chunks(
+                np.frombuffer(stream.read(), dtype).reshape(shape, order="F"), size
+            )
+            return
+        row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        for start in range(0, shape[0], size):
+            rows = min(size, shape[0] - start)
+            yield np.frombuffer(stream.read(rows * row_bytes), dtype).reshape(rows, *shape[1:])
+
+
+def _whole(archive: zipfile.ZipFile, name: str, path: Path) -> Array | None:
+    if f"{name}.npy" not in archive.namelist():
+        return None
+    with archive.open(f"{name}.npy") as stream:
+        shape, column_major, dtype = _header(stream)
+        if dtype.hasobject:
+            raise _pickled(path, name, f"Save it as {name}.astype(str)")
+        return np.frombuffer(stream.read(), dtype).reshape(
+            shape, order="F" if column_major else "C"
+        )
+
+
+def _pickled(path: Path, name: str, remedy: str) -> OneShotError:
+    return OneShotError(path, f"{name} holds pickled objects, which are never loaded", remedy)
+
+
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    is_first_version = npy.read_magic(stream) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except _DAMAGE as error:
+        raise OneShotError(
+            path, f"is not a whole .npz file ({error})", "Copy it again, or save it again"
+        ) from None

@@ -1,0 +1,67 @@
+"""`rgb32-v1`: pixels of any size and type become 3 × 32 × 32 float32 values in [0, 1].
+
+Stored files depend on this function, so any change to its results needs a new id.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.task import Images
+
+SIDE = 32
+SHAPE = (3, SIDE, SIDE)
+_ROUNDING = 1e-4
+
+
+def prepare(pixels: NDArray[Any], settings: Images, subject: str) -> Tensor:
+    """Prepare N × H × W × C pixels, where C is grey, grey and alpha, RGB or RGBA."""
+    has_alpha = pixels.shape[-1] in (2, 4)
+    values = _scaled(pixels[..., :-1] if has_alpha else pixels, settings.pixel_range, subject)
+    if has_alpha:
+        # 8-bit opacity is always 0 to 255, whatever range the task gives the colours.
+        bounds = None if pixels.dtype == np.uint8 else settings.pixel_range
+        opacity = _scaled(pixels[..., -1:], bounds, subject)
+        values = values * opacity + (1 - opacity)  # on white, as viewers show it
+    images = torch.from_numpy(values).permute(0, 3, 1, 2).contiguous()
+    if images.shape[2:] != (SIDE, SIDE):
+        images = functional.interpolate(images, (SIDE, SIDE), mode="bilinear", antialias=True)
+    return images.clamp_(0, 1).expand(-1, *SHAPE).contiguous()
+
+
+def _scaled(
+    pixels: NDArray[Any], bounds: tuple[float, float] | None, subject: str
+) -> NDArray[np.float32]:
+    black, white = bounds or (0.0, _white(pixels.dtype, subject))
+    lowest, highest = float(pixels.min()), float(pixels.max())
+    if not np.isfinite([lowest, highest]).all():
+        raise OneShotError(
+            subject, "has pixels that are NaN or infinite", "Mend or drop those rows"
+        )
+    slack = _ROUNDING * (white - black)
+    if lowest < black - slack or highest > white + slack:
+        raise OneShotError(
+            subject,
+            f"has {pixels.dtype} pixels from {lowest:g} to {highest:g}, "
+            f"outside the expected {black:g} to {white:g}",
+            "Rescale them, or set images.pixel_range = [black, white] in the task that sites share",
+        )
+    return (pixels.astype(np.float32) - np.float32(black)) / np.float32(white - black)
+
+
+def _white(dtype: np.dtype[Any], subject: str) -> float:
+    if dtype.kind in "bf":
+        return 1.0
+    if dtype.kind == "u" and dtype.itemsize <= 2:
+        return float(np.iinfo(dtype).max)
+    raise OneShotError(
+        subject,
+        f"has {dtype} pixels, a type that does not say which value is white",
+        "Save them as uint8, or set images.pixel_range = [black, white] in the task that sites "
+        "share",
+    )

@@ -1,0 +1,34 @@
+"""The one error and the one warning that users are meant to read."""
+
+import os
+import warnings
+
+
+class OneShotError(Exception):
+    """Bad input. The message names the file or option, the cause and the remedy."""
+
+    def __init__(self, subject: str | os.PathLike[str], cause: str, remedy: str) -> None:
+        super().__init__(os.fspath(subject), cause, remedy)
+        self.subject = os.fspath(subject)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.cause}. {self.remedy}."
+
+
+class OneShotWarning(UserWarning):
+    """The work goes on, but the user should know this before relying on the result."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, OneShotWarning, stacklevel=2)
+
+
+def unreadable(path: str | os.PathLike[str], error: OSError) -> OneShotError:
+    """The refusal for a path that the operating system would not let us read."""
+    if isinstance(error, FileNotFoundError):
+        return OneShotError(path, "no such file or folder", "Check the path")
+    return OneShotError(
+        path, f"cannot be read ({error.strerror or error})", "Check the path and its permissions"
+    )

@@ -1,0 +1,170 @@
+"""Reading and writing the safetensors container. A file from outside is never trusted."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from oneshotfl.errors import OneShotError, unreadable
+from oneshotfl.files.card import FORMAT_VERSION, Card, Site, Source
+from oneshotfl.files.output import PathLike, replacing
+from oneshotfl.validation import Record
+
+Tensors = dict[str, NDArray[np.float32]]
+Shapes = dict[str, tuple[int, ...]]
+Details = TypeVar("Details", bound=Record)
+
+ASK_AGAIN = "Ask for the file again, or write it again"
+_NOT_OURS = "Give a file written by oneshotfl train, combine or distill"
+_OUTSIDE_DIGEST = ("digest", "signature")
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A file whose card has been checked. Its tensors stay on disk until asked for."""
+
+    path: Path
+    card: Card
+    digest: str
+    shapes: Shapes
+    digested_card: str
+
+    @property
+    def site(self) -> Site:
+        assert self.card.site is not None, "only site files have a site"
+        return self.card.site
+
+    def as_source(self) -> Source:
+        return Source(
+            name=self.site.name,
+            revision=self.site.revision,
+            classes=self.card.classes,
+            digest=self.digest,
+        )
+
+    def details(self, record: type[Details]) -> Details:
+        return record.checked(self.card.details, str(self.path), ASK_AGAIN)
+
+    def expect_shapes(self, expected: Shapes) -> None:
+        for name in sorted(expected.keys() | self.shapes.keys()):
+            if expected.get(name) != self.shapes.get(name):
+                raise self.refusal(f"its tensor '{name}' is not what its card describes")
+
+    def tensors(self) -> Tensors:
+        """Every tensor, once the digest matches and all values are finite."""
+        with _opened(self.path) as stream:
+            tensors = {name: stream.get_tensor(name) for name in self.shapes}
+        if _digest(self.digested_card, tensors) != self.digest:
+            raise self.refusal("was altered or damaged after it was written (its digest is wrong)")
+        if (name := _first_not_finite(tensors)) is not None:
+            raise self.refusal(f"its tensor '{name}' holds NaN or infinity")
+        return tensors
+
+    def refusal(self, cause: str) -> OneShotError:
+        return OneShotError(self.path, cause, ASK_AGAIN)
+
+
+def write_file(path: Path, card: Card, tensors: Mapping[str, NDArray[Any]]) -> None:
+    # safetensors saves a non-contiguous array scrambled, without an error.
+    stored = {name: np.ascontiguousarray(value, np.float32) for name, value in tensors.items()}
+    if (name := _first_not_finite(stored)) is not None:
+        raise OneShotError(
+            path,
+            f"was not written, since training left NaN or infinity in '{name}'",
+            "Lower the recipe's learning_rate",
+        )
+    fields = card.plain()
+    fields |= {"digest": _digest(_canonical(fields), stored), "signature": None}
+    content = safetensors.numpy.save(stored, metadata={"card": _canonical(fields)})
+    with replacing(path) as stream:
+        stream.write(content)
+
+
+def open_file(location: PathLike) -> StoredFile:
+    """Read and check the header alone."""
+    path = Path(location)
+    with _opened(path) as stream:
+        metadata = stream.metadata() or {}
+        slices = {name: stream.get_slice(name) for name in stream.keys()}  # noqa: SIM118
+        shapes = {name: tuple(part.get_shape()) for name, part in slices.items()}
+        dtypes = {part.get_dtype() for part in slices.values()}
+    fields = _card_fields(path, metadata)
+    if dtypes - {"F32"}:
+        raise OneShotError(path, "holds tensors that are not float32", ASK_AGAIN)
+    digested = {name: value for name, value in fields.items() if name not in _OUTSIDE_DIGEST}
+    card = Card.checked(digested, str(path), f"{ASK_AGAIN}; if it is newer, upgrade oneshotfl")
+    return StoredFile(path, card, str(fields.get("digest")), shapes, _canonical(digested))
+
+
+def tensors_digest(tensors: Tensors) -> str:
+    """Tells whether two files hold the same numbers, whatever their cards say."""
+    return _digest("", tensors)
+
+
+def renamed(tensors: Tensors, prefix: str, new_prefix: str) -> Tensors:
+    """The tensors under one prefix, moved to another."""
+    return {
+        new_prefix + name.removeprefix(prefix): tensor
+        for name, tensor in tensors.items()
+        if name.startswith(prefix)
+    }
+
+
+def _card_fields(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
+    if "card" not in metadata:
+        raise OneShotError(path, "is a safetensors file without a oneshotfl card", _NOT_OURS)
+    try:
+        fields = json.loads(metadata["card"])
+        version = fields["format"]
+        if version > FORMAT_VERSION:
+            raise OneShotError(
+                path,
+                f"has format version {version}, and this oneshotfl reads up to {FORMAT_VERSION}",
+                "Upgrade oneshotfl",
+            )
+        # Only the canonical spelling is accepted, so no text can hide from the digest.
+        intact = version >= 1 and {"card": _canonical(fields)} == metadata
+    except (ValueError, TypeError, KeyError, RecursionError):
+        intact = False
+    if not intact or fields.get("signature", "") is not None:
+        raise OneShotError(path, "its card was altered or damaged", ASK_AGAIN)
+    return dict(fields)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(9)
+        if start[8:] not in (b"{", b""):
+            raise OneShotError(path, "is not a oneshotfl file", _NOT_OURS)
+        with safetensors.safe_open(path, framework="numpy") as stream:
+            yield stream
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except safetensors.SafetensorError as error:
+        raise OneShotError(path, f"is truncated or damaged ({error})", ASK_AGAIN) from None
+
+
+def _canonical(fields: Mapping[str, Any]) -> str:
+    return json.dumps(fields, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def _digest(card: str, tensors: Tensors) -> str:
+    digest = hashlib.sha256(card.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"\n{json.dumps([name, tensor.shape])}\n".encode())
+        digest.update(tensor.astype("<f4", copy=False).reshape(-1).data)
+    return digest.hexdigest()
+
+
+def _first_not_finite(tensors: Tensors) -> str | None:
+    return next((name for name, value in tensors.items() if not np.isfinite(value).all()), None)

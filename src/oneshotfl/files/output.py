@@ -1,0 +1,86 @@
+"""Writing so that a path holds either the earlier file or the whole new one."""
+
+import csv
+import io
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.names import spreadsheet_text
+
+PathLike = str | os.PathLike[str]
+
+
+def check_output(output: PathLike, *inputs: object) -> Path:
+    """Refuse now what would fail, or destroy an input, after long work.
+
+    Inputs that are not paths (arrays, None) are passed over.
+    """
+    path = Path(output)
+    if os.path.isdir(path) or os.fspath(output).endswith(("/", os.sep)):  # noqa: PTH112
+        raise OneShotError(output, "is a folder", "Give the name of a file to write")
+    if os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises
+        if not path.is_file():
+            raise OneShotError(output, "is not a regular file", "Give another output path")
+        for source in inputs:
+            with suppress(OSError):
+                if isinstance(source, str | os.PathLike) and path.samefile(source):
+                    raise OneShotError(output, "is also an input", "Give another output path")
+    check_folder(path.parent, subject=output)
+    return path
+
+
+def check_folder(folder: Path, subject: PathLike | None = None) -> Path:
+    """Refuse a folder that can be neither written in nor created."""
+    folders = (folder.absolute(), *folder.absolute().parents)
+    nearest = next(filter(os.path.exists, folders), folders[-1])
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise OneShotError(
+            subject or folder,
+            f"cannot be written, since {nearest} is not a writable folder",
+            "Give another output path",
+        )
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose bytes take the place of `path` only once they are all on disk."""
+    target = path.resolve()  # write through a link instead of replacing it
+    partial = target.with_name(f".oneshotfl-{secrets.token_hex(6)}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("xb") as stream:
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise OneShotError(
+            path,
+            f"could not be written ({error.strerror or error}), and any earlier file is unchanged",
+            "Free some space or give another output path",
+        ) from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text.encode())
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which users' text stays text."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for row in (header, *rows):
+        writer.writerow(spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row)
+    return text.getvalue()

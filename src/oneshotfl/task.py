@@ -1,0 +1,114 @@
+"""The contract that sites share: what must agree for their files to combine."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, StrictBool, field_validator, model_validator
+
+from oneshotfl.errors import OneShotError, unreadable
+from oneshotfl.names import join_names, name_key
+from oneshotfl.validation import Count, Name, Record
+
+
+class Images(Record):
+    """How pictures become numbers."""
+
+    preparation: Literal["rgb32-v1"] = "rgb32-v1"
+    mirror: StrictBool = False
+    pixel_range: tuple[float, float] | None = None
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _rises(cls, bounds: tuple[float, float] | None) -> tuple[float, float] | None:
+        if bounds is not None and bounds[0] >= bounds[1]:
+            raise ValueError("give the value of black, then the larger value of white")
+        return bounds
+
+
+class Task(Record):
+    """A setting left as None takes its method's default."""
+
+    method: str | None = None
+    encoder: str | None = None
+    network: str | None = None
+    preset: Literal["default", "paper"] | None = None
+    epochs: Count | None = None
+    classes: tuple[Name, ...] = ()
+    aliases: dict[Name, Name] = Field(default_factory=dict)
+    images: Images = Images()
+    recipe: dict[str, bool | int | float | str] = Field(default_factory=dict)
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _integers_are_names(cls, names: Any) -> Any:
+        if isinstance(names, list | tuple):
+            return [str(name) if type(name) is int else name for name in names]
+        return names
+
+    @model_validator(mode="after")
+    def _names_are_unambiguous(self) -> Self:
+        if len(join_names(self.classes)) != len(self.classes):
+            raise ValueError("'classes' lists one class twice")
+        targets = self.alias_keys()
+        for alias, name in self.aliases.items():
+            key = name_key(name)
+            if targets[name_key(alias)] != key:
+                raise ValueError(f"the alias '{alias}' stands for two classes")
+            if targets.get(key, key) != key:
+                raise ValueError(f"the alias '{alias}' points to '{name}', itself an alias")
+        return self
+
+    def alias_keys(self) -> dict[str, str]:
+        return {name_key(alias): name_key(name) for alias, name in self.aliases.items()}
+
+    def class_name(self, label: str) -> str:
+        """The class that a label stands for, once aliases are applied."""
+        key = name_key(label)
+        return next((name for alias, name in self.aliases.items() if name_key(alias) == key), label)
+
+    def agreed_settings(self) -> dict[str, Any]:
+        """What every file of one federation must share, by the option that sets it."""
+        return {
+            "--method": self.method,
+            "--encoder": self.encoder,
+            "--preset": self.preset,
+            **{f"images.{name}": value for name, value in self.images.plain().items()},
+            "aliases": self.alias_keys(),
+            "recipe": self.recipe,
+        }
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except UnicodeDecodeError:
+        raise OneShotError(path, "is not UTF-8 text", "Save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise OneShotError(path, f"is not valid TOML ({error})", "Mend that line") from None
+
+
+def read_task(path: str | os.PathLike[str] | None, **options: str | int | None) -> Task:
+    """The task in a file, if there is one, with command-line options laid over it.
+
+    An option may not contradict a setting that sites must share: other sites follow the file,
+    and the mismatch would show only after the one round is spent.
+    """
+    task = Task()
+    if path is not None:
+        task = Task.checked(read_toml(path), os.fspath(path), "Correct the task file")
+    for name, value in options.items():
+        if value is None:
+            continue
+        fixed = task.agreed_settings().get(f"--{name}")
+        if path is not None and fixed not in (None, value):
+            raise OneShotError(
+                path,
+                f"sets {name} to {fixed}, but --{name} says {value}",
+                f"Drop --{name}, or change the task file at every site",
+            )
+        task = Task.checked(task.plain() | {name: value}, f"--{name}", "Give another value")
+    return task
