@@ -1,0 +1,164 @@
+"""What every family of methods offers: fit at a site, combine at the receiver, score."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+import torch
+from numpy.random import Generator
+from numpy.typing import NDArray
+from torch import Tensor
+
+from oneshotfl.data import Dataset
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.container import Shapes, StoredFile
+from oneshotfl.names import natural_order
+from oneshotfl.task import Task
+from oneshotfl.training.loop import Schedule
+from oneshotfl.validation import Record
+
+
+@dataclass(frozen=True)
+class Payload:
+    """A family's part of a file."""
+
+    details: Record
+    tensors: Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class SiteOptions:
+    rng: Generator
+    device: torch.device
+    allow_small_classes: bool
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the receiver may choose at `combine`; each is named after its option."""
+
+    score: str | None = None
+    rule: str | None = None
+    normalise: bool = False
+
+    def refuse_all(self, method: str) -> None:
+        for choice in fields(self):
+            if getattr(self, choice.name) != choice.default:
+                raise OneShotError(
+                    f"--{choice.name}",
+                    f"applies to voting methods, not to {method}",
+                    "Leave it out",
+                )
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A model's answer for N pictures and its K classes."""
+
+    probabilities: Tensor
+    """N × K, float64, summing to one. The largest entry is the label."""
+    familiarity: Tensor
+    """N. Higher is more like the known classes; the scale is the model's own."""
+    unknown: Tensor
+    targets: Mapping[str, Tensor] = field(default_factory=dict)
+    """N × K values that a student regresses in place of `probabilities`, by `--targets` name."""
+
+    def on_cpu(self) -> "Scores":
+        return Scores(
+            self.probabilities.cpu(),
+            self.familiarity.cpu(),
+            self.unknown.cpu(),
+            {name: values.cpu() for name, values in self.targets.items()},
+        )
+
+
+Scorer = Callable[[Tensor], Scores]
+
+
+@dataclass(frozen=True)
+class Description:
+    """Plain sentences about a file."""
+
+    holds: list[str]
+    discloses: list[str]
+    warnings: list[str] = field(default_factory=list)
+
+
+class StudentRecipe(Schedule):
+    network: str
+    loss: Literal["cross-entropy", "squared-error"]
+    targets: Literal["probabilities", "logits"] = "probabilities"
+
+
+DEFAULT_STUDENT = StudentRecipe(
+    network="lenet",
+    loss="cross-entropy",
+    epochs=30,
+    batch_size=64,
+    learning_rate=0.003,
+    decay="cosine",
+)
+
+
+class Predictor(ABC):
+    """Whatever can stand behind a model file."""
+
+    name: str
+
+    @abstractmethod
+    def shapes(self, file: StoredFile) -> Shapes:
+        """Check the card's details, and return the tensors that the file must hold."""
+
+    @abstractmethod
+    def describe(self, file: StoredFile) -> Description: ...
+
+    @abstractmethod
+    def scorer(self, model: StoredFile, device: torch.device) -> Scorer: ...
+
+    def student_recipe(self, model: StoredFile) -> StudentRecipe:
+        return DEFAULT_STUDENT
+
+
+class Family(Predictor):
+    """A predictor that sites build together."""
+
+    @abstractmethod
+    def methods(self) -> Collection[str]: ...
+
+    @abstractmethod
+    def complete(self, task: Task) -> Task:
+        """Fill in this family's defaults, and refuse settings that it would ignore."""
+
+    @abstractmethod
+    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload: ...
+
+    @abstractmethod
+    def select(self, files: Sequence[StoredFile], classes: Sequence[str]) -> list[StoredFile]:
+        """The files that go into a model of these classes, in the order to combine them."""
+
+    @abstractmethod
+    def combine(
+        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
+    ) -> Payload: ...
+
+
+def refuse_settings(task: Task, *names: str) -> None:
+    for name in names:
+        if getattr(task, name):
+            raise OneShotError(
+                "[recipe]" if name == "recipe" else f"--{name}",
+                f"does not apply to the method {task.method}",
+                "Leave it out of the command and the task, or choose another --method",
+            )
+
+
+def in_fixed_order(files: Sequence[StoredFile]) -> list[StoredFile]:
+    """An order that does not depend on how the files were listed, so neither does the model."""
+    return sorted(files, key=lambda file: (natural_order(file.site.name or ""), file.digest))
+
+
+NETWORK_DISCLOSURE = (
+    "Network weights can memorise rows. They carry no formal privacy guarantee: someone holding "
+    "the file may be able to tell whether a picture was used, or rebuild likenesses of the classes."
+)

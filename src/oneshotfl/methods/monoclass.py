@@ -1,0 +1,210 @@
+"""Monoclass teachers: for each class, a network that tells it ("main") from the site's others."""
+
+from collections.abc import Collection, Sequence
+from typing import Annotated
+
+import torch
+from numpy.random import Generator
+from pydantic import Field
+from torch import Tensor
+
+from oneshotfl.data import Dataset
+from oneshotfl.files.container import Shapes, StoredFile, Tensors, renamed
+from oneshotfl.methods.interface import (
+    NETWORK_DISCLOSURE,
+    Choices,
+    Description,
+    Family,
+    Payload,
+    Scorer,
+    Scores,
+    SiteOptions,
+    StudentRecipe,
+)
+from oneshotfl.methods.tuning import tuned, with_network
+from oneshotfl.names import positions
+from oneshotfl.networks import Architecture, Network
+from oneshotfl.task import Task
+from oneshotfl.training import augmentation, losses
+from oneshotfl.training.destruction import destroy
+from oneshotfl.training.loop import Objective, Schedule, fit_network
+from oneshotfl.validation import Record
+from oneshotfl.wording import counted
+
+MAIN, OTHER = 0, 1
+
+_TEACHERS = {
+    "default": Schedule(epochs=6, batch_size=64, learning_rate=0.003, decay="cosine"),
+    "paper": Schedule(epochs=200, batch_size=2048, learning_rate=0.001, decay="none"),
+}
+_STUDENTS = {
+    "default": Schedule(epochs=30, batch_size=64, learning_rate=0.003, decay="cosine"),
+    "paper": Schedule(epochs=200, batch_size=512, learning_rate=0.001, decay="none"),
+}
+
+
+class Teachers(Record):
+    """A site's teachers, one for each class of its card."""
+
+    recipe: Schedule
+    architecture: Architecture
+    other_is_destroyed: bool
+
+
+class Chosen(Record):
+    source: Annotated[int, Field(strict=True, ge=0)]
+    architecture: Architecture
+
+
+class Panel(Record):
+    """The teacher chosen for each class of a model's card."""
+
+    teachers: tuple[Chosen, ...]
+
+
+class TeacherObjective(Objective):
+    def __init__(self, *, mirror: bool, other_is_destroyed: bool) -> None:
+        self.mirror = mirror
+        self.other_is_destroyed = other_is_destroyed
+
+    def losses(self, network: Network, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
+        if self.mirror:
+            images = augmentation.mirror(images, rng)
+        if not self.other_is_destroyed:
+            return losses.cross_entropy(network(images), targets)
+        clean, destroyed = network(torch.cat([images, destroy(images, rng)])).chunk(2)
+        return losses.cross_entropy(clean, targets) + losses.unknown_loss(destroyed)
+
+
+class Monoclass(Family):
+    name = "monoclass"
+
+    def methods(self) -> Collection[str]:
+        return ["monoclass"]
+
+    def complete(self, task: Task) -> Task:
+        _teacher_recipe(task, rows=1)
+        return with_network(task, "small")
+
+    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
+        assert task.network is not None
+        classes, labels = data.labels.classes, torch.from_numpy(data.labels.indices)
+        teachers = Teachers(
+            recipe=_teacher_recipe(task, len(data)),
+            architecture=Architecture.of(task.network, outputs=2),
+            other_is_destroyed=len(classes) == 1,
+        )
+        objective = TeacherObjective(
+            mirror=task.images.mirror, other_is_destroyed=teachers.other_is_destroyed
+        )
+        images = data.load()
+        tensors: Tensors = {}
+        for index, rng in enumerate(options.rng.spawn(len(classes))):
+            teacher = fit_network(
+                teachers.architecture,
+                objective,
+                images,
+                torch.where(labels == index, MAIN, OTHER),
+                teachers.recipe,
+                rng,
+                options.device,
+                f"Training teacher {index + 1} of {len(classes)} ({classes[index]})",
+            )
+            tensors |= teacher.arrays(_prefix(index))
+        return Payload(teachers, tensors)
+
+    def select(self, files: Sequence[StoredFile], classes: Sequence[str]) -> list[StoredFile]:
+        return [files[index] for index in sorted(set(_first_offers(files, classes)))]
+
+    def combine(
+        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
+    ) -> Payload:
+        choices.refuse_all("monoclass")
+        offers = _first_offers(files, classes)
+        tensors: Tensors = {}
+        for source, file in enumerate(files):
+            stored = file.tensors()
+            for own, place in enumerate(positions(file.card.classes, classes)):
+                if place >= 0 and offers[place] == source:
+                    tensors |= renamed(stored, _prefix(own), _prefix(place))
+        chosen = [
+            Chosen(source=source, architecture=files[source].details(Teachers).architecture)
+            for source in offers
+        ]
+        return Payload(Panel(teachers=tuple(chosen)), tensors)
+
+    def shapes(self, file: StoredFile) -> Shapes:
+        card = file.card
+        if card.kind == "site":
+            architectures = [file.details(Teachers).architecture] * len(card.classes)
+        else:
+            teachers = file.details(Panel).teachers
+            architectures = [t.architecture for t in teachers if t.source < len(card.sources)]
+        if [architecture.outputs for architecture in architectures] != [2] * len(card.classes):
+            raise file.refusal("it does not hold one two-output teacher for each class")
+        shapes: Shapes = {}
+        for index, architecture in enumerate(architectures):
+            shapes |= architecture.shapes(_prefix(index), str(file.path))
+        return shapes
+
+    def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
+        tensors = model.tensors()
+        teachers = [
+            chosen.architecture.restore(tensors, _prefix(index), device)
+            for index, chosen in enumerate(model.details(Panel).teachers)
+        ]
+
+        def score(images: Tensor) -> Scores:
+            logits = torch.stack([teacher(images) for teacher in teachers], 1).double()
+            log_main = logits.log_softmax(2)[..., MAIN]
+            top = (logits[..., MAIN] - logits[..., OTHER]).amax(1)
+            targets = {"probabilities": log_main.exp(), "logits": logits[..., MAIN]}
+            return Scores(log_main.softmax(1), top, top < 0, targets)
+
+        return score
+
+    def student_recipe(self, model: StoredFile) -> StudentRecipe:
+        return StudentRecipe(
+            network=model.details(Panel).teachers[0].architecture.name,
+            loss="squared-error",
+            **_STUDENTS[model.card.task.preset or "default"].plain(),
+        )
+
+    def describe(self, file: StoredFile) -> Description:
+        card = file.card
+        if card.kind == "model":
+            return Description(
+                [
+                    f"The teacher of {name}, from {card.sources[chosen.source].title}."
+                    for name, chosen in zip(card.classes, file.details(Panel).teachers, strict=True)
+                ],
+                ["Every chosen teacher, whole. " + NETWORK_DISCLOSURE],
+            )
+        teachers, warnings = file.details(Teachers), []
+        if teachers.other_is_destroyed:
+            warnings.append(
+                "The site has one class, so its teacher learned 'other' from destroyed copies of "
+                "its own pictures."
+            )
+        holds = (
+            f"One {teachers.architecture.name} network for each class, trained for "
+            f"{counted(teachers.recipe.epochs, 'epoch')} to tell that class from the others."
+        )
+        return Description([holds], [NETWORK_DISCLOSURE], warnings)
+
+
+def _teacher_recipe(task: Task, rows: int) -> Schedule:
+    return tuned(_TEACHERS[task.preset or "default"], task, rows)
+
+
+def _first_offers(files: Sequence[StoredFile], classes: Sequence[str]) -> list[int]:
+    """For each class, the first file that offers it."""
+    first: dict[int, int] = {}
+    for source, file in enumerate(files):
+        for place in positions(file.card.classes, classes):
+            first.setdefault(place, source)
+    return [first[place] for place in range(len(classes))]
+
+
+def _prefix(index: int) -> str:
+    return f"teacher{index}."

@@ -1,0 +1,49 @@
+"""The sums that a `ridge` site sends: Σ φφᵀ, and Σ φ for each class."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from oneshotfl.data import Dataset
+from oneshotfl.encoders import Encode
+
+_ROWS_PER_UPDATE = 1024
+_BAND = 576
+
+
+def accumulate(
+    data: Dataset, encode: Encode, features: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The upper triangle of Σ φφᵀ, and the class sums, in float64. One batch is held at a time."""
+    gram = torch.zeros(features, features, dtype=torch.float64, device=device)
+    class_sums = torch.zeros(len(data.labels.classes), features, dtype=torch.float64)
+    labels = torch.from_numpy(data.labels.indices)
+    for rows, images in data.batches("Encoding pictures", _ROWS_PER_UPDATE):
+        encoded = encode(images.to(device))
+        # Bands from the diagonal rightwards: the matrix is symmetric, so this halves the work.
+        for start in range(0, features, _BAND):
+            band = slice(start, start + _BAND)
+            gram[band, start:] += encoded[:, band].T @ encoded[:, start:]
+        class_sums.index_add_(0, labels[rows], encoded.cpu().double())
+    return gram.cpu(), class_sums
+
+
+def triangle_size(features: int) -> int:
+    return features * (features + 1) // 2
+
+
+def pack(gram: Tensor) -> NDArray[np.float64]:
+    """The upper triangle, row by row."""
+    packed: NDArray[np.float64] = gram.numpy()[_upper(len(gram))]
+    return packed
+
+
+def unpack(triangle: NDArray[np.float64], features: int) -> Tensor:
+    gram = np.empty((features, features))
+    gram[_upper(features)] = gram.T[_upper(features)] = triangle
+    return torch.from_numpy(gram)
+
+
+def _upper(features: int) -> NDArray[np.bool_]:
+    return np.arange(features)[:, None] <= np.arange(features)

@@ -1,0 +1,122 @@
+"""Open-set voting: each site sends a network that also judges whether a picture is its kind."""
+
+from collections.abc import Collection, Sequence
+
+import torch
+
+from oneshotfl.data import Dataset
+from oneshotfl.files.container import Shapes, StoredFile, Tensors, renamed
+from oneshotfl.methods.interface import (
+    NETWORK_DISCLOSURE,
+    Choices,
+    Description,
+    Family,
+    Payload,
+    Scorer,
+    SiteOptions,
+    in_fixed_order,
+)
+from oneshotfl.methods.tuning import with_network
+from oneshotfl.methods.voting.ensemble import Ballot, Ensemble, Member, member_prefix
+from oneshotfl.methods.voting.recipes import RECIPES, recipe_for
+from oneshotfl.methods.voting.rules import TABLE_SIZE, ScoreTable, parse_rule
+from oneshotfl.methods.voting.scores import available_scores
+from oneshotfl.methods.voting.voter import NETWORK_PREFIX, Voter, fit_voter
+from oneshotfl.names import positions
+from oneshotfl.task import Task
+from oneshotfl.validation import one_of
+from oneshotfl.wording import counted
+
+
+class Voting(Family):
+    name = "voting"
+
+    def methods(self) -> Collection[str]:
+        return RECIPES
+
+    def complete(self, task: Task) -> Task:
+        task = with_network(task, "lenet")
+        recipe_for(task, rows=1)
+        return task
+
+    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
+        return fit_voter(data, task, options)
+
+    def select(self, files: Sequence[StoredFile], classes: Sequence[str]) -> list[StoredFile]:
+        return in_fixed_order([f for f in files if max(positions(f.card.classes, classes)) >= 0])
+
+    def combine(
+        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
+    ) -> Payload:
+        recipe = files[0].details(Voter).recipe
+        offered = available_scores(recipe.has_unknown, recipe.rotation_weight > 0)
+        score = one_of(choices.score or recipe.score, offered, "score", "--score")
+        rule = choices.rule or recipe.rule
+        members = []
+        tensors: Tensors = {}
+        for index, file in enumerate(files):
+            voter, stored = file.details(Voter), file.tensors()
+            gate = voter.gating_score(score)
+            table = ScoreTable.unpacked(stored[f"table.{gate or 'msp'}"])
+            bar = parse_rule(rule).bar(table)
+            members.append(
+                Member(
+                    voter=voter,
+                    score=gate or "msp",
+                    bar=bar if gate else None,
+                    mean=table.mean,
+                    deviation=table.deviation,
+                )
+            )
+            tensors |= renamed(stored, NETWORK_PREFIX, member_prefix(index))
+        details = Ensemble(
+            score=score, rule=rule, normalise=choices.normalise, members=tuple(members)
+        )
+        return Payload(details, tensors)
+
+    def shapes(self, file: StoredFile) -> Shapes:
+        if file.card.kind == "site":
+            voter = file.details(Voter)
+            tables: Shapes = {f"table.{name}": (TABLE_SIZE,) for name in voter.scores()}
+            return tables | _network_shapes(file, voter, file.card.classes, NETWORK_PREFIX)
+        members, sources = file.details(Ensemble).members, file.card.sources
+        if len(members) != len(sources) or any(m.score not in m.voter.scores() for m in members):
+            raise file.refusal("its voters do not match its sites")
+        shapes: Shapes = {}
+        for index, (member, source) in enumerate(zip(members, sources, strict=True)):
+            shapes |= _network_shapes(file, member.voter, source.classes, member_prefix(index))
+        return shapes
+
+    def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
+        return Ballot(model, device)
+
+    def describe(self, file: StoredFile) -> Description:
+        if file.card.kind == "model":
+            ensemble = file.details(Ensemble)
+            vote = (
+                f"{counted(len(ensemble.members), 'network')}, voting by the rule {ensemble.rule} "
+                f"on the score {ensemble.score}"
+                f"{', with each class divided by its holders' if ensemble.normalise else ''}."
+            )
+            return Description([vote], ["Every site's network, whole. " + NETWORK_DISCLOSURE])
+        voter = file.details(Voter)
+        recipe = voter.recipe
+        holds = [
+            f"A {voter.architecture.name} network, trained for {counted(recipe.epochs, 'epoch')}.",
+            f"Percentiles of its familiarity scores on {voter.bar_rows} rows.",
+        ]
+        if recipe.rotation_weight and recipe.rotation_check:
+            holds.append(
+                "The rotation check passed: the site can tell when its pictures are upright."
+                if voter.rotation_kept
+                else "The rotation check failed, so the site dropped the rotation term."
+            )
+        if voter.bar is not None:
+            holds.append(f"A bar of {voter.bar:.4g} on its score, by the rule {recipe.rule}.")
+        return Description(holds, [NETWORK_DISCLOSURE])
+
+
+def _network_shapes(file: StoredFile, voter: Voter, classes: Sequence[str], prefix: str) -> Shapes:
+    if len(voter.class_outputs) != len(classes):
+        raise file.refusal("its network does not have one output for each class")
+    return voter.architecture.shapes(prefix, str(file.path))

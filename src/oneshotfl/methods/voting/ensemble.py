@@ -1,0 +1,121 @@
+"""The vote: F(x) = Σ uᵢ(x) fᵢ(x) / Σ uᵢ(x), over the sites that pass their bars."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from oneshotfl.files.container import StoredFile
+from oneshotfl.methods.interface import Scores
+from oneshotfl.methods.voting.scores import SCORES, Evidence
+from oneshotfl.methods.voting.voter import Voter
+from oneshotfl.names import positions
+from oneshotfl.networks import Network
+from oneshotfl.validation import Record
+
+_TIE_BREAK = 1e-9
+_TINY = 1e-300
+_SURE = 0.5
+
+
+class Member(Record):
+    """A voter with the receiver's choice of gate."""
+
+    voter: Voter
+    score: str
+    bar: float | None
+    mean: float
+    deviation: float
+
+
+class Ensemble(Record):
+    """`members` follows the order of the card's `sources`."""
+
+    score: str
+    rule: str
+    normalise: bool
+    members: Annotated[tuple[Member, ...], Field(min_length=1)]
+
+
+def member_prefix(index: int) -> str:
+    return f"member{index}."
+
+
+def site_vote(class_probabilities: Tensor, has_unknown: bool) -> Tensor:
+    """u f from the softmax entries of a site's own classes. A row sums to the familiarity u.
+
+    With an "unknown" output, that is the entries themselves. Without, u is the top entry.
+    """
+    if has_unknown:
+        return class_probabilities
+    total = class_probabilities.sum(1, keepdim=True).clamp(min=_TINY)
+    return class_probabilities / total * class_probabilities.amax(1, keepdim=True)
+
+
+class Ballot:
+    """Scores pictures with a stored ensemble."""
+
+    def __init__(self, model: StoredFile, device: torch.device) -> None:
+        self.ensemble = model.details(Ensemble)
+        tensors = model.tensors()
+        self.networks = [
+            member.voter.architecture.restore(tensors, member_prefix(index), device)
+            for index, member in enumerate(self.ensemble.members)
+        ]
+        # Classes that were not requested land in a spare last column.
+        self.classes = len(model.card.classes)
+        self.columns = [
+            torch.tensor(positions(source.classes, model.card.classes), device=device)
+            % (self.classes + 1)
+            for source in model.card.sources
+        ]
+        self.holders = torch.cat(self.columns).bincount(minlength=self.classes)[: self.classes]
+
+    def __call__(self, images: Tensor) -> Scores:
+        gated = images.new_zeros(len(images), self.classes + 1, dtype=torch.float64)
+        ungated, tie_break = torch.zeros_like(gated), torch.zeros_like(gated)
+        claims, familiarities = [], []
+        for member, network, columns in zip(
+            self.ensemble.members, self.networks, self.columns, strict=True
+        ):
+            vote, score, passes = _consult(member, network, images)
+            ungated.index_add_(1, columns, vote)
+            gated.index_add_(1, columns, vote * passes[:, None])
+            tie_break[:, columns] = tie_break[:, columns].maximum(_squashed(score)[:, None])
+            requested = vote[:, columns < self.classes].sum(1)
+            # A bar alone decides for a closed-set site; others must also be more sure than not.
+            is_gate_alone = member.bar is not None and not member.voter.recipe.has_unknown
+            claims.append(passes & (requested >= _SURE * (vote.sum(1) if is_gate_alone else 1)))
+            standardised = (score - member.mean) / max(member.deviation, 1e-6)
+            familiarities.append(requested if self.ensemble.rule == "confidence" else standardised)
+
+        gated, ungated, tie_break = (votes[:, :-1] for votes in (gated, ungated, tie_break))
+        votes = torch.where(gated.sum(1, keepdim=True) > 0, gated, ungated)
+        if self.ensemble.normalise:
+            votes = votes / self.holders
+        votes = votes * (1 + _TIE_BREAK * tie_break) + _TINY
+        return Scores(
+            probabilities=votes / votes.sum(1, keepdim=True),
+            familiarity=torch.stack(familiarities).amax(0),
+            unknown=~torch.stack(claims).any(0),
+        )
+
+
+def _consult(member: Member, network: Network, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A site's ungated vote for its own classes, its score, and whether it passes its gate."""
+    voter, kind = member.voter, SCORES[member.score]
+    seen = Evidence(network, images, voter.recipe.has_unknown, voter.activation_clip)
+    vote = site_vote(seen.class_probabilities[:, voter.class_outputs], voter.recipe.has_unknown)
+    score = kind.of(seen)
+    if member.bar is None:
+        return vote, score, torch.ones_like(score, dtype=torch.bool)
+    passes = score.float() >= member.bar  # in the table's precision, so a saturated score passes
+    if kind.most_rotation_loss is not None:
+        passes &= seen.rotation_loss <= kind.most_rotation_loss
+    return vote, score, passes
+
+
+def _squashed(score: Tensor) -> Tensor:
+    """Into (0, 1), keeping the order. Unlike a sigmoid, it does not saturate."""
+    return (1 + score / (1 + score.abs())) / 2

@@ -1,0 +1,96 @@
+"""Voting methods as frozen recipes. One objective trains them all."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.methods.tuning import tuned
+from oneshotfl.methods.voting.rules import parse_rule
+from oneshotfl.methods.voting.scores import available_scores
+from oneshotfl.networks import body_of
+from oneshotfl.task import Task
+from oneshotfl.training.loop import Schedule
+from oneshotfl.validation import Count
+
+Weight = Annotated[float, Field(ge=0)]
+
+
+class Recipe(Schedule):
+    """Augmentation, loss terms, score and threshold. A term whose weight is 0 is left out."""
+
+    epochs: Count = 12
+    batch_size: Count = 64
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.002
+    decay: Literal["none", "cosine"] = "cosine"
+
+    shift: Annotated[int, Field(strict=True, ge=0, le=16)] = 0
+    """Pictures move at random by up to this many pixels."""
+    destroyed_weight: Weight = 0
+    """Destroyed copies, labelled with an extra "unknown" output."""
+    masked_weight: Weight = 0
+    mixed_weight: Weight = 0
+    enhanced_weight: Weight = 0
+    enhance_steps: Count = 5
+    enhance_step_size: Weight = 0.002
+    rotation_weight: Weight = 0
+    rotation_check: Weight = 0
+    """Rotation is dropped if its loss still exceeds this after a quarter of the epochs."""
+
+    outputs: Literal["own", "task"] = "own"
+    """Whether the output layer covers the site's classes or the task's whole list."""
+    score: str = "msp"
+    rule: str = "tpr:0.95"
+    bar_rows: Literal["held-out", "training"] = "held-out"
+
+    @property
+    def has_unknown(self) -> bool:
+        return self.destroyed_weight > 0
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if not self.has_unknown and (
+            self.masked_weight or self.mixed_weight or self.enhanced_weight
+        ):
+            raise ValueError("the masked, mixed and enhanced terms need a destroyed_weight above 0")
+        scores = available_scores(self.has_unknown, self.rotation_weight > 0)
+        if self.score not in scores:
+            raise ValueError(
+                f"these loss terms give no score '{self.score}', only {', '.join(scores)}"
+            )
+        try:
+            parse_rule(self.rule)
+        except OneShotError as error:
+            raise ValueError(error.cause) from None
+        return self
+
+
+_FEDOV_EXTRAS = {"masked_weight": 1.0, "mixed_weight": 0.01, "enhanced_weight": 1.0}
+_FEDOV = {"destroyed_weight": 1.0, **_FEDOV_EXTRAS}
+_PAPER = {
+    "epochs": 200,
+    "learning_rate": 0.001,
+    "decay": "none",
+    "outputs": "task",
+    "bar_rows": "training",
+}
+
+RECIPES = {
+    name: Recipe.model_validate(settings)
+    for name, settings in {
+        "fedadav": _FEDOV | {"rotation_weight": 1.0, "rotation_check": 0.5, "score": "rotation"},
+        "fedov": _FEDOV | {"score": "known", "rule": "confidence"},
+        "rotpred": {"rotation_weight": 1.0, "score": "rotpred"},
+    }.items()
+}
+
+
+def recipe_for(task: Task, rows: int) -> Recipe:
+    assert task.method is not None
+    assert task.network is not None
+    recipe = RECIPES[task.method]
+    if task.preset == "paper":
+        recipe = recipe.model_copy(update=_PAPER)
+    if body_of(task.network).normalisation == "batch":  # as the FedAdav paper does
+        recipe = recipe.model_copy(update=dict.fromkeys(_FEDOV_EXTRAS, 0.0))
+    return tuned(recipe, task, rows)

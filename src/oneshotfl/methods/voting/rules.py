@@ -1,0 +1,67 @@
+"""Familiarity rules: where the bar on a site's score stands."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oneshotfl.errors import OneShotError
+
+LEVELS = np.linspace(0, 1, 101)
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    """How a site's own rows score: enough for the receiver to apply any rule."""
+
+    quantiles: NDArray[Any]
+    mean: float
+    deviation: float
+
+    @classmethod
+    def of(cls, scores: NDArray[Any]) -> "ScoreTable":
+        values = scores.astype(np.float64)
+        return cls(np.quantile(values, LEVELS), float(values.mean()), float(values.std()))
+
+    @classmethod
+    def unpacked(cls, stored: NDArray[Any]) -> "ScoreTable":
+        return cls(stored[:-2], float(stored[-2]), float(stored[-1]))
+
+    def packed(self) -> NDArray[np.float32]:
+        return np.array([*self.quantiles, self.mean, self.deviation], np.float32)
+
+
+TABLE_SIZE = len(LEVELS) + 2
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: str
+    value: float = 0
+
+    def bar(self, table: ScoreTable) -> float | None:
+        """The least score at which the site votes, or None if it always does."""
+        if self.kind == "tpr":
+            return float(np.interp(1 - self.value, LEVELS, table.quantiles))
+        if self.kind == "sigma":
+            return table.mean - self.value * table.deviation
+        return None
+
+
+def parse_rule(text: str) -> Rule:
+    kind, _, number = text.partition(":")
+    try:
+        value = float(number)
+    except ValueError:
+        value = math.nan
+    if text == "confidence":
+        return Rule(text)
+    if (kind == "tpr" and 0 < value <= 1) or (kind == "sigma" and 0 <= value <= 100):
+        return Rule(kind, value)
+    raise OneShotError(
+        "--rule",
+        f"there is no rule '{text}'",
+        "Use confidence, tpr:T with T above 0 and at most 1, or sigma:K with K from 0 to 100",
+    )

@@ -1,0 +1,95 @@
+"""Familiarity scores. Higher always means more like the site's own rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from oneshotfl.networks import Network
+from oneshotfl.training.augmentation import other_turns
+from oneshotfl.training.losses import rotation_loss
+
+
+class Evidence:
+    """What one network makes of a batch. Each part is computed when first asked for."""
+
+    def __init__(
+        self, network: Network, images: Tensor, has_unknown: bool, activation_clip: float
+    ) -> None:
+        self.network = network
+        self.images = images
+        self.classes = slice(None, -1 if has_unknown else None)
+        self.activation_clip = activation_clip
+        self.hidden = network.hidden(images)
+        logits: Tensor = network.head(self.hidden).double()
+        self.class_logits = logits[:, self.classes]
+        self.class_probabilities = logits.softmax(1)[:, self.classes]
+        """Entries of the softmax over all outputs, "unknown" included, not renormalised."""
+
+    @cached_property
+    def rotation_loss(self) -> Tensor:
+        turned = [self.network.hidden(images) for images in other_turns(self.images)]
+        return rotation_loss(self.network.rotation_head(torch.cat([self.hidden, *turned])).double())
+
+    @cached_property
+    def clipped_logits(self) -> Tensor:
+        logits: Tensor = self.network.head(self.hidden.clamp(max=self.activation_clip))
+        return logits.double()[:, self.classes]
+
+
+def divergence_from_uniform(logits: Tensor) -> Tensor:
+    """KL(uniform ‖ softmax), RotPred's class term (Hendrycks et al., 2019)."""
+    return -logits.log_softmax(1).mean(1) - math.log(logits.shape[1])
+
+
+def generalised_entropy_score(probabilities: Tensor, gamma: float = 0.1, top: int = 100) -> Tensor:
+    """GEN (Liu et al., 2023): −Σ p^γ (1 − p)^γ over the most likely classes."""
+    likeliest = probabilities.topk(min(top, probabilities.shape[1]), dim=1).values
+    return -((likeliest * (1 - likeliest)) ** gamma).sum(1)
+
+
+@dataclass(frozen=True)
+class Score:
+    of: Callable[[Evidence], Tensor]
+    needs_unknown: bool = False
+    needs_rotation: bool = False
+    without_rotation: str | None = None
+    """What gates a site that dropped rotation. None lets it always vote."""
+    most_rotation_loss: float | None = None
+
+
+def _top_probability(evidence: Evidence) -> Tensor:
+    return evidence.class_probabilities.amax(1)
+
+
+SCORES = {
+    "msp": Score(_top_probability),
+    "mls": Score(lambda seen: seen.class_logits.amax(1)),
+    "gen": Score(lambda seen: generalised_entropy_score(seen.class_probabilities)),
+    "react": Score(lambda seen: seen.clipped_logits.logsumexp(1)),
+    "known": Score(lambda seen: seen.class_probabilities.sum(1), needs_unknown=True),
+    "rotpred": Score(
+        lambda seen: divergence_from_uniform(seen.class_logits) - seen.rotation_loss,
+        needs_rotation=True,
+        without_rotation="msp",
+    ),
+    # FedAdav's gate as its paper words it, and as its authors' code has it.
+    "rotation": Score(lambda seen: -seen.rotation_loss, needs_rotation=True),
+    "msp-rotation": Score(
+        lambda seen: _top_probability(seen) - seen.rotation_loss,
+        needs_rotation=True,
+        without_rotation="msp",
+        most_rotation_loss=0.7 * math.log(2),
+    ),
+}
+
+
+def available_scores(has_unknown: bool, has_rotation: bool) -> list[str]:
+    return [
+        name
+        for name, score in SCORES.items()
+        if (has_unknown or not score.needs_unknown) and (has_rotation or not score.needs_rotation)
+    ]

@@ -1,0 +1,134 @@
+"""A site's voter: its network, and how its own rows score."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from oneshotfl.data import Dataset
+from oneshotfl.data.dataset import Indices
+from oneshotfl.errors import warn
+from oneshotfl.methods.interface import Payload, SiteOptions
+from oneshotfl.methods.voting.objective import VotingObjective
+from oneshotfl.methods.voting.recipes import Recipe, recipe_for
+from oneshotfl.methods.voting.rules import ScoreTable, parse_rule
+from oneshotfl.methods.voting.scores import SCORES, Evidence, available_scores
+from oneshotfl.names import positions
+from oneshotfl.networks import Architecture, Network
+from oneshotfl.task import Task
+from oneshotfl.training.loop import fit_network
+from oneshotfl.validation import Record
+
+NETWORK_PREFIX = "network."
+_HELD_OUT_SHARE = 0.1
+_LEAST_HELD_OUT = 20
+_MOST_SCORED_ROWS = 10_000
+_REACT_PERCENTILE = 90
+
+
+class Voter(Record):
+    recipe: Recipe
+    architecture: Architecture
+    class_outputs: tuple[Annotated[int, Field(strict=True, ge=0)], ...]
+    """The network's output for each of the site's classes."""
+    rotation_kept: bool
+    activation_clip: float
+    bar_rows: Literal["held-out", "training"]
+    bar: float | None
+    """The bar under the recipe's own score and rule."""
+
+    @model_validator(mode="after")
+    def _fits_its_network(self) -> Self:
+        outputs = range(self.architecture.outputs - self.recipe.has_unknown)
+        distinct = len(set(self.class_outputs)) == len(self.class_outputs)
+        if not distinct or not all(output in outputs for output in self.class_outputs):
+            raise ValueError("its classes do not fit its network's outputs")
+        if self.rotation_kept and not self.architecture.rotation_head:
+            raise ValueError("it keeps rotation without a rotation head")
+        return self
+
+    def scores(self) -> list[str]:
+        """The scores whose tables the site's file holds."""
+        return available_scores(self.recipe.has_unknown, self.rotation_kept)
+
+    def gating_score(self, score: str) -> str | None:
+        """The score that gates this site when the receiver asks for `score`."""
+        return score if score in self.scores() else SCORES[score].without_rotation
+
+
+def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
+    assert task.network is not None
+    recipe, labels = recipe_for(task, len(data)), data.labels
+    output_classes = task.classes if recipe.outputs == "task" and task.classes else labels.classes
+    if recipe.outputs == "task" and not task.classes:
+        warn("The task lists no classes, so the output layer covers this site's classes only.")
+    if len(output_classes) == 1 and not (recipe.has_unknown or recipe.rotation_weight):
+        warn(f"With one class, {task.method} has nothing to learn. Try ridge or fedadav.")
+    class_outputs = positions(labels.classes, output_classes)
+    architecture = Architecture.of(
+        task.network, len(output_classes) + recipe.has_unknown, recipe.rotation_weight > 0
+    )
+
+    held_out = np.zeros(len(data), bool)
+    if recipe.bar_rows == "held-out":
+        held_out[_rows_to_hold_out(labels.indices, options.rng)] = True
+    images = data.load()
+    objective = VotingObjective(
+        recipe, mirror=task.images.mirror, several_classes=len(labels.classes) > 1
+    )
+    network = fit_network(
+        architecture,
+        objective,
+        images[~held_out] if held_out.any() else images,
+        torch.tensor(class_outputs)[labels.indices[~held_out]],
+        recipe,
+        options.rng,
+        options.device,
+        f"Training {task.method}",
+    )
+
+    own_rows = np.flatnonzero(held_out) if held_out.any() else np.arange(len(data))
+    sample = images[options.rng.permutation(own_rows)[:_MOST_SCORED_ROWS]].to(options.device)
+    voter = Voter(
+        recipe=recipe,
+        architecture=architecture,
+        class_outputs=tuple(class_outputs),
+        rotation_kept=objective.rotating,
+        activation_clip=_activation_clip(network, sample),
+        bar_rows="held-out" if held_out.any() else "training",
+        bar=None,
+    )
+    tables = _score_tables(voter, network, sample)
+    tensors = network.arrays(NETWORK_PREFIX)
+    tensors |= {f"table.{name}": table.packed() for name, table in tables.items()}
+    if (gate := voter.gating_score(recipe.score)) is not None:
+        bar = parse_rule(recipe.rule).bar(ScoreTable.unpacked(tensors[f"table.{gate}"]))
+        voter = voter.model_copy(update={"bar": bar})
+    return Payload(voter, tensors)
+
+
+def _rows_to_hold_out(labels: Indices, rng: Generator) -> Indices:
+    """A tenth of each class, or nothing where that is too few rows for a quantile."""
+    by_class = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
+    chosen = np.concatenate([rows[: int(_HELD_OUT_SHARE * len(rows))] for rows in by_class])
+    return chosen if len(chosen) >= _LEAST_HELD_OUT else chosen[:0]
+
+
+def _activation_clip(network: Network, images: Tensor) -> float:
+    hidden = torch.cat([network.hidden(batch) for batch in images.split(256)]).cpu().numpy()
+    # NaN from a diverged run is reported when the weights are written.
+    return float(np.nan_to_num(np.percentile(hidden, _REACT_PERCENTILE)))
+
+
+def _score_tables(voter: Voter, network: Network, images: Tensor) -> dict[str, ScoreTable]:
+    batches = [
+        Evidence(network, batch, voter.recipe.has_unknown, voter.activation_clip)
+        for batch in images.split(256)
+    ]
+    return {
+        name: ScoreTable.of(torch.cat([SCORES[name].of(seen) for seen in batches]).cpu().numpy())
+        for name in voter.scores()
+    }

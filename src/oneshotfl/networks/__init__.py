@@ -1,0 +1,109 @@
+"""Networks by id. An id never changes meaning, since files hold weights and no code."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor, nn
+
+from oneshotfl.networks import bodies
+from oneshotfl.validation import Record, one_of
+
+# Fixed, not measured: statistics of a site's pixels would differ between sites and disclose more.
+INPUT_MEAN = 0.5
+INPUT_DEVIATION = 0.25
+TURNS = 4
+
+Normalisation = Literal["none", "batch"]
+
+
+@dataclass(frozen=True)
+class Body:
+    """Builds a module that maps N × 3 × 32 × 32 pictures to N × `width` hidden features."""
+
+    build: Callable[[], nn.Module]
+    width: int
+    normalisation: Normalisation
+
+
+BODIES = {
+    "lenet": Body(bodies.lenet, 84, "none"),
+    "resnet18": Body(bodies.resnet18, 512, "batch"),
+    "small": Body(bodies.small, 16, "batch"),
+}
+
+
+def body_of(name: str, subject: str = "--network") -> Body:
+    return BODIES[one_of(name, BODIES, "network", subject)]
+
+
+class Architecture(Record):
+    """All that is needed to build a network again."""
+
+    name: str
+    normalisation: Normalisation
+    outputs: Annotated[int, Field(strict=True, ge=1, le=2**20)]
+    rotation_head: bool = False
+
+    @classmethod
+    def of(cls, name: str, outputs: int, rotation_head: bool = False) -> "Architecture":
+        return cls(
+            name=name,
+            normalisation=body_of(name).normalisation,
+            outputs=outputs,
+            rotation_head=rotation_head,
+        )
+
+    def shapes(self, prefix: str, subject: str) -> dict[str, tuple[int, ...]]:
+        """The stored tensors' shapes, found without allocating them."""
+        one_of(self.normalisation, [body_of(self.name, subject).normalisation], "variant", subject)
+        with torch.device("meta"):
+            state = Network(self).stored_state()
+        return {prefix + name: tuple(value.shape) for name, value in state.items()}
+
+    def restore(
+        self, tensors: Mapping[str, NDArray[Any]], prefix: str, device: torch.device
+    ) -> "Network":
+        with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
+            network = Network(self)
+        for name, value in network.stored_state().items():
+            value.copy_(torch.from_numpy(tensors[prefix + name]))
+        return network.placed_on(device).eval().requires_grad_(False)
+
+
+class Network(nn.Module):
+    """A body, a head for classes and, where asked, a head for the four turns."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        body = body_of(architecture.name)
+        self.body = body.build()
+        self.head = nn.Linear(body.width, architecture.outputs)
+        if architecture.rotation_head:
+            self.rotation_head = nn.Linear(body.width, TURNS)
+
+    def hidden(self, images: Tensor) -> Tensor:
+        """Last hidden features of pictures in [0, 1]."""
+        normalised = (images - INPUT_MEAN) / INPUT_DEVIATION
+        features: Tensor = self.body(normalised.contiguous(memory_format=torch.channels_last))
+        return features
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.hidden(images))
+        return logits
+
+    def placed_on(self, device: torch.device) -> "Network":
+        # Channels-last convolution and pooling are several times faster on CPUs.
+        placed: Network = self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return placed
+
+    def stored_state(self) -> dict[str, Tensor]:
+        """Weights and running statistics. Batch norm's step counter plays no part in prediction."""
+        return {name: item for name, item in self.state_dict().items() if item.is_floating_point()}
+
+    def arrays(self, prefix: str = "") -> dict[str, NDArray[np.float32]]:
+        return {prefix + name: item.cpu().numpy() for name, item in self.stored_state().items()}

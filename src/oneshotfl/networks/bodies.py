@@ -1,0 +1,73 @@
+"""The built-in networks, up to their last hidden layer."""
+
+from torch import Tensor, nn
+
+
+def lenet() -> nn.Module:
+    """LeNet-5. On 32 × 32 input the first convolution needs no padding."""
+    # Pooling before ReLU gives the same values with a quarter of the work.
+    return nn.Sequential(
+        nn.Conv2d(3, 6, 5),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Conv2d(6, 16, 5),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(16 * 5 * 5, 120),  # the 5 × 5 convolution of a 5 × 5 map
+        nn.ReLU(),
+        nn.Linear(120, 84),
+        nn.ReLU(),
+    )
+
+
+def small() -> nn.Module:
+    """The monoclass paper's network, of about 18,000 parameters."""
+
+    def block(inputs: int, outputs: int) -> nn.Module:
+        return nn.Sequential(
+            nn.Conv2d(inputs, outputs, 3, padding=1),
+            nn.BatchNorm2d(outputs),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
+            nn.Dropout(0.3),
+        )
+
+    return nn.Sequential(
+        block(3, 8),
+        block(8, 16),
+        nn.Flatten(),
+        nn.Linear(16 * 8 * 8, 16),
+        nn.LayerNorm(16),
+        nn.ReLU(),
+        nn.Dropout(0.3),
+    )
+
+
+def resnet18() -> nn.Module:
+    """ResNet-18 with a 3 × 3 stem and no first pooling, as is usual for CIFAR."""
+    layers: list[nn.Module] = [_convolution(3, 64, 3, 1), nn.ReLU()]
+    for inputs, outputs, stride in ((64, 64, 1), (64, 128, 2), (128, 256, 2), (256, 512, 2)):
+        layers += [_Residual(inputs, outputs, stride), _Residual(outputs, outputs, 1)]
+    return nn.Sequential(*layers, nn.AvgPool2d(4), nn.Flatten())
+
+
+def _convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs)
+    )
+
+
+class _Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.main = nn.Sequential(
+            _convolution(inputs, outputs, 3, stride),
+            nn.ReLU(),
+            _convolution(outputs, outputs, 3, 1),
+        )
+        self.shortcut = nn.Identity() if stride == 1 else _convolution(inputs, outputs, 1, stride)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        summed: Tensor = self.main(maps) + self.shortcut(maps)
+        return summed.relu()

@@ -1,0 +1,1 @@
+"""The one training loop, its loss terms and its batched augmentation."""

@@ -1,0 +1,101 @@
+"""The loop that trains every network: voters, teachers and students."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from pydantic import Field
+from torch import Tensor
+
+from oneshotfl.networks import Architecture, Network
+from oneshotfl.progress import working
+from oneshotfl.validation import Count, Record, whole_number
+
+_WARM_UP = 0.05
+_LEAST_STEPS_PER_EPOCH = 16
+_LEAST_BATCH = 8
+_LEAST_STEPS = 600
+_MOST_STRETCHED_EPOCHS = 100
+
+
+class Schedule(Record):
+    """Adam's settings. `cosine` warms up, then decays to zero."""
+
+    epochs: Count
+    batch_size: Count
+    learning_rate: Annotated[float, Field(gt=0, le=1)]
+    decay: Literal["none", "cosine"]
+
+    def for_small_sites(self, rows: int, fixed: Collection[str]) -> Self:
+        """Smaller batches and more epochs, unless `fixed`, where few rows give too few steps."""
+        batch_size, epochs = self.batch_size, self.epochs
+        if "batch_size" not in fixed:
+            batch_size = min(batch_size, max(_LEAST_BATCH, rows // _LEAST_STEPS_PER_EPOCH))
+        if "epochs" not in fixed:
+            needed = math.ceil(_LEAST_STEPS / math.ceil(rows / batch_size))
+            epochs = max(epochs, min(needed, _MOST_STRETCHED_EPOCHS))
+        return self.model_copy(update={"batch_size": batch_size, "epochs": epochs})
+
+    def rate(self, step: int, steps: int) -> float:
+        if self.decay == "none":
+            return self.learning_rate
+        warm_up = min(1.0, (step + 1) / (_WARM_UP * steps))
+        return self.learning_rate * warm_up * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+class Objective(ABC):
+    """What a network is trained to do."""
+
+    @abstractmethod
+    def losses(self, network: Network, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
+        """One loss for each source row, with all of that row's copies counted in it."""
+
+    def end_epoch(self, done: int, epochs: int) -> None:  # noqa: B027 - optional hook
+        """Called after each epoch."""
+
+
+def generator(seed: int, *identity: str) -> Generator:
+    """A random stream that depends on who is drawing, not on who drew before."""
+    digest = hashlib.sha256("\0".join(identity).encode(errors="backslashreplace")).digest()
+    return np.random.default_rng([whole_number(seed, "--seed", 0), int.from_bytes(digest)])
+
+
+def fit_network(
+    architecture: Architecture,
+    objective: Objective,
+    images: Tensor,
+    targets: Tensor,
+    schedule: Schedule,
+    rng: Generator,
+    device: torch.device,
+    description: str,
+) -> Network:
+    """A new network trained on the rows, returned in evaluation mode."""
+    batches = math.ceil(len(images) / schedule.batch_size)
+    steps = schedule.epochs * batches
+    with (
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+        torch.backends.cudnn.flags(enabled=True, deterministic=True),
+        torch.enable_grad(),
+        working(description, steps) as advance,
+    ):
+        torch.manual_seed(int(rng.integers(2**63)))  # initial weights and dropout
+        network = Network(architecture).placed_on(device).train()
+        optimiser = torch.optim.Adam(network.parameters(), fused=True)
+        for epoch in range(schedule.epochs):
+            # Even batches: a last one of a row or two would upset batch norm.
+            order = torch.from_numpy(rng.permutation(len(images))).tensor_split(batches)
+            for step, rows in enumerate(order, epoch * batches):
+                optimiser.param_groups[0]["lr"] = schedule.rate(step, steps)
+                optimiser.zero_grad()
+                batch = images[rows].to(device), targets[rows].to(device)
+                objective.losses(network, *batch, rng).mean().backward()
+                optimiser.step()
+                advance(1)
+            objective.end_epoch(epoch + 1, schedule.epochs)
+    return network.eval().requires_grad_(False)

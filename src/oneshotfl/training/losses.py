@@ -1,0 +1,52 @@
+"""Loss terms. Each returns one value per row, and "unknown" is always the last output."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from oneshotfl.networks import INPUT_DEVIATION, TURNS, Network
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, labels, reduction="none")
+
+
+def unknown_loss(logits: Tensor) -> Tensor:
+    """−log p(unknown), from N × (K + 1) logits."""
+    return -logits.log_softmax(1)[:, -1]
+
+
+def masked_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """FedOV's first extra term: with the true class masked out, "unknown" should win."""
+    return unknown_loss(logits.scatter(1, labels[:, None], -torch.inf))
+
+
+def mixed_loss(logits: Tensor, labels: Tensor, partners: Tensor, weights: Tensor) -> Tensor:
+    """FedOV's second: a mix of the hidden features of two classes should be "unknown".
+
+    The head is linear, so mixing logits equals mixing the last hidden features. A row whose
+    partner is of its own class adds nothing.
+    """
+    mixed = torch.lerp(logits[partners], logits, weights[:, None])
+    return unknown_loss(mixed) * (labels != labels[partners])
+
+
+def enhance(network: Network, destroyed: Tensor, steps: int, step_size: float) -> Tensor:
+    """FedOV's third: signed-gradient steps that make destroyed pictures look less "unknown".
+
+    `step_size` is in normalised units, and the result is not clamped.
+    """
+    was_training = network.training
+    network.eval()  # these passes must not move batch norm's statistics
+    enhanced = destroyed
+    for _ in range(steps):
+        enhanced = enhanced.detach().requires_grad_()
+        (gradient,) = torch.autograd.grad(unknown_loss(network(enhanced)).sum(), enhanced)
+        enhanced = enhanced.detach() + step_size * INPUT_DEVIATION * gradient.sign()
+    network.train(was_training)
+    return enhanced
+
+
+def rotation_loss(logits: Tensor) -> Tensor:
+    """Mean cross-entropy over the four turns, from 4N × 4 logits stacked turn by turn."""
+    return -logits.log_softmax(1).view(TURNS, -1, TURNS).diagonal(dim1=0, dim2=2).mean(1)
