@@ -1,0 +1,68 @@
+"""The command line: a thin shell over the functions of the same names.
+
+Nothing here imports PyTorch until a command runs, so that `--help` answers at once.
+"""
+
+import io
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from oneshotfl import progress
+from oneshotfl.cli import lab, receiver, site, terminal
+from oneshotfl.errors import OneShotError, OneShotWarning
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (
+    lab.demo,
+    site.init,
+    site.train,
+    site.inspect,
+    receiver.combine,
+    receiver.predict,
+    receiver.evaluate,
+    receiver.distill,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"oneshotfl {version('oneshotfl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """One-shot federated learning: each site trains once and sends one file.
+
+    Sites run train. The receiver runs combine, then predict, evaluate or distill.
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names survive a redirect in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    with warnings.catch_warnings(), progress.shown_by(terminal.ProgressBars()):
+        warnings.simplefilter("default", OneShotWarning)
+        warnings.showwarning = lambda message, *_, **__: terminal.tell(f"warning: {message}")
+        try:
+            app(arguments, prog_name="oneshotfl")
+        except OneShotError as error:
+            terminal.tell(f"error: {error}")
+            sys.exit(2)

@@ -1,0 +1,51 @@
+"""Arguments that several commands share. Paths stay text: the library words each refusal."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def output(what: str, metavar: str = "FILE") -> Any:
+    return Option("--output", "-o", metavar=metavar, help=what)
+
+
+Labelled = Annotated[
+    str, Argument(metavar="DATA", help="A folder of class folders, or an .npz with x and y.")
+]
+Unlabelled = Annotated[
+    str, Argument(metavar="DATA", help="A folder of pictures, one picture, or an .npz with x.")
+]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file from combine or distill.")]
+Task = Annotated[str | None, Option(metavar="FILE", help="The task file that sites share.")]
+Method = Annotated[
+    str | None,
+    Option(metavar="NAME", help="ridge (default), fedadav, fedov, rotpred or monoclass."),
+]
+Encoder = Annotated[
+    str | None, Option(metavar="ID", help="For ridge: patches-v1 (default) or patches-small-v1.")
+]
+Network = Annotated[
+    str | None, Option(metavar="ID", help="lenet, small or resnet18. Not for ridge sites.")
+]
+Preset = Annotated[
+    str | None, Option(metavar="NAME", help="default, or paper for the published 200 epochs.")
+]
+Epochs = Annotated[
+    int | None, Option(metavar="N", help="Passes over the data. By default the preset decides.")
+]
+Seed = Annotated[int, Option(metavar="N", help="Equal data and seed give equal bytes.")]
+Device = Annotated[str, Option(metavar="NAME", help="auto (CUDA when present), cpu or cuda[:N].")]
+AllowSmall = Annotated[
+    bool,
+    Option("--allow-small-classes", help="Accept that ridge exposes a class of under five rows."),
+]
+Score = Annotated[
+    str | None, Option(metavar="NAME", help="Voting: the familiarity score, if not the method's.")
+]
+Rule = Annotated[
+    str | None, Option("--rule", metavar="RULE", help="Voting: confidence, tpr:T or sigma:K.")
+]
+Normalise = Annotated[
+    bool, Option("--normalise", help="Voting: divide each class's votes by its number of holders.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -1,0 +1,109 @@
+"""Results as text for people."""
+
+import textwrap
+from typing import TYPE_CHECKING
+
+from oneshotfl.cli.terminal import show, show_table
+from oneshotfl.names import printable
+from oneshotfl.wording import counted, listing, percent, size
+
+if TYPE_CHECKING:
+    from oneshotfl import Demo, Evaluation, FileInfo
+
+_KINDS = {"site": "site file", "model": "model", "student": "student"}
+_MOST_CONFUSION_COLUMNS = 20
+
+
+def written(info: "FileInfo") -> None:
+    origin = (
+        counted(sum(info.rows.values()), "row") if info.rows else counted(len(info.sources), "site")
+    )
+    show(
+        f"Wrote {info.path} ({size(info.bytes)}): {info.method} {_KINDS[info.kind]} from {origin}, "
+        f"with {counted(len(info.classes), 'class', 'classes')} ({listing(info.classes)})."
+    )
+
+
+def file_info(info: "FileInfo") -> None:
+    task = info.card["task"]
+    show(f"{info.path}: {info.method} {_KINDS[info.kind]}, {size(info.bytes)}, intact")
+    if info.rows:
+        show(f"Site: {info.site or '(unnamed)'}, revision {info.card['site']['revision']}")
+    if task["encoder"]:
+        show(f"Encoder: {task['encoder']}")
+    show(f"Digest: {info.digest}")
+    show()
+    if info.rows:
+        show_table(("Class", "Rows"), ((name, f"{rows:,}") for name, rows in info.rows.items()))
+    else:
+        show(f"Classes: {', '.join(info.classes)}")
+        show()
+        held = ((site, listing(classes)) for site, classes in info.sources.items())
+        show_table(("Site", "Holds"), held, text_columns=2)
+    for title, sentences in (("It holds", info.holds), ("It discloses", info.discloses)):
+        show()
+        show(f"{title}:")
+        for sentence in sentences:
+            print(
+                textwrap.fill(printable(sentence), 88, initial_indent="- ", subsequent_indent="  ")
+            )
+
+
+def evaluation(figures: "Evaluation") -> None:
+    summary = [
+        ("Accuracy", percent(figures.accuracy)),
+        ("Balanced accuracy", percent(figures.balanced_accuracy)),
+        ("Flagged unknown", percent(figures.unknown_rate)),
+    ]
+    if figures.true_unknown_rate is not None:
+        summary += [
+            ("Accuracy on the model's classes", percent(figures.known_accuracy)),
+            ("Flagged unknown, of the model's classes", percent(figures.false_unknown_rate)),
+            ("Flagged unknown, of other classes", percent(figures.true_unknown_rate)),
+        ]
+    show_table(("Rows", f"{figures.rows:,}"), summary)
+    show()
+    show_table(
+        ("Class", "Rows", "Recall", "Precision", "Unknown"),
+        (
+            (
+                name if own.known else f"{name} (not in the model)",
+                f"{own.rows:,}",
+                *map(percent, (own.recall, own.precision, own.unknown_rate)),
+            )
+            for name, own in figures.per_class.items()
+        ),
+    )
+    show()
+    if len(figures.classes) > _MOST_CONFUSION_COLUMNS:
+        show("The confusion matrix is too wide to show here; --json has it.")
+        return
+    rows = zip(figures.per_class, figures.confusion, strict=True)
+    show_table(("True \\ predicted", *figures.classes), ((n, *map(str, row)) for n, row in rows))
+
+
+def demo(result: "Demo") -> None:
+    show("Five sites hold two handwritten digits each. Each trained once and sent one file.")
+    show(f"Every model below is tested on the same {result.test_rows} pictures of all ten digits.")
+    show()
+    named = [(f"{site.name} alone", site) for site in result.sites]
+    named += [("All five combined", result.combined), ("Distilled student", result.student)]
+    show_table(
+        ("Model", "Knows", "File", "Accuracy", "Other digits flagged unknown"),
+        (
+            (
+                name,
+                " ".join(model.classes),
+                size(model.bytes),
+                percent(model.accuracy),
+                percent(model.true_unknown_rate),
+            )
+            for name, model in named
+        ),
+        text_columns=2,
+    )
+    show()
+    if result.folder is None:
+        show("To keep the files and try the other commands on them: oneshotfl demo -o DIR")
+    else:
+        show(f"Next, try: oneshotfl inspect {result.folder / 'sites' / 'north.safetensors'}")

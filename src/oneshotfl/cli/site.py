@@ -1,0 +1,88 @@
+"""The commands that a site runs."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+import oneshotfl
+from oneshotfl.cli import options, printing, terminal
+
+
+def init(
+    data: options.Unlabelled,
+    output: Annotated[str, options.output("The task file to write.")],
+    method: options.Method = None,
+    encoder: options.Encoder = None,
+    network: options.Network = None,
+    preset: options.Preset = None,
+    epochs: options.Epochs = None,
+    pixel_range: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="BLACK WHITE", help="Pixel values, where their type does not say."),
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Replace an existing task file.")] = False,
+) -> None:
+    """Write the commented task file that sites share."""
+    path = oneshotfl.init(
+        data,
+        output,
+        method=method,
+        encoder=encoder,
+        network=network,
+        preset=preset,
+        epochs=epochs,
+        pixel_range=pixel_range,
+        force=force,
+    )
+    terminal.show(f"Wrote {path}. Read it, then send the same copy to every site.")
+
+
+def train(
+    data: options.Labelled,
+    output: Annotated[str, options.output("The site's file to write.")],
+    task: options.Task = None,
+    site: Annotated[
+        str | None, Option(metavar="NAME", help="This site's name, stored in the file.")
+    ] = None,
+    revision: Annotated[int, Option(metavar="N", help="Raise it when sending a newer file.")] = 1,
+    method: options.Method = None,
+    encoder: options.Encoder = None,
+    network: options.Network = None,
+    preset: options.Preset = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    allow_small_classes: options.AllowSmall = False,
+) -> None:
+    """Train once on this site's data, and write the file to send."""
+    printing.written(
+        oneshotfl.train(
+            data,
+            output,
+            task=task,
+            site=site,
+            revision=revision,
+            method=method,
+            encoder=encoder,
+            network=network,
+            preset=preset,
+            epochs=epochs,
+            seed=seed,
+            device=device,
+            allow_small_classes=allow_small_classes,
+        )
+    )
+
+
+def inspect(
+    file: Annotated[str, Argument(metavar="FILE", help="A site's file, a model or a student.")],
+    json: options.Json = False,
+) -> None:
+    """Check a file, and say what it holds and discloses."""
+    info = oneshotfl.inspect(file)
+    if json:
+        terminal.show_json(info.to_dict())
+    else:
+        printing.file_info(info)
+    for warning in info.warnings:
+        terminal.tell(f"warning: {warning}")

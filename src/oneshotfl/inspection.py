@@ -1,0 +1,64 @@
+"""What a file holds and discloses, in plain words."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from oneshotfl.files.output import PathLike
+from oneshotfl.methods import open_checked
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A site file, a model or a student. It can be passed wherever its path can."""
+
+    path: Path
+    kind: str
+    """`site`, `model` or `student`."""
+    method: str
+    classes: list[str]
+    site: str | None
+    rows: dict[str, int]
+    """Rows for each class, in a site file."""
+    sources: dict[str, list[str]]
+    """The classes of each site that went into a model or student."""
+    bytes: int
+    digest: str
+    holds: list[str]
+    discloses: list[str]
+    warnings: list[str]
+    card: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"path": str(self.path)}
+
+
+def inspect(file: PathLike) -> FileInfo:
+    """Check a file whole, digest included, and describe it."""
+    stored, predictor = open_checked(file)
+    stored.tensors()
+    card, description = stored.card, predictor.describe(stored)
+    origin = (
+        "The class names, the number of rows of each, the task's settings and the site's name, if "
+        "it gave one."
+        if card.site
+        else "The class names, the task's settings, and which site holds which classes."
+    )
+    return FileInfo(
+        path=stored.path,
+        kind=card.kind,
+        method=card.task.method or card.family,
+        classes=list(card.classes),
+        site=card.site.name if card.site else None,
+        rows=dict(zip(card.classes, card.site.rows, strict=True)) if card.site else {},
+        sources={source.title: list(source.classes) for source in card.sources},
+        bytes=stored.path.stat().st_size,
+        digest=stored.digest,
+        holds=description.holds,
+        discloses=[origin, *description.discloses],
+        warnings=description.warnings,
+        card=card.plain(),
+    )

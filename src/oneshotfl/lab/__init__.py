@@ -1,0 +1,1 @@
+"""Whole federations on one machine, through the public functions and real files."""

@@ -1,0 +1,102 @@
+"""The whole flow on scikit-learn's handwritten digits, which need no download."""
+
+import tempfile
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+
+from oneshotfl.errors import OneShotError, OneShotWarning
+from oneshotfl.files.output import PathLike, check_folder, replacing
+from oneshotfl.progress import working
+from oneshotfl.receiver.combining import combine
+from oneshotfl.receiver.distillation import distill
+from oneshotfl.receiver.evaluation import evaluate
+from oneshotfl.receiver.prediction import predict
+from oneshotfl.site.task_file import init
+from oneshotfl.site.training import train
+
+_SITES = {"north": (0, 1), "east": (2, 3), "south": (4, 5), "west": (6, 7), "island": (8, 9)}
+_ENCODER = "patches-small-v1"
+_MARKER = "demo-task.toml"
+
+
+@dataclass(frozen=True)
+class DemoModel:
+    name: str
+    classes: list[str]
+    bytes: int
+    """The size of a site's file, or of the model."""
+    accuracy: float
+    """On test rows of all ten digits."""
+    true_unknown_rate: float | None
+    """How often digits that it lacks are flagged unknown."""
+
+
+@dataclass(frozen=True)
+class Demo:
+    sites: list[DemoModel]
+    combined: DemoModel
+    student: DemoModel
+    test_rows: int
+    folder: Path | None
+
+
+def demo(output: PathLike | None = None) -> Demo:
+    """Five sites hold two digits each. `output` is a folder in which to keep every file."""
+    if output is None:
+        with tempfile.TemporaryDirectory() as scratch:
+            return _run(Path(scratch), kept=False)
+    folder = check_folder(Path(output))
+    if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).exists():
+        raise OneShotError(folder, "already holds other files", "Give a new or empty folder")
+    return _run(folder, kept=True)
+
+
+def _run(folder: Path, kept: bool) -> Demo:
+    digits = load_digits()
+    x, y = np.rint(digits.images * 255 / 16).astype(np.uint8), digits.target
+    at_sites, rest = train_test_split(
+        np.arange(len(y)), train_size=0.45, stratify=y, random_state=0
+    )
+    unlabelled, tested = train_test_split(rest, test_size=0.4, stratify=y[rest], random_state=0)
+    task = init(x[at_sites], folder / _MARKER, encoder=_ENCODER, force=True)
+    test = _save(folder / "test.npz", x=x[tested], y=y[tested])
+
+    def measured(name: str, model: PathLike, size: int) -> DemoModel:
+        figures = evaluate(model, test)
+        return DemoModel(name, figures.classes, size, figures.accuracy, figures.true_unknown_rate)
+
+    files, alone = [], []
+    with warnings.catch_warnings(), working("Running the demo", len(_SITES) + 1) as advance:
+        warnings.simplefilter("ignore", OneShotWarning)  # public digits have nothing to expose
+        for name, classes in _SITES.items():
+            rows = at_sites[np.isin(y[at_sites], classes)]
+            data = _save(folder / "data" / f"{name}.npz", x=x[rows], y=y[rows])
+            file = train(data, folder / "sites" / f"{name}.safetensors", task=task, site=name)
+            files.append(file)
+            own_model = combine([file], folder / "alone" / f"{name}.safetensors")
+            alone.append(measured(name, own_model, file.bytes))
+            advance(1)
+        model = combine(files, folder / "model.safetensors")
+        predict(model, test, folder / "predictions.csv")
+        receiver_data = _save(folder / "unlabelled.npz", x=x[unlabelled])
+        student = distill(model, receiver_data, folder / "student.safetensors", epochs=60)
+        advance(1)
+    return Demo(
+        sites=alone,
+        combined=measured("combined", model, model.bytes),
+        student=measured("student", student, student.bytes),
+        test_rows=len(tested),
+        folder=folder if kept else None,
+    )
+
+
+def _save(path: Path, **arrays: Any) -> Path:
+    with replacing(path) as stream:
+        np.savez(stream, **arrays)
+    return path

@@ -1,0 +1,40 @@
+"""A model or student, opened for scoring."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from oneshotfl.data import Data, Dataset, open_data
+from oneshotfl.devices import choose_device
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.output import PathLike
+from oneshotfl.methods import open_checked
+from oneshotfl.methods.interface import Scores
+
+
+class Model:
+    def __init__(self, path: PathLike, device: str) -> None:
+        self.file, self.predictor = open_checked(path)
+        self.card = self.file.card
+        if self.card.kind == "site":
+            raise OneShotError(
+                path,
+                "is a site's file, not a model",
+                "Make a model first: oneshotfl combine FILE... -o model.safetensors",
+            )
+        self.device = choose_device(device)
+        self._scorer = self.predictor.scorer(self.file, self.device)
+
+    def open(self, data: Data, *, labelled: bool) -> Dataset:
+        """Data prepared as the sites prepared theirs."""
+        return open_data(data, self.card.task, labelled=labelled)
+
+    def scored(self, data: Dataset) -> Iterator[tuple[slice, Tensor, Scores]]:
+        """Each batch's rows, pictures and scores, on the CPU."""
+        for rows, images in data.batches("Scoring pictures", 256):
+            with torch.no_grad():
+                scores = self._scorer(images.to(self.device))
+            if not scores.probabilities.isfinite().all():
+                raise self.file.refusal("its weights give scores that are not numbers")
+            yield rows, images, scores.on_cpu()

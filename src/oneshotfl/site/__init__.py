@@ -1,0 +1,1 @@
+"""What a site runs. Its code sees only that site's data."""

@@ -1,0 +1,81 @@
+"""Training once, and writing the file that a site sends."""
+
+from oneshotfl.data import Data, Dataset, open_data
+from oneshotfl.devices import choose_device
+from oneshotfl.errors import OneShotError, warn
+from oneshotfl.files.card import Card, Site
+from oneshotfl.files.container import write_file
+from oneshotfl.files.output import PathLike, check_output
+from oneshotfl.inspection import FileInfo, inspect
+from oneshotfl.methods import complete_task
+from oneshotfl.methods.interface import SiteOptions
+from oneshotfl.names import absent, name_key
+from oneshotfl.task import Task, read_task
+from oneshotfl.training.loop import generator
+from oneshotfl.validation import whole_number
+from oneshotfl.wording import listing
+
+
+def train(
+    data: Data,
+    output: PathLike,
+    *,
+    task: PathLike | None = None,
+    site: str | None = None,
+    revision: int = 1,
+    method: str | None = None,
+    encoder: str | None = None,
+    network: str | None = None,
+    preset: str | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    allow_small_classes: bool = False,
+) -> FileInfo:
+    """Train on one site's labelled pictures and write its file.
+
+    `task` is the shared task file. `site` names the site in its file, so that a receiver never
+    counts two of its files. `allow_small_classes` accepts that a `ridge` class of under five rows
+    is exposed.
+    """
+    settings, family = complete_task(
+        read_task(
+            task, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
+        )
+    )
+    path = check_output(output, data, task)
+    if site is not None and not site.strip():
+        raise OneShotError("--site", "the name is blank", "Give a name, or leave --site out")
+    revision = whole_number(revision, "--revision", least=1)
+    dataset = open_site_data(data, settings)
+    classes = dataset.labels.classes
+    options = SiteOptions(
+        rng=generator(seed, name_key(site or ""), *map(name_key, classes)),
+        device=choose_device(device),
+        allow_small_classes=allow_small_classes,
+    )
+    payload = family.fit(dataset, settings, options)
+    card = Card(
+        kind="site",
+        family=family.name,
+        task=settings,
+        classes=classes,
+        site=Site(name=site, revision=revision, rows=dataset.labels.counts()),
+        details=payload.details.plain(),
+    )
+    write_file(path, card, payload.tensors)
+    written = inspect(path)
+    for warning in written.warnings:
+        warn(f"{path}: {warning}")
+    return written
+
+
+def open_site_data(data: Data, task: Task) -> Dataset:
+    dataset = open_data(data, task, labelled=True)
+    if task.classes and (strays := absent(dataset.labels.classes, task.classes)):
+        raise OneShotError(
+            dataset.name,
+            f"has classes that the task does not list: {listing(strays)}",
+            "Rename them, or add them to the task's classes or aliases",
+        )
+    return dataset
