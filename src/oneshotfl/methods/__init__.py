@@ -8,7 +8,7 @@ from oneshotfl.methods.monoclass import Monoclass
 from oneshotfl.methods.ridge import Ridge
 from oneshotfl.methods.student import Student
 from oneshotfl.methods.voting import Voting
-from oneshotfl.task import Task
+from oneshotfl.task import Task, read_task
 from oneshotfl.validation import one_of
 
 DEFAULT_METHOD = "ridge"
@@ -20,12 +20,17 @@ def families_by_method() -> dict[str, Family]:
     return {method: family for family in FAMILIES.values() for method in family.methods()}
 
 
-def complete_task(task: Task) -> tuple[Task, Family]:
-    """The task with its method's defaults filled in, and the family that runs it."""
-    families = families_by_method()
-    method = one_of(task.method or DEFAULT_METHOD, families, "method", "--method")
-    task = task.model_copy(update={"method": method, "preset": task.preset or "default"})
-    return families[method].complete(task), families[method]
+def settle_task(path: PathLike | None, **options: str | int | None) -> tuple[Task, Family]:
+    """The task from a file and options, with its method's defaults, and the family that runs it."""
+    task, families = read_task(path, **options), families_by_method()
+    try:
+        method = one_of(task.method or DEFAULT_METHOD, families, "method", "--method")
+        family = families[method]
+        return family.complete(task.model_copy(update={"method": method})), family
+    except OneShotError as error:
+        if path is None or options.get(error.subject.removeprefix("--")) is not None:
+            raise
+        raise OneShotError(path, error.cause, error.remedy) from None
 
 
 def open_checked(path: PathLike) -> tuple[StoredFile, Predictor]:

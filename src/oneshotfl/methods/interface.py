@@ -147,8 +147,8 @@ def refuse_settings(task: Task, *names: str) -> None:
     for name in names:
         if getattr(task, name):
             raise OneShotError(
-                "[recipe]" if name == "recipe" else f"--{name}",
-                f"does not apply to the method {task.method}",
+                f"--{name}",
+                f"the setting '{name}' does not apply to the method {task.method}",
                 "Leave it out of the command and the task, or choose another --method",
             )
 

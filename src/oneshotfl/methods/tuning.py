@@ -14,7 +14,9 @@ AnyRecipe = TypeVar("AnyRecipe", bound=Schedule)
 def with_network(task: Task, default: str) -> Task:
     refuse_settings(task, "encoder")
     body_of(task.network or default)
-    return task.model_copy(update={"network": task.network or default})
+    return task.model_copy(
+        update={"network": task.network or default, "preset": task.preset or "default"}
+    )
 
 
 def tuned(recipe: AnyRecipe, task: Task, rows: int) -> AnyRecipe:

@@ -7,9 +7,9 @@ from oneshotfl.data import Data, open_data
 from oneshotfl.encoders import ENCODERS
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.output import PathLike, check_output, write_text
-from oneshotfl.methods import complete_task, families_by_method
+from oneshotfl.methods import families_by_method, settle_task
 from oneshotfl.networks import BODIES
-from oneshotfl.task import Images, Task, read_task
+from oneshotfl.task import Images, Task
 
 _TEMPLATE = """\
 # A oneshotfl task. Send the same copy to every site, which then runs:
@@ -57,10 +57,8 @@ def init(
 
     An existing file is replaced only with `force`, since it may hold edits.
     """
-    task, _ = complete_task(
-        read_task(
-            None, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
-        )
+    task, _ = settle_task(
+        None, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
     )
     images = Images.checked({"pixel_range": pixel_range}, "--pixel-range", "Give BLACK WHITE")
     task = task.model_copy(update={"images": images})

@@ -7,10 +7,10 @@ from oneshotfl.files.card import Card, Site
 from oneshotfl.files.container import write_file
 from oneshotfl.files.output import PathLike, check_output
 from oneshotfl.inspection import FileInfo, inspect
-from oneshotfl.methods import complete_task
+from oneshotfl.methods import settle_task
 from oneshotfl.methods.interface import SiteOptions
 from oneshotfl.names import absent, name_key
-from oneshotfl.task import Task, read_task
+from oneshotfl.task import Task
 from oneshotfl.training.loop import generator
 from oneshotfl.validation import whole_number
 from oneshotfl.wording import listing
@@ -38,10 +38,8 @@ def train(
     counts two of its files. `allow_small_classes` accepts that a `ridge` class of under five rows
     is exposed.
     """
-    settings, family = complete_task(
-        read_task(
-            task, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
-        )
+    settings, family = settle_task(
+        task, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
     )
     path = check_output(output, data, task)
     if site is not None and not site.strip():

@@ -62,9 +62,7 @@ class Ridge(Family):
         return ["ridge"]
 
     def complete(self, task: Task) -> Task:
-        refuse_settings(task, "network", "epochs", "recipe")
-        if task.preset == "paper":
-            refuse_settings(task, "preset")
+        refuse_settings(task, "network", "epochs", "preset", "recipe")
         encoder_of(task.encoder)
         return task.model_copy(update={"encoder": task.encoder or DEFAULT_ENCODER})
 

@@ -1,0 +1,93 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from sklearn.datasets import load_digits
+
+import oneshotfl
+from helpers import SMALL
+from oneshotfl.cli import main
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # the work is tiny, and threads stall on a busy machine
+
+GROUPS = {"a": (0, 1), "b": (2, 3), "c": (4,)}
+OPTIONS = {
+    "ridge": {"encoder": SMALL},
+    "fedadav": {"method": "fedadav", "epochs": 12},
+    "monoclass": {"method": "monoclass", "epochs": 8},
+}
+
+
+@dataclass
+class Digits:
+    """scikit-learn's 8 x 8 digits: the first 1,200 for training, the rest for testing."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+    def train(self, *classes):
+        return self._rows(slice(1200), classes)
+
+    def test(self, *classes):
+        return self._rows(slice(1200, None), classes)
+
+    def _rows(self, part, classes):
+        chosen = np.isin(self.y[part], classes or range(10))
+        return self.x[part][chosen], self.y[part][chosen]
+
+
+@dataclass
+class Federation:
+    files: list[Path]
+    model: Path
+
+
+@pytest.fixture(scope="session")
+def digits():
+    data = load_digits()
+    return Digits(np.rint(data.images * 255 / 16).astype(np.uint8), data.target)
+
+
+@pytest.fixture(scope="session")
+def federation(digits, tmp_path_factory):
+    """Three sites holding 0 1, 2 3 and 4, trained once for each method. Do not alter the files."""
+    made = {}
+
+    def of(method):
+        if method not in made:
+            folder = tmp_path_factory.mktemp(method)
+            files = [folder / f"{site}.safetensors" for site in GROUPS]
+            for file, (site, classes) in zip(files, GROUPS.items(), strict=True):
+                oneshotfl.train(digits.train(*classes), file, site=site, **OPTIONS[method])
+            made[method] = Federation(files, oneshotfl.combine(files, folder / "model").path)
+        return made[method]
+
+    return of
+
+
+@pytest.fixture(params=OPTIONS)
+def method(request):
+    """One method of each family."""
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command line in this process; gives its exit code, output and messages."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return (ended.value.code, *capsys.readouterr())
+
+    return run

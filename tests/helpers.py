@@ -1,0 +1,49 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from PIL import Image
+
+from oneshotfl.files import container
+
+SMALL = "patches-small-v1"
+
+
+def save_folders(folder, x, y):
+    for row, (picture, label) in enumerate(zip(x, y, strict=True)):
+        path = Path(folder, str(label), f"{row}.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(path)
+    return Path(folder)
+
+
+def write_task(text, name="task.toml"):
+    Path(name).write_text(text, encoding="utf-8")
+    return name
+
+
+def python(*arguments, **options):
+    """Runs Python in a process of its own."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", check=False, **options)
+
+
+def rewrite(source, target, change, *, fresh_digest):
+    """A copy of a file whose card and tensors went through `change`."""
+    with safetensors.safe_open(source, "numpy") as stream:
+        card = json.loads(stream.metadata()["card"])
+    tensors = safetensors.numpy.load_file(source)
+    change(card, tensors)
+    if fresh_digest:
+        digested = {k: v for k, v in card.items() if k not in ("digest", "signature")}
+        card["digest"] = container._digest(container._canonical(digested), tensors)
+    safetensors.numpy.save_file(tensors, target, {"card": container._canonical(card)})
+    return target
+
+
+def noise(rows, side=8, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (rows, side, side), np.uint8)

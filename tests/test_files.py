@@ -1,0 +1,171 @@
+import errno
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+import oneshotfl
+from helpers import SMALL, python, rewrite
+from oneshotfl import OneShotError
+from oneshotfl.files.container import open_file, write_file
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def refused(path, others, cause):
+    """Both readers refuse the file by name, and nothing is written."""
+    with pytest.raises(OneShotError, match=f"^{path}: .*{cause}"):
+        oneshotfl.inspect(path)
+    with pytest.raises(OneShotError, match=f"^{path}: .*{cause}"):
+        oneshotfl.combine([*others, path], "model")
+    assert [file.name for file in Path().iterdir()] == [path]
+
+
+def test_a_file_is_plain_safetensors_with_one_sorted_card(federation, method):
+    path = federation(method).files[0]
+    with safetensors.safe_open(path, "numpy") as stream:
+        (text,) = stream.metadata().values()
+    card = json.loads(text)
+    assert list(card) == sorted(card)
+    assert (card["format"], card["kind"], card["classes"]) == (1, "site", ["0", "1"])
+    assert path.parent.name not in text.replace(f'"{method}"', "")
+
+
+@pytest.mark.parametrize("kept", [0, 5, 200, -1])
+def test_a_truncated_file_is_refused(federation, method, kept):
+    first, *others = federation(method).files
+    Path("cut").write_bytes(first.read_bytes()[:kept])
+    refused("cut", others, "truncated")
+
+
+def test_any_flipped_bit_is_refused(federation):
+    content = federation("monoclass").files[2].read_bytes()
+    header = 8 + int.from_bytes(content[:8], "little")
+
+    @given(st.integers(0, header) | st.integers(0, len(content) - 1), st.integers(0, 7))
+    def check(position, bit):
+        altered = bytearray(content)
+        altered[position] ^= 1 << bit
+        Path("altered").write_bytes(altered)
+        with pytest.raises(OneShotError, match=r"^altered: "):
+            oneshotfl.inspect("altered")
+
+    check()
+
+
+def set_value(value):
+    return lambda card, tensors: tensors[min(tensors)].reshape(-1).__setitem__(0, value)
+
+
+def replace_tensor(how):
+    return lambda _, tensors: tensors.update({min(tensors): how(tensors[min(tensors)])})
+
+
+@pytest.mark.parametrize(
+    ("change", "fresh_digest", "cause"),
+    [
+        (set_value(0.123), False, "altered"),
+        (lambda card, _: card.update(classes=["1", "0"]), False, "altered"),
+        (lambda card, _: card["site"].update(rows=[9, 9]), False, "altered"),
+        (lambda card, _: card.update(signature="x"), False, "altered"),
+        (lambda card, _: card.update(format=2, novelty=1), True, "format version 2.*Upgrade"),
+        (lambda card, _: card.update(family="other"), True, "unknown family"),
+        (lambda card, _: card.update(classes=["a", "A"]), True, "one class twice"),
+        (lambda card, _: card["site"].update(rows=[5]), True, "row count"),
+        (lambda card, _: card["site"].update(rows=[5, -5]), True, "site.rows"),
+        (lambda card, _: card.update(details={}), True, "is missing"),
+        (set_value(np.nan), True, "NaN"),
+        (replace_tensor(lambda tensor: tensor[1:]), True, "not what its card describes"),
+        (replace_tensor(lambda tensor: tensor.astype(np.float64)), True, "not float32"),
+        (lambda _, tensors: tensors.pop(min(tensors)), True, "not what its card describes"),
+        (lambda _, t: t.update(extra=np.zeros(1, np.float32)), True, "'extra' is not what"),
+    ],
+)
+def test_an_altered_or_newer_file_is_refused(federation, method, change, fresh_digest, cause):
+    first, *others = federation(method).files
+    refused(rewrite(first, "odd", change, fresh_digest=fresh_digest), others, cause)
+
+
+def test_foreign_files_are_refused():
+    safetensors.numpy.save_file({"w": np.zeros(2, np.float32)}, "foreign")
+    refused("foreign", [], "without a oneshotfl card")
+    Path("foreign").write_text("id,label\n1,cat\n")
+    refused("foreign", [], "not a oneshotfl file")
+
+
+def test_a_non_contiguous_array_survives(federation):
+    turned = np.arange(6, dtype=np.float32).reshape(2, 3).T
+    write_file(Path("file"), open_file(federation("ridge").model).card, {"turned": turned})
+    np.testing.assert_array_equal(open_file("file").tensors()["turned"], turned)
+
+
+def test_a_full_disk_leaves_the_earlier_file(federation, monkeypatch):
+    def no_space(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("model").write_text("earlier")
+    monkeypatch.setattr(os, "fsync", no_space)
+    with pytest.raises(OneShotError, match=r"^model: .*No space"):
+        oneshotfl.combine(federation("ridge").files, "model")
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {"model": "earlier"}
+
+
+def test_a_killed_write_leaves_the_earlier_file(federation):
+    shutil.copy(federation("ridge").model, "model")
+    killed = python(
+        "-c",
+        "import os, pathlib\n"
+        "from oneshotfl.files.output import replacing\n"
+        "with replacing(pathlib.Path('model')) as stream:\n"
+        "    stream.write(b'half'); stream.flush(); os.kill(os.getpid(), 9)",
+    )
+    assert abs(killed.returncode) == 9
+    assert Path("model").read_bytes() == federation("ridge").model.read_bytes()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX permissions")
+def test_a_file_is_as_readable_as_any_other(federation):
+    Path("ordinary").touch()
+    assert federation("ridge").model.stat().st_mode == Path("ordinary").stat().st_mode
+
+
+def test_an_output_never_replaces_an_input(federation, digits):
+    x, y = digits.train(0)
+    np.savez("data.npz", x=x, y=y)
+    site = shutil.copy(federation("ridge").files[0], "site")
+    model = shutil.copy(federation("ridge").model, "model")
+    for attempt in (
+        lambda: oneshotfl.train("data.npz", "./data.npz", encoder=SMALL),
+        lambda: oneshotfl.combine([site], site),
+        lambda: oneshotfl.predict(model, "data.npz", model),
+        lambda: oneshotfl.distill(model, "data.npz", model),
+    ):
+        with pytest.raises(OneShotError, match="is also an input"):
+            attempt()
+
+
+@pytest.mark.parametrize("output", [".", "new/", "plain/below"])
+def test_a_hopeless_output_is_refused_before_the_data_is_read(output):
+    Path("plain").touch()
+    with pytest.raises(OneShotError, match="folder"):
+        oneshotfl.train("absent.npz", output)
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/*")), ids=lambda path: path.name)
+def test_stored_files_of_every_format_still_give_their_answers(folder, digits):
+    expected = json.loads((folder / "expected.json").read_text())
+    models = [folder / "model.safetensors"]
+    if sites := sorted(folder.glob("site*.safetensors")):
+        models.append(oneshotfl.combine(sites, "model"))
+    for model in models:
+        predictions = oneshotfl.predict(model, digits.x[-20:])
+        assert predictions.labels == expected["labels"]
+        assert predictions.unknown.tolist() == expected["unknown"]
+        np.testing.assert_allclose(predictions.confidence, expected["confidence"], atol=2e-3)

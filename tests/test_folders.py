@@ -1,0 +1,108 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from helpers import noise, save_folders
+from oneshotfl import OneShotError, OneShotWarning
+from oneshotfl.data import open_data
+from oneshotfl.task import Task
+
+GREY = noise(1, 20)[0]
+
+
+def read(path, labelled=False):
+    return open_data(path, Task(), labelled=labelled)
+
+
+def test_folders_and_arrays_give_the_same_rows_in_natural_order():
+    x = noise(12)
+    data = read(save_folders("data", x, ["2"] * 11 + ["10"]), labelled=True)
+    assert list(data.ids) == [f"2/{row}.png" for row in range(11)] + ["10/11.png"]
+    assert (data.labels.classes, data.labels.counts()) == (("2", "10"), (11, 1))
+    torch.testing.assert_close(data.load(), read(x).load())
+
+
+@pytest.mark.parametrize(
+    ("name", "picture"),
+    [
+        ("rgb.PNG", Image.fromarray(GREY).convert("RGB")),
+        ("rgba.png", Image.fromarray(GREY).convert("RGBA")),
+        ("palette.gif", Image.fromarray(GREY).convert("P")),
+        ("cmyk.tif", Image.fromarray(GREY).convert("CMYK")),
+        ("deep.png", Image.fromarray(GREY.astype(np.uint16) * 257)),
+        ("deep.tiff", Image.fromarray(GREY.astype(np.uint16) * 257)),
+        ("deep.pgm", Image.fromarray(GREY.astype(np.uint16) * 257)),
+        ("float.tif", Image.fromarray((GREY / 255).astype(np.float32))),
+        ("plain.bmp", Image.fromarray(GREY)),
+    ],
+)
+def test_colour_modes_give_the_same_picture(name, picture):
+    picture.save(name)
+    torch.testing.assert_close(read(name).load(), read(GREY[None]).load())
+
+
+def test_transparency_shows_white():
+    Image.new("RGBA", (9, 9), (0, 0, 0, 51)).save("faint.png")
+    torch.testing.assert_close(read("faint.png").load(), torch.full((1, 3, 32, 32), 0.8))
+
+
+def test_a_photograph_is_turned_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(GREY)).save("photo.png", exif=exif)
+    torch.testing.assert_close(read("photo.png").load(), read(GREY[None]).load())
+
+
+def test_hidden_files_and_empty_folders_are_passed_over_and_other_files_are_reported():
+    folder = save_folders("data", noise(2), ["cat", "cat"])
+    save_folders(folder, noise(2), [".ipynb_checkpoints", "__MACOSX"])
+    (folder / "empty").mkdir()
+    (folder / "cat" / "._0.png").write_text("resource fork")
+    (folder / "cat" / "phone.heic").write_text("unsupported")
+    with pytest.warns(OneShotWarning, match="left out 1 file.*cat/phone.heic"):
+        assert read(folder, labelled=True).labels.counts() == (2,)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need privileges")
+def test_linked_folders_are_followed_but_not_in_a_circle():
+    save_folders("store", noise(2), ["cat", "cat"])
+    Path("data").mkdir()
+    Path("data/cat").symlink_to(Path("store/cat").resolve())
+    Path("store/cat/again").symlink_to(Path("data").resolve())
+    assert list(read("data", labelled=True).ids) == ["cat/0.png", "cat/1.png"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (["cat", "."], "outside any class folder"),
+        (["train/cat", "test/cat"], "holds splits"),
+        ([], "no such file"),
+    ],
+)
+def test_a_wrong_layout_is_refused(labels, cause):
+    with pytest.raises(OneShotError, match=f"^data: .*{cause}"):
+        read(save_folders("data", noise(len(labels)), labels), labelled=True)
+
+
+def test_a_folder_one_level_too_high_is_pointed_out():
+    with pytest.warns(OneShotWarning, match="first level of folders .photos"):
+        read(save_folders("data", noise(2), ["photos/cat", "photos/dog"]), labelled=True)
+
+
+def test_a_broken_picture_is_named():
+    folder = save_folders("data", noise(2, 40), ["cat", "cat"])
+    broken = folder / "cat" / "1.png"
+    broken.write_bytes(broken.read_bytes()[:200])
+    with pytest.raises(OneShotError, match=r"1\.png: cannot be read"):
+        read(folder).load()
+
+
+def test_a_stack_of_frames_is_not_taken_for_its_first():
+    Image.fromarray(GREY).save("stack.tif", save_all=True, append_images=[Image.fromarray(GREY)])
+    with pytest.raises(OneShotError, match="several frames"):
+        read("stack.tif").load()

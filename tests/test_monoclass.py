@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import torch
+
+import oneshotfl
+from oneshotfl import OneShotWarning
+from oneshotfl.data import open_data
+from oneshotfl.files.container import open_file
+from oneshotfl.methods import open_checked
+from oneshotfl.networks import Architecture
+
+CPU = torch.device("cpu")
+
+
+def test_each_class_takes_the_teacher_of_the_first_site_that_offers_it(federation, digits):
+    first = federation("monoclass").files[0]
+    second = oneshotfl.train(digits.train(1, 7), "second", site="z", method="monoclass", epochs=1)
+    weights = "teacher{}.head.weight".format
+    for files, giver, own in (([first, second], first, 1), ([second, first], second, 0)):
+        model = open_file(oneshotfl.combine(files, "model"))
+        assert model.card.classes == ("0", "1", "7")
+        given = open_file(giver).tensors()[weights(own)]
+        np.testing.assert_array_equal(model.tensors()[weights(1)], given)
+
+
+def test_a_request_takes_only_the_teachers_that_it_needs(federation):
+    model = oneshotfl.combine(federation("monoclass").files, "model", classes=["3"])
+    assert list(model.sources) == ["b"]
+    assert {name.split(".")[0] for name in open_file(model).shapes} == {"teacher0"}
+
+
+def test_targets_are_the_teachers_main_outputs_side_by_side(federation, digits):
+    model, family = open_checked(federation("monoclass").model)
+    images = open_data(digits.x[:9], model.card.task, labelled=False).load()
+    scores = family.scorer(model, CPU)(images)
+    site = open_file(federation("monoclass").files[1])
+    logits = Architecture.of("small", 2).restore(site.tensors(), "teacher1.", CPU)(images).double()
+    torch.testing.assert_close(scores.targets["probabilities"][:, 3], logits.softmax(1)[:, 0])
+    torch.testing.assert_close(scores.targets["logits"][:, 3], logits[:, 0])
+    assert torch.equal(scores.unknown, (scores.targets["probabilities"] < 0.5).all(1))
+
+
+def test_a_one_class_site_learns_other_from_destroyed_copies_and_says_so(digits):
+    with pytest.warns(OneShotWarning, match="destroyed copies"):
+        site = oneshotfl.train(digits.train(0), "site", method="monoclass", epochs=15)
+    figures = oneshotfl.evaluate(oneshotfl.combine(site, "model"), digits.test())
+    assert figures.false_unknown_rate + 0.3 < figures.true_unknown_rate
+
+
+def test_the_paper_preset_uses_the_published_batches(digits):
+    site = oneshotfl.train(digits.train(0, 1), "site", method="monoclass", preset="paper", epochs=1)
+    student = oneshotfl.distill(oneshotfl.combine(site, "model"), digits.x[:50], "s", epochs=1)
+    teacher, pupil = (info.card["details"]["recipe"] for info in (site, student))
+    assert (teacher["batch_size"], pupil["batch_size"]) == (2048, 512)
+    assert (pupil["network"], pupil["loss"]) == ("small", "squared-error")
+    assert teacher["learning_rate"] == pytest.approx(pupil["learning_rate"]) == 0.001

@@ -1,0 +1,118 @@
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.linear_model import Ridge
+
+import oneshotfl
+from helpers import SMALL, noise, rewrite
+from oneshotfl import OneShotError, OneShotWarning
+from oneshotfl.data import open_data
+from oneshotfl.encoders import ENCODERS
+from oneshotfl.encoders.patches import filter_bank
+from oneshotfl.files.container import open_file
+from oneshotfl.task import Task
+
+CPU = torch.device("cpu")
+
+
+def features(x):
+    return ENCODERS[SMALL].load(False, CPU)(open_data(x, Task(), labelled=False).load()).double()
+
+
+def test_the_encoder_equals_its_definition_patch_by_patch():
+    image = np.random.default_rng(0).random((3, 32, 32))
+    image[:, :12] = 0.9  # a flat area, where the variance floor matters
+    patches = sliding_window_view(image, (3, 5, 5)).reshape(28, 28, 75)
+    patches = patches - patches.mean(-1, keepdims=True)
+    patches /= np.sqrt(patches.var(-1, keepdims=True) + 1e-3)
+    responses = patches @ filter_bank().flatten(1).numpy().T
+    maps = np.maximum(np.concatenate([responses, -responses], -1) - 0.5, 0)
+    cells = [maps[y : y + 14, x : x + 14].mean((0, 1)) for y in (0, 7, 14) for x in (0, 7, 14)]
+    expected = np.sqrt(np.concatenate(cells))
+    encoded = ENCODERS["patches-v1"].load(False, CPU)(torch.from_numpy(image).float()[None])
+    np.testing.assert_allclose(encoded[0], expected / np.linalg.norm(expected), atol=1e-5)
+
+
+def test_with_mirroring_a_picture_and_its_mirror_encode_alike():
+    images = torch.rand(2, 3, 32, 32)
+    mirrored, plain = (ENCODERS[SMALL].load(mirror, CPU) for mirror in (True, False))
+    torch.testing.assert_close(mirrored(images), mirrored(images.flip(-1)))
+    assert not torch.allclose(plain(images), plain(images.flip(-1)), atol=1e-3)
+
+
+def test_a_site_file_holds_the_packed_sums(digits):
+    x, y = digits.train()  # more rows than one update takes
+    tensors = open_file(oneshotfl.train((x, y), "site", encoder=SMALL)).tensors()
+    encoded = features(x).numpy()
+    expected = (encoded.T @ encoded)[np.triu_indices(encoded.shape[1])]
+    np.testing.assert_allclose(tensors["gram"], expected, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(tensors["class_sums"][3], encoded[y == 3].sum(0), rtol=1e-5)
+
+
+def test_the_federation_equals_scikit_learns_ridge_on_the_pooled_rows(federation, digits):
+    x, y = digits.train(0, 1, 2, 3, 4)
+    model = open_file(federation("ridge").model)
+    pooled = Ridge(alpha=model.card.details["penalty"]).fit(features(x), np.eye(5)[y])
+    np.testing.assert_allclose(model.tensors()["weights"], pooled.coef_.T, atol=1e-3)
+    test, _ = digits.test()
+    expected = pooled.predict(features(test)).argmax(1)
+    assert oneshotfl.predict(model.path, test).labels == [str(label) for label in expected]
+
+
+@pytest.mark.parametrize("sites", [slice(None), slice(2, 3)], ids=["five classes", "one class"])
+def test_unseen_digits_and_noise_are_unknown(federation, digits, sites):
+    model = oneshotfl.combine(federation("ridge").files[sites], "model")
+    figures = oneshotfl.evaluate(model, digits.test())
+    assert figures.false_unknown_rate < 0.3 < 0.75 < figures.true_unknown_rate
+    assert oneshotfl.predict(model, noise(20, 32)).unknown.all()
+
+
+def test_blank_pictures_give_numbers():
+    blank = np.zeros((5, 8, 8), np.uint8)
+    model = oneshotfl.combine(oneshotfl.train((blank, [0] * 5), "site", encoder=SMALL), "model")
+    assert oneshotfl.predict(model, blank).confidence.tolist() == [1] * 5
+
+
+def test_a_class_of_under_five_rows_needs_consent():
+    data = noise(9), ["common"] * 5 + ["rare"] * 4
+    with pytest.raises(OneShotError, match=r"exposed by the file: rare .4 rows.*--allow-small"):
+        oneshotfl.train(data, "site", encoder=SMALL)
+    assert not Path("site").exists()
+    info = oneshotfl.train(data, "site", encoder=SMALL, allow_small_classes=True)
+    assert "rare (4 rows)" in info.warnings[-1]
+
+
+def test_fewer_rows_than_features_brings_the_membership_warning():
+    rows = ENCODERS[SMALL].features
+    with pytest.warns(OneShotWarning, match="membership"):
+        oneshotfl.train((noise(rows - 1), [0] * (rows - 1)), "few", encoder=SMALL)
+    with warnings.catch_warnings(action="error"):
+        oneshotfl.train((noise(rows), [0] * rows), "enough", encoder=SMALL)
+    assert [len(oneshotfl.inspect(name).warnings) for name in ("few", "enough")] == [1, 0]
+
+
+def test_training_never_holds_the_whole_array():
+    def peak(rows):
+        np.savez_compressed("data.npz", x=np.zeros((rows, 64, 64), np.uint8), y=np.zeros(rows, int))
+        tracemalloc.start()
+        oneshotfl.train("data.npz", "site", encoder=SMALL)
+        highest = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return highest
+
+    extra_pixels = 6144 * 64 * 64
+    assert peak(8192) - peak(2048) < extra_pixels / 20
+
+
+def test_impossible_sums_are_refused(federation):
+    def negate(_, tensors):
+        tensors["gram"] *= -1
+
+    forged = rewrite(federation("ridge").files[0], "forged", negate, fresh_digest=True)
+    with pytest.raises(OneShotError, match=r"^forged: these sums cannot have come from real rows"):
+        oneshotfl.combine([forged], "model")

@@ -1,0 +1,112 @@
+from math import log
+
+import numpy as np
+import pytest
+import torch
+
+import oneshotfl
+from helpers import noise, rewrite, write_task
+from oneshotfl import OneShotError, OneShotWarning
+from oneshotfl.methods.voting.ensemble import site_vote
+from oneshotfl.methods.voting.scores import divergence_from_uniform
+
+
+def constant_site(name, classes, probabilities, *, method="fedov", bar=0.0):
+    """A site whose network answers `probabilities` to every picture, and whose scores are `bar`."""
+
+    def change(card, tensors):
+        for key, tensor in tensors.items():
+            tensor[...] = bar if key.startswith("table.") else 0
+        tensors["network.head.bias"][:] = np.log(probabilities)
+
+    trained = oneshotfl.train((noise(len(classes)), classes), name, method=method, epochs=1)
+    return rewrite(trained.path, name, change, fresh_digest=True)
+
+
+def vote(files, **choices):
+    predictions = oneshotfl.predict(oneshotfl.combine(files, "model", **choices), noise(1))
+    shares = dict(zip(predictions.classes, predictions.probabilities[0].tolist(), strict=True))
+    return pytest.approx(shares, abs=1e-6), bool(predictions.unknown[0])
+
+
+def test_known_class_probabilities_are_summed_without_renormalising():
+    files = [
+        constant_site("one", ["a", "b"], [0.6, 0.2, 0.2]),
+        constant_site("two", ["b", "c"], [0.1, 0.1, 0.8]),
+    ]
+    assert vote(files) == ({"a": 0.6, "b": 0.3, "c": 0.1}, False)
+
+
+def test_a_site_under_its_bar_is_skipped():
+    files = [
+        constant_site("one", ["a"], [0.9, 0.1], bar=0.95),
+        constant_site("two", ["b"], [0.6, 0.4], bar=0.5),
+    ]
+    assert vote(files, rule="tpr:0.95") == ({"a": 0, "b": 1}, False)
+    assert vote(files, rule="confidence") == ({"a": 0.6, "b": 0.4}, False)
+
+
+def test_when_all_abstain_the_picture_is_unknown_and_the_guess_is_ungated():
+    files = [
+        constant_site("one", ["a"], [0.6, 0.4], bar=0.95),
+        constant_site("two", ["b"], [0.9, 0.1], bar=0.95),
+    ]
+    assert vote(files, rule="tpr:0.95") == ({"a": 0.4, "b": 0.6}, True)
+
+
+def test_a_picture_that_every_site_calls_unknown_is_unknown():
+    files = [constant_site("one", ["a"], [0.3, 0.7]), constant_site("two", ["b"], [0.1, 0.9])]
+    assert vote(files) == ({"a": 0.75, "b": 0.25}, True)
+
+
+def test_a_closed_set_site_weighs_its_whole_vector_by_its_top_value():
+    votes = site_vote(torch.tensor([[0.75, 0.25]]), has_unknown=False)
+    assert votes.tolist() == [[0.75 * 0.75, 0.75 * 0.25]]
+
+
+def test_rotpreds_class_term_by_hand():
+    divergence = divergence_from_uniform(torch.tensor([[0.9, 0.1]]).log())
+    assert divergence.item() == pytest.approx(0.5 * log(0.5 / 0.9) + 0.5 * log(0.5 / 0.1))
+
+
+def test_one_class_rotpred_sites_are_told_apart_by_their_scores(digits):
+    files = [
+        oneshotfl.train(digits.train(digit), str(digit), method="rotpred", epochs=10)
+        for digit in (2, 4, 7)
+    ]
+    # Ungated, every site gives its one class a probability of exactly 1.
+    model = oneshotfl.combine(files, "model", rule="confidence")
+    assert oneshotfl.evaluate(model, digits.test(2, 4, 7)).accuracy > 0.6
+
+
+def test_the_rotation_check_drops_pictures_with_no_upright(digits):
+    def details(x):
+        return oneshotfl.train((x, [0] * len(x)), "s", method="fedadav", epochs=16).card["details"]
+
+    fours, _ = digits.train(4)
+    upright = details(fours)
+    assert upright["rotation_kept"]
+    assert upright["bar"] is not None
+    symmetric = details(np.maximum(fours, np.rot90(fours, 2, (1, 2))))
+    assert not symmetric["rotation_kept"]
+
+
+def test_the_bar_comes_from_held_out_rows_where_there_are_enough(federation):
+    large, _, small = (oneshotfl.inspect(file).card for file in federation("fedadav").files)
+    assert (large["details"]["bar_rows"], small["details"]["bar_rows"]) == ("held-out", "training")
+
+
+def test_the_paper_preset_has_an_output_for_every_class_of_the_task(digits):
+    task = write_task('method = "fedov"\npreset = "paper"\nepochs = 20\nclasses = [9, 1, 5, 0]')
+    site = oneshotfl.train(digits.train(0, 1), "site", task=task)
+    details = site.card["details"]
+    assert (details["architecture"]["outputs"], details["class_outputs"]) == (5, [3, 1])
+    assert (details["recipe"]["batch_size"], details["recipe"]["learning_rate"]) == (64, 0.001)
+    assert oneshotfl.evaluate(oneshotfl.combine(site, "model"), digits.test(0, 1)).accuracy > 0.9
+    with pytest.warns(OneShotWarning, match="lists no classes"):
+        oneshotfl.train(digits.train(0), "site", method="fedov", preset="paper", epochs=1)
+
+
+def test_a_score_that_the_training_cannot_give_is_refused():
+    with pytest.raises(OneShotError, match=r"^--score: there is no score 'rotation'"):
+        vote([constant_site("one", ["a"], [0.5, 0.5])], score="rotation")
