@@ -4,11 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import SMALL
 from hypothesis import settings
 from sklearn.datasets import load_digits
 
 import oneshotfl
-from helpers import SMALL
 from oneshotfl.cli import main
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)

@@ -3,9 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import noise
 from PIL import Image
 
-from helpers import noise
 from oneshotfl import OneShotError
 from oneshotfl.data import open_data
 from oneshotfl.task import Images, Task

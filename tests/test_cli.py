@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import SMALL, noise, python, save_folders
 from PIL import Image
 
 import oneshotfl
-from helpers import SMALL, noise, python, save_folders
 from oneshotfl.cli import app
 
 COMMANDS = [command.callback.__name__ for command in app.registered_commands]

@@ -2,9 +2,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from helpers import SMALL, write_task
 
 import oneshotfl
-from helpers import SMALL, write_task
 from oneshotfl import OneShotError
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from helpers import SMALL, python, rewrite
 from hypothesis import given
 from hypothesis import strategies as st
 
 import oneshotfl
-from helpers import SMALL, python, rewrite
 from oneshotfl import OneShotError
 from oneshotfl.files.container import open_file, write_file
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import noise, save_folders
 from PIL import Image
 
-from helpers import noise, save_folders
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data import open_data
 from oneshotfl.task import Task

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import SMALL, save_folders
 from sklearn import metrics
 
 import oneshotfl
-from helpers import SMALL, save_folders
 from oneshotfl import OneShotError, OneShotWarning
 
 

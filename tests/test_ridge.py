@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import SMALL, noise, rewrite
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.linear_model import Ridge
 
 import oneshotfl
-from helpers import SMALL, noise, rewrite
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data import open_data
 from oneshotfl.encoders import ENCODERS

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import SMALL, noise, write_task
 
 import oneshotfl
-from helpers import SMALL, noise, write_task
 from oneshotfl import OneShotError
 from oneshotfl.methods import families_by_method, settle_task
 from oneshotfl.task import Task, read_task

@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-
-import oneshotfl
 from conftest import OPTIONS
 from helpers import SMALL, noise, write_task
+
+import oneshotfl
 from oneshotfl import OneShotError
 from oneshotfl.devices import choose_device
 from oneshotfl.files.container import open_file

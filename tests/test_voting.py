@@ -3,9 +3,9 @@ from math import log
 import numpy as np
 import pytest
 import torch
+from helpers import noise, rewrite, write_task
 
 import oneshotfl
-from helpers import noise, rewrite, write_task
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.methods.voting.ensemble import site_vote
 from oneshotfl.methods.voting.scores import divergence_from_uniform

@@ -10,11 +10,18 @@ from typing import TYPE_CHECKING
 from oneshotfl.errors import OneShotError, OneShotWarning
 
 if TYPE_CHECKING:
+    from oneshotfl.extension import register_network, register_recipe
     from oneshotfl.inspection import FileInfo, inspect
+    from oneshotfl.lab.datasets import dataset
     from oneshotfl.lab.demonstration import Demo, demo
+    from oneshotfl.lab.simulation import simulate
+    from oneshotfl.lab.splitting import SiteData, split
+    from oneshotfl.lab.studies import Study, study
+    from oneshotfl.lab.summary import Simulation
     from oneshotfl.receiver.combining import combine
     from oneshotfl.receiver.distillation import distill
-    from oneshotfl.receiver.evaluation import Evaluation, evaluate
+    from oneshotfl.receiver.evaluation import evaluate
+    from oneshotfl.receiver.figures import Evaluation
     from oneshotfl.receiver.prediction import Predictions, predict
     from oneshotfl.site.task_file import init
     from oneshotfl.site.training import train
@@ -26,22 +33,38 @@ __all__ = [
     "OneShotError",
     "OneShotWarning",
     "Predictions",
+    "Simulation",
+    "SiteData",
+    "Study",
     "combine",
+    "dataset",
     "demo",
     "distill",
     "evaluate",
     "init",
     "inspect",
     "predict",
+    "register_network",
+    "register_recipe",
+    "simulate",
+    "split",
+    "study",
     "train",
 ]
 
 _MODULES = {
+    "extension": ("register_network", "register_recipe"),
     "inspection": ("FileInfo", "inspect"),
+    "lab.datasets": ("dataset",),
     "lab.demonstration": ("Demo", "demo"),
+    "lab.simulation": ("simulate",),
+    "lab.splitting": ("SiteData", "split"),
+    "lab.studies": ("Study", "study"),
+    "lab.summary": ("Simulation",),
     "receiver.combining": ("combine",),
     "receiver.distillation": ("distill",),
-    "receiver.evaluation": ("Evaluation", "evaluate"),
+    "receiver.evaluation": ("evaluate",),
+    "receiver.figures": ("Evaluation",),
     "receiver.prediction": ("Predictions", "predict"),
     "site.task_file": ("init",),
     "site.training": ("train",),

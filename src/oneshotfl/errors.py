@@ -17,6 +17,10 @@ class OneShotError(Exception):
         return f"{self.subject}: {self.cause}. {self.remedy}."
 
 
+class SmallClassError(OneShotError):
+    """The file would expose the rows of a tiny class, and the user has not allowed that."""
+
+
 class OneShotWarning(UserWarning):
     """The work goes on, but the user should know this before relying on the result."""
 

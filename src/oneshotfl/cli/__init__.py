@@ -4,8 +4,10 @@ Nothing here imports PyTorch until a command runs, so that `--help` answers at o
 """
 
 import io
+import runpy
 import sys
 import warnings
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,6 +32,10 @@ for command in (
     receiver.predict,
     receiver.evaluate,
     receiver.distill,
+    lab.split,
+    lab.simulate,
+    lab.study,
+    lab.dataset,
 ):
     app.command()(command)
 
@@ -44,6 +50,10 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    plugin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE.py", help="Run your own code that adds recipes or networks."),
+    ] = None,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
@@ -53,6 +63,10 @@ def _options(
 
     Sites run train. The receiver runs combine, then predict, evaluate or distill.
     """
+    for path in plugin or []:
+        if not Path(path).is_file():
+            raise OneShotError(path, "is not a file", "Give the path of a Python file")
+        runpy.run_path(path)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -2,8 +2,21 @@
 
 from typing import Annotated
 
+from typer import Argument, Option
+
 import oneshotfl
-from oneshotfl.cli import options, printing
+from oneshotfl.cli import options, printing, terminal
+from oneshotfl.errors import OneShotError
+
+Partition = Annotated[
+    str,
+    Option(metavar="P", help="iid, classes:K, dirichlet:B, setup:A to setup:E, or groups:a,b/c,d."),
+]
+Sites = Annotated[int | None, Option(metavar="N", help="10, unless the partition says.")]
+Work = Annotated[str | None, options.output("Keep every file and result in this folder.", "DIR")]
+DataDir = Annotated[
+    str | None, Option(metavar="DIR", help="Your own copy, or where to keep the download.")
+]
 
 
 def demo(
@@ -11,3 +24,127 @@ def demo(
 ) -> None:
     """Run the whole flow on small handwritten digits, with no download."""
     printing.demo(oneshotfl.demo(output))
+
+
+def split(
+    data: options.Labelled,
+    output: Annotated[str, options.output("A new folder.", "DIR")],
+    partition: Partition,
+    sites: Sites = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Divide labelled data into one data set for each site."""
+    printing.split(oneshotfl.split(data, output, partition=partition, sites=sites, seed=seed))
+
+
+def simulate(
+    train: Annotated[str, Option(metavar="DATA", help="Labelled data, or a public set's name.")],
+    test: Annotated[str, Option(metavar="DATA", help="Likewise, to measure on.")],
+    partition: Partition,
+    sites: Sites = None,
+    seeds: Annotated[
+        str, Option("--seeds", "--seed", metavar="0,1,2", help="One run for each.")
+    ] = "0",
+    task: options.Task = None,
+    method: options.Method = None,
+    encoder: options.Encoder = None,
+    network: options.Network = None,
+    preset: options.Preset = None,
+    epochs: options.Epochs = None,
+    allow_small_classes: options.AllowSmall = False,
+    score: options.Score = None,
+    rule: options.Rule = None,
+    normalise: options.Normalise = False,
+    distill: Annotated[
+        float, Option(metavar="SHARE", help="Keep this share, unlabelled, to distil a student.")
+    ] = 0,
+    baselines: Annotated[
+        bool, Option(help="Also run each site alone, and pooled training.")
+    ] = True,
+    output: Work = None,
+    json: options.Json = False,
+    report: options.Report = None,
+    csv: options.Csv = None,
+    device: options.Device = "auto",
+) -> None:
+    """See whether joining would help, on one machine.
+
+    Run the same command again to resume after an interruption.
+    """
+    try:
+        numbers = [int(seed) for seed in seeds.split(",")]
+    except ValueError:
+        raise OneShotError("--seeds", f"'{seeds}' is not a list of numbers", "Give 0,1,2") from None
+    result = oneshotfl.simulate(
+        train,
+        test,
+        partition=partition,
+        sites=sites,
+        seeds=numbers,
+        task=task,
+        method=method,
+        encoder=encoder,
+        network=network,
+        preset=preset,
+        epochs=epochs,
+        allow_small_classes=allow_small_classes,
+        score=score,
+        rule=rule,
+        normalise=normalise,
+        distill=distill,
+        baselines=baselines,
+        output=output,
+        report=report,
+        csv=csv,
+        device=device,
+    )
+    if json:
+        terminal.show_json(result.to_dict())
+    else:
+        printing.simulation(result)
+
+
+def study(
+    name: Annotated[
+        str | None,
+        Argument(metavar="STUDY", help="A name or a .toml file. Leave out to list them."),
+    ] = None,
+    size: Annotated[str, Option("--size", metavar="SIZE", help="reduced or full.")] = "reduced",
+    show: Annotated[bool, Option("--show", help="Print its config, to copy and edit.")] = False,
+    data_dir: DataDir = None,
+    output: Work = None,
+    json: options.Json = False,
+    report: options.Report = None,
+    csv: options.Csv = None,
+    device: options.Device = "auto",
+) -> None:
+    """Rerun an experiment of the papers, or your own.
+
+    Run the same command again to resume after an interruption.
+    """
+    from oneshotfl.lab.studies.protocol import built_in_studies, find_study, read_protocol
+
+    if name is None:
+        titles = ((n, read_protocol(path, size).title) for n, path in built_in_studies().items())
+        terminal.show_table(("Study", "Shows"), titles, text_columns=2)
+    elif show:
+        read_protocol(path := find_study(name), size)
+        for line in path.read_text(encoding="utf-8-sig").splitlines():
+            terminal.show(line)
+    else:
+        result = oneshotfl.study(
+            name, size=size, data_dir=data_dir, output=output, report=report, csv=csv, device=device
+        )
+        if json:
+            terminal.show_json(result.to_dict())
+        else:
+            printing.study(result)
+
+
+def dataset(
+    name: Annotated[str, Argument(metavar="NAME", help="mnist, fashion, cifar10 or cifar100.")],
+    data_dir: DataDir = None,
+) -> None:
+    """Download a public data set, and print where its parts are."""
+    for path in oneshotfl.dataset(name, data_dir):
+        terminal.show(str(path))

@@ -19,7 +19,11 @@ ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file from combine o
 Task = Annotated[str | None, Option(metavar="FILE", help="The task file that sites share.")]
 Method = Annotated[
     str | None,
-    Option(metavar="NAME", help="ridge (default), fedadav, fedov, rotpred or monoclass."),
+    Option(
+        metavar="NAME",
+        help="ridge (default), monoclass, or a voting method: fedadav, fedov, rotpred, msp, "
+        "mls, gen, react, logitnorm, regmixup, pixmix, rotpred+pixmix, logitnorm+pixmix.",
+    ),
 ]
 Encoder = Annotated[
     str | None, Option(metavar="ID", help="For ridge: patches-v1 (default) or patches-small-v1.")
@@ -48,4 +52,6 @@ Rule = Annotated[
 Normalise = Annotated[
     bool, Option("--normalise", help="Voting: divide each class's votes by its number of holders.")
 ]
+Report = Annotated[str | None, Option(metavar="HTML", help="Write a self-contained report.")]
+Csv = Annotated[str | None, Option("--csv", metavar="FILE", help="Write the figures as CSV.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -8,7 +8,8 @@ from oneshotfl.names import printable
 from oneshotfl.wording import counted, listing, percent, size
 
 if TYPE_CHECKING:
-    from oneshotfl import Demo, Evaluation, FileInfo
+    from oneshotfl import Demo, Evaluation, FileInfo, Simulation, SiteData, Study
+    from oneshotfl.report.blocks import Table
 
 _KINDS = {"site": "site file", "model": "model", "student": "student"}
 _MOST_CONFUSION_COLUMNS = 20
@@ -50,18 +51,9 @@ def file_info(info: "FileInfo") -> None:
 
 
 def evaluation(figures: "Evaluation") -> None:
-    summary = [
-        ("Accuracy", percent(figures.accuracy)),
-        ("Balanced accuracy", percent(figures.balanced_accuracy)),
-        ("Flagged unknown", percent(figures.unknown_rate)),
-    ]
-    if figures.true_unknown_rate is not None:
-        summary += [
-            ("Accuracy on the model's classes", percent(figures.known_accuracy)),
-            ("Flagged unknown, of the model's classes", percent(figures.false_unknown_rate)),
-            ("Flagged unknown, of other classes", percent(figures.true_unknown_rate)),
-        ]
-    show_table(("Rows", f"{figures.rows:,}"), summary)
+    from oneshotfl.receiver.evaluation_page import summary_table
+
+    _table(summary_table(figures))
     show()
     show_table(
         ("Class", "Rows", "Recall", "Precision", "Unknown"),
@@ -80,6 +72,49 @@ def evaluation(figures: "Evaluation") -> None:
         return
     rows = zip(figures.per_class, figures.confusion, strict=True)
     show_table(("True \\ predicted", *figures.classes), ((n, *map(str, row)) for n, row in rows))
+
+
+def split(sites: "list[SiteData]") -> None:
+    rows = ((str(site.path), listing(site.rows), f"{sum(site.rows.values()):,}") for site in sites)
+    show_table(("Data", "Holds", "Rows"), rows, text_columns=2)
+
+
+def simulation(result: "Simulation") -> None:
+    from oneshotfl.lab.simulation_page import sites_table, summary_table, verdict
+
+    show(verdict(result))
+    for table in (summary_table(result), sites_table(result.runs[0])):
+        show()
+        show(f"{table.title}:")
+        _table(table)
+    _facts(result.facts)
+
+
+def study(result: "Study") -> None:
+    from oneshotfl.report.blocks import Table
+
+    page = result._page
+    show(page.title)
+    show(page.lead)
+    for section in page.sections:
+        for block in section.blocks:
+            if isinstance(block, Table):
+                show()
+                show(f"{section.title}. {block.title}:")
+                _table(block)
+    _facts(result.facts)
+
+
+def _table(table: "Table") -> None:
+    show_table(table.header, table.rows, table.text_columns)
+    if table.note:
+        show(table.note)
+
+
+def _facts(facts: dict[str, str]) -> None:
+    show()
+    for name, value in facts.items():
+        show(f"{name}: {value}")
 
 
 def demo(result: "Demo") -> None:

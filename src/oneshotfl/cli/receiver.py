@@ -48,10 +48,12 @@ def evaluate(
     model: options.ModelFile,
     data: options.Labelled,
     json: options.Json = False,
+    report: options.Report = None,
+    csv: options.Csv = None,
     device: options.Device = "auto",
 ) -> None:
     """Measure a model on labelled pictures."""
-    figures = oneshotfl.evaluate(model, data, device=device)
+    figures = oneshotfl.evaluate(model, data, report=report, csv=csv, device=device)
     if json:
         terminal.show_json(figures.to_dict())
     else:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from torch import Tensor
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.preparation import prepare
 from oneshotfl.errors import OneShotError
+from oneshotfl.files.output import write_arrays
 from oneshotfl.task import Task
 
 Array = NDArray[Any]
@@ -41,7 +44,17 @@ def from_chunks(
         for chunk in chunks(max(1, min(size, _VALUES_PER_CHUNK // math.prod(shape[1:])))):
             yield prepare(_channels_last(chunk), task.images, name)
 
-    return Dataset(name, range(shape[0]), read, labels)
+    @cache
+    def whole() -> Array:
+        return np.concatenate(list(chunks(4096)))
+
+    def write(rows: Indices, own: Labels, path: Path) -> Path:
+        path = path.with_name(f"{path.name}.npz")
+        y, classes = np.argsort(own.listed)[own.indices], [own.classes[i] for i in own.listed]
+        write_arrays(path, x=whole()[rows], y=y, classes=classes)
+        return path
+
+    return Dataset(name, range(shape[0]), read, write, labels)
 
 
 def check_pixels(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:
@@ -73,7 +86,7 @@ def read_labels(y: Array | None, classes: Array | None, rows: int, task: Task, n
         )
     y = _typed(y.reshape(-1), "y", name)
     if classes is not None and y.dtype.kind in "biu":
-        return Labels.joined(*_positions_in(classes, y, name), task)
+        return Labels.joined(*_positions_in(classes, y, name), task, numbered=True)
     values, indices = np.unique(y, return_inverse=True)
     names = _names(values, "y", name)
     if classes is not None and (strays := set(names) - set(_names(classes, "classes", name))):

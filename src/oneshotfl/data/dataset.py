@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,17 +23,33 @@ class Labels:
 
     classes: tuple[str, ...]
     indices: Indices
+    listed: tuple[int, ...]
+    """The classes in the data set's own numbering, where it has one, else in natural order."""
 
     @classmethod
-    def joined(cls, names: Sequence[str], indices: Indices, task: Task) -> "Labels":
+    def joined(
+        cls, names: Sequence[str], indices: Indices, task: Task, *, numbered: bool = False
+    ) -> "Labels":
         """Rows labelled `names[index]`, with aliases applied and spellings of one name joined."""
         used, indices = np.unique(indices, return_inverse=True)
         resolved = [task.class_name(names[index]) for index in used]
         classes = join_names(resolved)
-        return cls(classes, np.array(positions(resolved, classes), np.int64)[indices])
+        places = positions(resolved, classes)
+        listed = dict.fromkeys(places) if numbered else range(len(classes))
+        return cls(classes, np.array(places, np.int64)[indices], tuple(listed))
+
+    def of_rows(self, rows: Indices) -> "Labels":
+        """These rows' labels, with no trace of the classes that they lack."""
+        held = set(self.indices[rows].tolist())
+        names = [self.classes[index] for index in self.listed if index in held]
+        places = np.array(positions(self.classes, names))
+        return Labels.joined(names, places[self.indices[rows]], Task(), numbered=True)
 
     def counts(self) -> tuple[int, ...]:
         return tuple(np.bincount(self.indices).tolist())
+
+    def rows_by_class(self) -> dict[str, int]:
+        return dict(zip(self.classes, self.counts(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,8 @@ class Dataset:
     ids: Sequence[str] | range
     read: Callable[[int], Iterator[Tensor]]
     """Yields all rows as N × 3 × 32 × 32 batches of at most the given size."""
+    write: Callable[[Indices, Labels, Path], Path]
+    """Copies rows, unprepared, to a new data set of the same form; may add a suffix to the path."""
     known_labels: Labels | None = None
 
     def __len__(self) -> int:
@@ -59,6 +78,9 @@ class Dataset:
                 yield slice(start, start + len(images)), images
                 start += len(images)
                 advance(len(images))
+
+    def save_rows(self, rows: Indices, path: Path) -> Path:
+        return self.write(rows, self.labels.of_rows(rows), path)
 
     def load(self) -> Tensor:
         images = torch.empty(len(self), *SHAPE)

@@ -1,6 +1,7 @@
 """Folders of pictures. The first level of folders names the classes."""
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneshotfl.data.dataset import Dataset, Labels
+from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.pictures import decode, is_picture
 from oneshotfl.data.preparation import prepare
 from oneshotfl.errors import OneShotError, unreadable, warn
@@ -32,12 +33,28 @@ def from_folder(folder: Path, task: Task, *, labelled: bool) -> Dataset:
             f"{folder}: left out {counted(len(others), 'file')} of a type that is not read as "
             f"a picture: {listing(others, 5)}."
         )
-    return Dataset(str(folder), ids, lambda size: _batches(folder, ids, size, task), labels)
+    return _dataset(str(folder), folder, ids, task, labels)
 
 
 def from_picture(path: Path, task: Task) -> Dataset:
-    ids = [path.name]
-    return Dataset(str(path), ids, lambda size: _batches(path.parent, ids, size, task))
+    return _dataset(str(path), path.parent, [path.name], task, None)
+
+
+def _dataset(name: str, folder: Path, ids: list[str], task: Task, labels: Labels | None) -> Dataset:
+    def write(rows: Indices, _: Labels, target: Path) -> Path:
+        for row in rows:
+            try:
+                (target / ids[row]).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(folder / ids[row], target / ids[row])
+            except OSError as error:
+                raise OneShotError(
+                    folder / ids[row],
+                    f"could not be copied ({error.strerror or error})",
+                    "Check the file, and the space left for the output",
+                ) from None
+        return target
+
+    return Dataset(name, ids, lambda size: _batches(folder, ids, size, task), write, labels)
 
 
 def _walk(folder: Path, prefix: str, parents: frozenset[Path]) -> Iterator[str]:

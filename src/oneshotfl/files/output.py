@@ -4,10 +4,13 @@ import csv
 import io
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from oneshotfl.errors import OneShotError
 from oneshotfl.names import spreadsheet_text
@@ -51,7 +54,7 @@ def check_folder(folder: Path, subject: PathLike | None = None) -> Path:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose bytes take the place of `path` only once they are all on disk."""
     target = path.resolve()  # write through a link instead of replacing it
-    partial = target.with_name(f".oneshotfl-{secrets.token_hex(6)}.partial")
+    partial = _partial_in(target.parent)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as stream:
@@ -62,19 +65,53 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(stream.fileno())
         partial.replace(target)
     except OSError as error:
-        raise OneShotError(
-            path,
-            f"could not be written ({error.strerror or error}), and any earlier file is unchanged",
-            "Free some space or give another output path",
-        ) from None
+        raise _unwritten(path, error) from None
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A folder whose contents appear at `path`, absent or empty, only once they are complete."""
+    target = path.resolve()
+    exists = target.exists()
+    # An existing folder is filled, not replaced: it may be a mount point or the working folder.
+    partial = _partial_in(target if exists else target.parent)
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        if exists:
+            for entry in list(partial.iterdir()):
+                entry.rename(target / entry.name)
+        else:
+            partial.rename(target)
+    except OSError as error:
+        raise _unwritten(path, error) from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _partial_in(folder: Path) -> Path:
+    return folder / f".oneshotfl-{secrets.token_hex(6)}.partial"
+
+
+def _unwritten(path: Path, error: OSError) -> OneShotError:
+    return OneShotError(
+        path,
+        f"could not be written ({error.strerror or error}), and any earlier file is unchanged",
+        "Free some space or give another output path",
+    )
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as stream:
         stream.write(text.encode())
+
+
+def write_arrays(path: Path, **arrays: Any) -> None:
+    with replacing(path) as stream:
+        np.savez(stream, **arrays)
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from oneshotfl.errors import OneShotError, OneShotWarning
-from oneshotfl.files.output import PathLike, check_folder, replacing
+from oneshotfl.files.output import PathLike, check_folder, write_arrays
 from oneshotfl.progress import working
 from oneshotfl.receiver.combining import combine
 from oneshotfl.receiver.distillation import distill
@@ -97,6 +97,5 @@ def _run(folder: Path, kept: bool) -> Demo:
 
 
 def _save(path: Path, **arrays: Any) -> Path:
-    with replacing(path) as stream:
-        np.savez(stream, **arrays)
+    write_arrays(path, **arrays)
     return path

@@ -6,9 +6,10 @@ from oneshotfl.files.output import PathLike
 from oneshotfl.methods.interface import Family, Predictor
 from oneshotfl.methods.monoclass import Monoclass
 from oneshotfl.methods.ridge import Ridge
-from oneshotfl.methods.student import Student
+from oneshotfl.methods.student import Learned, Student
 from oneshotfl.methods.voting import Voting
 from oneshotfl.task import Task, read_task
+from oneshotfl.training.loop import Schedule
 from oneshotfl.validation import one_of
 
 DEFAULT_METHOD = "ridge"
@@ -20,17 +21,36 @@ def families_by_method() -> dict[str, Family]:
     return {method: family for family in FAMILIES.values() for method in family.methods()}
 
 
+def complete_task(task: Task) -> tuple[Task, Family]:
+    """The task with its method's defaults filled in, and the family that runs it."""
+    families = families_by_method()
+    method = one_of(task.method or DEFAULT_METHOD, families, "method", "--method")
+    return families[method].complete(task.model_copy(update={"method": method})), families[method]
+
+
 def settle_task(path: PathLike | None, **options: str | int | None) -> tuple[Task, Family]:
-    """The task from a file and options, with its method's defaults, and the family that runs it."""
-    task, families = read_task(path, **options), families_by_method()
+    """`complete_task` for a file and options. A refusal names whichever gave the setting."""
+    task = read_task(path, **options)
     try:
-        method = one_of(task.method or DEFAULT_METHOD, families, "method", "--method")
-        family = families[method]
-        return family.complete(task.model_copy(update={"method": method})), family
+        return complete_task(task)
     except OneShotError as error:
         if path is None or options.get(error.subject.removeprefix("--")) is not None:
             raise
         raise OneShotError(path, error.cause, error.remedy) from None
+
+
+def supervised_task(student: PathLike) -> Task:
+    """A task that trains a student's network on its schedule, with labels instead of a model."""
+    file, _ = open_checked(student)
+    recipe = file.details(Learned).recipe
+    schedule = recipe.model_dump(include=set(Schedule.model_fields))
+    return Task(
+        method="msp",
+        network=recipe.network,
+        images=file.card.task.images,
+        aliases=file.card.task.aliases,
+        recipe=schedule | {"bar_rows": "training"},
+    )
 
 
 def open_checked(path: PathLike) -> tuple[StoredFile, Predictor]:

@@ -14,6 +14,7 @@ from oneshotfl.data import Dataset
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import Shapes, StoredFile
 from oneshotfl.names import natural_order
+from oneshotfl.networks import Network, body_of
 from oneshotfl.task import Task
 from oneshotfl.training.loop import Schedule
 from oneshotfl.validation import Record
@@ -53,8 +54,16 @@ class Choices:
 
 
 @dataclass(frozen=True)
+class Voice:
+    """A part of a model that can claim a picture: a site, or one of its teachers."""
+
+    site: str
+    classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Scores:
-    """A model's answer for N pictures and its K classes."""
+    """A model's answer for N pictures, its K classes and its V voices."""
 
     probabilities: Tensor
     """N × K, float64, summing to one. The largest entry is the label."""
@@ -63,14 +72,16 @@ class Scores:
     unknown: Tensor
     targets: Mapping[str, Tensor] = field(default_factory=dict)
     """N × K values that a student regresses in place of `probabilities`, by `--targets` name."""
+    claims: Tensor | None = None
+    """N × V: which voices spoke up. None where voices do not judge for themselves."""
+    votes: Tensor | None = None
+    """N × K, in a vote: Σ uᵢ fᵢ."""
+    weights: Tensor | None = None
+    """N × V, in a vote: each site's familiarity uᵢ."""
 
     def on_cpu(self) -> "Scores":
-        return Scores(
-            self.probabilities.cpu(),
-            self.familiarity.cpu(),
-            self.unknown.cpu(),
-            {name: values.cpu() for name, values in self.targets.items()},
-        )
+        moved = {name: item.cpu() for name, item in vars(self).items() if isinstance(item, Tensor)}
+        return Scores(**moved, targets={name: item.cpu() for name, item in self.targets.items()})
 
 
 Scorer = Callable[[Tensor], Scores]
@@ -119,6 +130,13 @@ class Predictor(ABC):
     def student_recipe(self, model: StoredFile) -> StudentRecipe:
         return DEFAULT_STUDENT
 
+    def site_network(self, file: StoredFile, device: torch.device) -> Network | None:
+        """The network in a site's file, where there is exactly one."""
+        return None
+
+    def voices(self, model: StoredFile) -> list[Voice]:
+        return [Voice(source.title, source.classes) for source in model.card.sources]
+
 
 class Family(Predictor):
     """A predictor that sites build together."""
@@ -141,6 +159,22 @@ class Family(Predictor):
     def combine(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> Payload: ...
+
+    def plan(self, task: Task, choices: Choices) -> tuple[Task, Choices]:
+        """Check the choices before any training, and find the run that can serve them.
+
+        Methods that differ only at the receiver get the same task, and so share their files.
+        """
+        choices.refuse_all(task.method or self.name)
+        return task, choices
+
+    def definition(self, task: Task) -> list[object]:
+        """The records and functions that a task's ids stand for, which users may redefine."""
+        return [body_of(task.network).build] if task.network else []
+
+    def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload | None:
+        """One site file that stands for several, where the family's files add up."""
+        return None
 
 
 def refuse_settings(task: Task, *names: str) -> None:

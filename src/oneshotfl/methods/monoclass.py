@@ -20,6 +20,7 @@ from oneshotfl.methods.interface import (
     Scores,
     SiteOptions,
     StudentRecipe,
+    Voice,
 )
 from oneshotfl.methods.tuning import tuned, with_network
 from oneshotfl.names import positions
@@ -157,11 +158,19 @@ class Monoclass(Family):
         def score(images: Tensor) -> Scores:
             logits = torch.stack([teacher(images) for teacher in teachers], 1).double()
             log_main = logits.log_softmax(2)[..., MAIN]
-            top = (logits[..., MAIN] - logits[..., OTHER]).amax(1)
+            margins = logits[..., MAIN] - logits[..., OTHER]
+            top = margins.amax(1)
             targets = {"probabilities": log_main.exp(), "logits": logits[..., MAIN]}
-            return Scores(log_main.softmax(1), top, top < 0, targets)
+            return Scores(log_main.softmax(1), top, top < 0, targets, claims=margins >= 0)
 
         return score
+
+    def voices(self, model: StoredFile) -> list[Voice]:
+        card, teachers = model.card, model.details(Panel).teachers
+        return [
+            Voice(card.sources[chosen.source].title, (name,))
+            for name, chosen in zip(card.classes, teachers, strict=True)
+        ]
 
     def student_recipe(self, model: StoredFile) -> StudentRecipe:
         return StudentRecipe(
@@ -171,13 +180,9 @@ class Monoclass(Family):
         )
 
     def describe(self, file: StoredFile) -> Description:
-        card = file.card
-        if card.kind == "model":
+        if file.card.kind == "model":
             return Description(
-                [
-                    f"The teacher of {name}, from {card.sources[chosen.source].title}."
-                    for name, chosen in zip(card.classes, file.details(Panel).teachers, strict=True)
-                ],
+                [f"The teacher of {v.classes[0]}, from {v.site}." for v in self.voices(file)],
                 ["Every chosen teacher, whole. " + NETWORK_DISCLOSURE],
             )
         teachers, warnings = file.details(Teachers), []

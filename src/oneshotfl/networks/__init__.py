@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
+from oneshotfl.errors import OneShotError
 from oneshotfl.networks import bodies
 from oneshotfl.validation import Record, one_of
 
@@ -38,7 +39,16 @@ BODIES = {
 
 
 def body_of(name: str, subject: str = "--network") -> Body:
-    return BODIES[one_of(name, BODIES, "network", subject)]
+    try:
+        return BODIES[one_of(name, BODIES, "network", subject)]
+    except OneShotError as error:
+        remedy = f"{error.remedy}, or load the code that registers it with --plugin"
+        raise OneShotError(subject, error.cause, remedy) from None
+
+
+def stored_state(module: nn.Module) -> dict[str, Tensor]:
+    """Weights and running statistics. Batch norm's step counter plays no part in prediction."""
+    return {name: item for name, item in module.state_dict().items() if item.is_floating_point()}
 
 
 class Architecture(Record):
@@ -62,7 +72,7 @@ class Architecture(Record):
         """The stored tensors' shapes, found without allocating them."""
         one_of(self.normalisation, [body_of(self.name, subject).normalisation], "variant", subject)
         with torch.device("meta"):
-            state = Network(self).stored_state()
+            state = stored_state(Network(self))
         return {prefix + name: tuple(value.shape) for name, value in state.items()}
 
     def restore(
@@ -70,7 +80,7 @@ class Architecture(Record):
     ) -> "Network":
         with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
             network = Network(self)
-        for name, value in network.stored_state().items():
+        for name, value in stored_state(network).items():
             value.copy_(torch.from_numpy(tensors[prefix + name]))
         return network.placed_on(device).eval().requires_grad_(False)
 
@@ -101,9 +111,5 @@ class Network(nn.Module):
         placed: Network = self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return placed
 
-    def stored_state(self) -> dict[str, Tensor]:
-        """Weights and running statistics. Batch norm's step counter plays no part in prediction."""
-        return {name: item for name, item in self.state_dict().items() if item.is_floating_point()}
-
     def arrays(self, prefix: str = "") -> dict[str, NDArray[np.float32]]:
-        return {prefix + name: item.cpu().numpy() for name, item in self.stored_state().items()}
+        return {prefix + name: item.cpu().numpy() for name, item in stored_state(self).items()}

@@ -4,9 +4,12 @@ import json
 import os
 import statistics
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
 
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.card import Card
+from oneshotfl.files.card import Card, Site
 from oneshotfl.files.container import StoredFile, tensors_digest, write_file
 from oneshotfl.files.output import PathLike, check_output
 from oneshotfl.inspection import FileInfo, inspect
@@ -52,6 +55,23 @@ def combine(
     )
     write_file(path, card, payload.tensors)
     return inspect(path)
+
+
+def fold(files: Sequence[PathLike], output: Path, name: str) -> bool:
+    """Write one site file that stands for several. False if their family cannot do that."""
+    sites = [_open_site_file(file) for file in files]
+    classes = _model_classes(sites, None)
+    payload = FAMILIES[sites[0].card.family].fold(sites, classes)
+    if payload is None:
+        return False
+    rows = np.zeros(len(classes), np.int64)
+    for file in sites:
+        rows[positions(file.card.classes, classes)] += file.site.rows
+    site = Site(name=name, revision=1, rows=tuple(rows.tolist()))
+    write_file(
+        output, sites[0].card.model_copy(update={"classes": classes, "site": site}), payload.tensors
+    )
+    return True
 
 
 def _open_site_file(path: PathLike) -> StoredFile:

@@ -45,7 +45,8 @@ def train(
     if site is not None and not site.strip():
         raise OneShotError("--site", "the name is blank", "Give a name, or leave --site out")
     revision = whole_number(revision, "--revision", least=1)
-    dataset = open_site_data(data, settings)
+    dataset = open_data(data, settings, labelled=True)
+    check_listed(dataset, settings)
     classes = dataset.labels.classes
     options = SiteOptions(
         rng=generator(seed, name_key(site or ""), *map(name_key, classes)),
@@ -68,12 +69,10 @@ def train(
     return written
 
 
-def open_site_data(data: Data, task: Task) -> Dataset:
-    dataset = open_data(data, task, labelled=True)
+def check_listed(dataset: Dataset, task: Task) -> None:
     if task.classes and (strays := absent(dataset.labels.classes, task.classes)):
         raise OneShotError(
             dataset.name,
             f"has classes that the task does not list: {listing(strays)}",
             "Rename them, or add them to the task's classes or aliases",
         )
-    return dataset

@@ -3,7 +3,7 @@
 Each takes N × C × S × S pictures and draws its own settings for every picture in one go.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Draws = NDArray[Any]
+Operation = Callable[[Tensor, Generator], Tensor]
 
 
 def destroy(images: Tensor, rng: Generator) -> Tensor:
-    """One operation for each picture, drawn by the weights in `OPERATIONS`."""
-    weights = np.array(list(OPERATIONS.values()))
+    return apply_drawn(OPERATIONS, images, rng)
+
+
+def apply_drawn(operations: Mapping[Operation, int], images: Tensor, rng: Generator) -> Tensor:
+    """One operation for each picture, drawn by weight. Each operation runs once, on its share."""
+    weights = np.array(list(operations.values()))
     drawn = rng.choice(len(weights), len(images), p=weights / weights.sum())
-    destroyed = torch.empty_like(images)
-    for index, operation in enumerate(OPERATIONS):
+    changed = torch.empty_like(images)
+    for index, operation in enumerate(operations):
         rows = beside(images, np.flatnonzero(drawn == index))
         if len(rows):
-            destroyed[rows] = operation(images[rows], rng)
-    return destroyed
+            changed[rows] = operation(images[rows], rng)
+    return changed
 
 
 def crop(images: Tensor, rng: Generator) -> Tensor:
@@ -87,7 +92,7 @@ def turn(images: Tensor, rng: Generator) -> Tensor:
     return take_pixels(images, sources)
 
 
-OPERATIONS: dict[Callable[[Tensor, Generator], Tensor], int] = {
+OPERATIONS: dict[Operation, int] = {
     crop: 1,
     blur: 1,
     erase: 1,

@@ -2,8 +2,11 @@
 
 import hashlib
 import math
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -65,6 +68,20 @@ def generator(seed: int, *identity: str) -> Generator:
     return np.random.default_rng([whole_number(seed, "--seed", 0), int.from_bytes(digest)])
 
 
+_epoch_seconds: ContextVar[list[float] | None] = ContextVar("epoch_seconds", default=None)
+
+
+@contextmanager
+def timing_epochs() -> Iterator[list[float]]:
+    """Collect the seconds that each epoch takes, augmentation included."""
+    seconds: list[float] = []
+    token = _epoch_seconds.set(seconds)
+    try:
+        yield seconds
+    finally:
+        _epoch_seconds.reset(token)
+
+
 def fit_network(
     architecture: Architecture,
     objective: Objective,
@@ -88,6 +105,7 @@ def fit_network(
         network = Network(architecture).placed_on(device).train()
         optimiser = torch.optim.Adam(network.parameters(), fused=True)
         for epoch in range(schedule.epochs):
+            started = time.perf_counter()
             # Even batches: a last one of a row or two would upset batch norm.
             order = torch.from_numpy(rng.permutation(len(images))).tensor_split(batches)
             for step, rows in enumerate(order, epoch * batches):
@@ -98,4 +116,8 @@ def fit_network(
                 optimiser.step()
                 advance(1)
             objective.end_epoch(epoch + 1, schedule.epochs)
+            if (seconds := _epoch_seconds.get()) is not None:
+                if device.type == "cuda":
+                    torch.cuda.synchronize(device)
+                seconds.append(time.perf_counter() - started)
     return network.eval().requires_grad_(False)

@@ -11,6 +11,17 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return functional.cross_entropy(logits, labels, reduction="none")
 
 
+def normalised_logits(logits: Tensor, temperature: float) -> Tensor:
+    """LogitNorm (Wei et al., 2022): logits / (temperature × their L2 norm)."""
+    return functional.normalize(logits, dim=1) / temperature
+
+
+def mixup_loss(logits: Tensor, labels: Tensor, partners: Tensor, weights: Tensor) -> Tensor:
+    """Cross-entropy of pictures that are `weights` of their own row and the rest a partner's."""
+    own, other = cross_entropy(logits, labels), cross_entropy(logits, labels[partners])
+    return torch.lerp(other, own, weights)
+
+
 def unknown_loss(logits: Tensor) -> Tensor:
     """−log p(unknown), from N × (K + 1) logits."""
     return -logits.log_softmax(1)[:, -1]

@@ -7,14 +7,13 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Annotated
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from oneshotfl.data import Dataset
 from oneshotfl.encoders import DEFAULT_ENCODER, Encoder, encoder_of
-from oneshotfl.errors import OneShotError
+from oneshotfl.errors import OneShotError, SmallClassError
 from oneshotfl.files.container import Shapes, StoredFile
 from oneshotfl.methods.interface import (
     Choices,
@@ -28,7 +27,7 @@ from oneshotfl.methods.interface import (
     refuse_settings,
 )
 from oneshotfl.methods.ridge.solve import SKETCH, solve
-from oneshotfl.methods.ridge.sums import accumulate, pack, triangle_size, unpack
+from oneshotfl.methods.ridge.sums import accumulate, add_files, pack, triangle_size, unpack
 from oneshotfl.names import join_names, positions
 from oneshotfl.progress import working
 from oneshotfl.task import Task
@@ -69,7 +68,7 @@ class Ridge(Family):
     def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
         small = _small_classes(data.labels.classes, data.labels.counts())
         if small and not options.allow_small_classes:
-            raise OneShotError(
+            raise SmallClassError(
                 data.name,
                 f"a class of under {LEAST_CLASS_ROWS} rows would be exposed by the file: {small}",
                 "Add rows, leave the class out, or accept that with --allow-small-classes",
@@ -90,25 +89,16 @@ class Ridge(Family):
         choices.refuse_all("ridge")
         encoder = _encoder(files[0])
         held = join_names(name for file in files for name in file.card.classes)
-        with working("Adding and solving", len(files) + 1) as advance:
-            triangle = np.zeros(triangle_size(encoder.features))
-            class_sums = torch.zeros(len(held), encoder.features, dtype=torch.float64)
-            counts = torch.zeros(len(held), dtype=torch.float64)
-            for file in files:
-                tensors, places = file.tensors(), positions(file.card.classes, held)
-                triangle += tensors["gram"]
-                class_sums[places] += torch.from_numpy(tensors["class_sums"])
-                counts[places] += torch.tensor(file.site.rows)
-                advance(1)
-            try:
+        triangle, class_sums, counts = add_files(files, held)
+        try:
+            with working("Solving", 1):
                 solution = solve(unpack(triangle, encoder.features), class_sums, counts)
-            except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
-                raise OneShotError(
-                    listing(str(file.path) for file in files),
-                    "these sums cannot have come from real rows",
-                    "Combine fewer files to find the faulty one, and ask for it again",
-                ) from None
-            advance(1)
+        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+            raise OneShotError(
+                listing(str(file.path) for file in files),
+                "these sums cannot have come from real rows",
+                "Combine fewer files to find the faulty one, and ask for it again",
+            ) from None
         kept = positions(classes, held)
         details = Classifier(
             fingerprint=encoder.fingerprint,
@@ -126,6 +116,10 @@ class Ridge(Family):
             "sketch": solution.sketch,
         }
         return Payload(details, {name: value.numpy() for name, value in model.items()})
+
+    def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload:
+        triangle, class_sums, _ = add_files(files, classes)
+        return Payload(files[0].details(Sums), {"gram": triangle, "class_sums": class_sums.numpy()})
 
     def shapes(self, file: StoredFile) -> Shapes:
         encoder, classes = _encoder(file), len(file.card.classes)

@@ -1,5 +1,7 @@
 """The sums that a `ridge` site sends: Σ φφᵀ, and Σ φ for each class."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -7,6 +9,9 @@ from torch import Tensor
 
 from oneshotfl.data import Dataset
 from oneshotfl.encoders import Encode
+from oneshotfl.files.container import StoredFile
+from oneshotfl.names import positions
+from oneshotfl.progress import working
 
 _ROWS_PER_UPDATE = 1024
 _BAND = 576
@@ -27,6 +32,23 @@ def accumulate(
             gram[band, start:] += encoded[:, band].T @ encoded[:, start:]
         class_sums.index_add_(0, labels[rows], encoded.cpu().double())
     return gram.cpu(), class_sums
+
+
+def add_files(
+    files: Sequence[StoredFile], classes: Sequence[str]
+) -> tuple[NDArray[np.float64], Tensor, Tensor]:
+    """The sites' packed triangles, class sums and counts, added one file at a time."""
+    triangle = np.zeros(files[0].shapes["gram"])
+    class_sums = torch.zeros(len(classes), files[0].shapes["class_sums"][1], dtype=torch.float64)
+    counts = torch.zeros(len(classes), dtype=torch.float64)
+    with working("Adding sums", len(files)) as advance:
+        for file in files:
+            tensors, places = file.tensors(), positions(file.card.classes, classes)
+            triangle += tensors["gram"]
+            class_sums[places] += torch.from_numpy(tensors["class_sums"])
+            counts[places] += torch.tensor(file.site.rows)
+            advance(1)
+    return triangle, class_sums, counts
 
 
 def triangle_size(features: int) -> int:

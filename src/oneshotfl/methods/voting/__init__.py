@@ -18,11 +18,19 @@ from oneshotfl.methods.interface import (
 )
 from oneshotfl.methods.tuning import with_network
 from oneshotfl.methods.voting.ensemble import Ballot, Ensemble, Member, member_prefix
-from oneshotfl.methods.voting.recipes import RECIPES, recipe_for
+from oneshotfl.methods.voting.recipes import (
+    HOOKS,
+    RECIPES,
+    Hooks,
+    Recipe,
+    first_trained_alike,
+    recipe_for,
+)
 from oneshotfl.methods.voting.rules import TABLE_SIZE, ScoreTable, parse_rule
 from oneshotfl.methods.voting.scores import available_scores
 from oneshotfl.methods.voting.voter import NETWORK_PREFIX, Voter, fit_voter
 from oneshotfl.names import positions
+from oneshotfl.networks import Network
 from oneshotfl.task import Task
 from oneshotfl.validation import one_of
 from oneshotfl.wording import counted
@@ -48,10 +56,7 @@ class Voting(Family):
     def combine(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> Payload:
-        recipe = files[0].details(Voter).recipe
-        offered = available_scores(recipe.has_unknown, recipe.rotation_weight > 0)
-        score = one_of(choices.score or recipe.score, offered, "score", "--score")
-        rule = choices.rule or recipe.rule
+        score, rule = _score_and_rule(files[0].details(Voter).recipe, choices)
         members = []
         tensors: Tensors = {}
         for index, file in enumerate(files):
@@ -74,6 +79,15 @@ class Voting(Family):
         )
         return Payload(details, tensors)
 
+    def plan(self, task: Task, choices: Choices) -> tuple[Task, Choices]:
+        score, rule = _score_and_rule(recipe_for(task, rows=1), choices)
+        shared = task.model_copy(update={"method": first_trained_alike(task.method or "")})
+        return shared, Choices(score, rule, choices.normalise)
+
+    def definition(self, task: Task) -> list[object]:
+        hooks = HOOKS.get(task.method or "", Hooks())
+        return [*super().definition(task), recipe_for(task, rows=1), hooks.augment, hooks.loss]
+
     def shapes(self, file: StoredFile) -> Shapes:
         if file.card.kind == "site":
             voter = file.details(Voter)
@@ -89,6 +103,9 @@ class Voting(Family):
 
     def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
         return Ballot(model, device)
+
+    def site_network(self, file: StoredFile, device: torch.device) -> Network:
+        return file.details(Voter).architecture.restore(file.tensors(), NETWORK_PREFIX, device)
 
     def describe(self, file: StoredFile) -> Description:
         if file.card.kind == "model":
@@ -114,6 +131,13 @@ class Voting(Family):
         if voter.bar is not None:
             holds.append(f"A bar of {voter.bar:.4g} on its score, by the rule {recipe.rule}.")
         return Description(holds, [NETWORK_DISCLOSURE])
+
+
+def _score_and_rule(recipe: Recipe, choices: Choices) -> tuple[str, str]:
+    offered = available_scores(recipe.has_unknown, recipe.rotation_weight > 0)
+    rule = choices.rule or recipe.rule
+    parse_rule(rule)
+    return one_of(choices.score or recipe.score, offered, "score", "--score"), rule
 
 
 def _network_shapes(file: StoredFile, voter: Voter, classes: Sequence[str], prefix: str) -> Shapes:

@@ -1,6 +1,7 @@
 """The vote: F(x) = Σ uᵢ(x) fᵢ(x) / Σ uᵢ(x), over the sites that pass their bars."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field
@@ -53,6 +54,30 @@ def site_vote(class_probabilities: Tensor, has_unknown: bool) -> Tensor:
     return class_probabilities / total * class_probabilities.amax(1, keepdim=True)
 
 
+class Opinion(NamedTuple):
+    vote: Tensor
+    """N × the site's classes: u f, before the gate."""
+    score: Tensor
+    passes: Tensor
+
+
+def tally(
+    opinions: Sequence[Opinion], columns: Sequence[Tensor], classes: int
+) -> tuple[Tensor, Tensor]:
+    """Σ uᵢ fᵢ as N × K, and each uᵢ as N × sites. Where every site abstains, all are heard.
+
+    `columns` places each site's classes; the value `classes` marks one that was not requested.
+    """
+    heard = torch.stack([opinion.passes for opinion in opinions], 1)
+    heard |= ~heard.any(1, keepdim=True)
+    votes, weights = opinions[0].vote.new_zeros(len(heard), classes + 1), []
+    for site, (opinion, places) in enumerate(zip(opinions, columns, strict=True)):
+        vote = opinion.vote * heard[:, site, None]
+        votes.index_add_(1, places, vote)
+        weights.append(vote[:, places < classes].sum(1))
+    return votes[:, :-1], torch.stack(weights, 1)
+
+
 class Ballot:
     """Scores pictures with a stored ensemble."""
 
@@ -73,47 +98,49 @@ class Ballot:
         self.holders = torch.cat(self.columns).bincount(minlength=self.classes)[: self.classes]
 
     def __call__(self, images: Tensor) -> Scores:
-        gated = images.new_zeros(len(images), self.classes + 1, dtype=torch.float64)
-        ungated, tie_break = torch.zeros_like(gated), torch.zeros_like(gated)
+        opinions = [
+            _consult(member, network, images)
+            for member, network in zip(self.ensemble.members, self.networks, strict=True)
+        ]
+        votes, weights = tally(opinions, self.columns, self.classes)
         claims, familiarities = [], []
-        for member, network, columns in zip(
-            self.ensemble.members, self.networks, self.columns, strict=True
+        tie_break = votes.new_zeros(len(images), self.classes + 1)
+        for member, opinion, columns in zip(
+            self.ensemble.members, opinions, self.columns, strict=True
         ):
-            vote, score, passes = _consult(member, network, images)
-            ungated.index_add_(1, columns, vote)
-            gated.index_add_(1, columns, vote * passes[:, None])
-            tie_break[:, columns] = tie_break[:, columns].maximum(_squashed(score)[:, None])
-            requested = vote[:, columns < self.classes].sum(1)
+            squashed = _squashed(opinion.score)[:, None]
+            tie_break[:, columns] = tie_break[:, columns].maximum(squashed)
+            requested = opinion.vote[:, columns < self.classes].sum(1)
             # A bar alone decides for a closed-set site; others must also be more sure than not.
             is_gate_alone = member.bar is not None and not member.voter.recipe.has_unknown
-            claims.append(passes & (requested >= _SURE * (vote.sum(1) if is_gate_alone else 1)))
-            standardised = (score - member.mean) / max(member.deviation, 1e-6)
+            whole = opinion.vote.sum(1) if is_gate_alone else 1
+            claims.append(opinion.passes & (requested >= _SURE * whole))
+            standardised = (opinion.score - member.mean) / max(member.deviation, 1e-6)
             familiarities.append(requested if self.ensemble.rule == "confidence" else standardised)
 
-        gated, ungated, tie_break = (votes[:, :-1] for votes in (gated, ungated, tie_break))
-        votes = torch.where(gated.sum(1, keepdim=True) > 0, gated, ungated)
-        if self.ensemble.normalise:
-            votes = votes / self.holders
-        votes = votes * (1 + _TIE_BREAK * tie_break) + _TINY
+        shares = votes / self.holders if self.ensemble.normalise else votes
+        shares = shares * (1 + _TIE_BREAK * tie_break[:, :-1]) + _TINY
         return Scores(
-            probabilities=votes / votes.sum(1, keepdim=True),
+            probabilities=shares / shares.sum(1, keepdim=True),
             familiarity=torch.stack(familiarities).amax(0),
             unknown=~torch.stack(claims).any(0),
+            claims=torch.stack(claims, 1),
+            votes=votes,
+            weights=weights,
         )
 
 
-def _consult(member: Member, network: Network, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """A site's ungated vote for its own classes, its score, and whether it passes its gate."""
+def _consult(member: Member, network: Network, images: Tensor) -> Opinion:
     voter, kind = member.voter, SCORES[member.score]
     seen = Evidence(network, images, voter.recipe.has_unknown, voter.activation_clip)
     vote = site_vote(seen.class_probabilities[:, voter.class_outputs], voter.recipe.has_unknown)
     score = kind.of(seen)
     if member.bar is None:
-        return vote, score, torch.ones_like(score, dtype=torch.bool)
+        return Opinion(vote, score, torch.ones_like(score, dtype=torch.bool))
     passes = score.float() >= member.bar  # in the table's precision, so a saturated score passes
     if kind.most_rotation_loss is not None:
         passes &= seen.rotation_loss <= kind.most_rotation_loss
-    return vote, score, passes
+    return Opinion(vote, score, passes)
 
 
 def _squashed(score: Tensor) -> Tensor:

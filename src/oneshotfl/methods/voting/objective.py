@@ -1,53 +1,62 @@
 """The loss of every voting method, put together from its recipe's terms."""
 
+from collections.abc import Iterator
+
 import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from oneshotfl.methods.voting.recipes import Recipe
+from oneshotfl.methods.voting.recipes import Hooks, Recipe
 from oneshotfl.networks import Network
 from oneshotfl.training import augmentation, losses
 from oneshotfl.training.destruction import beside, destroy
 from oneshotfl.training.loop import Objective
+from oneshotfl.training.pixmix import make_fractals, pixmix
+
+_FRACTALS = 128
 
 
 class VotingObjective(Objective):
-    def __init__(self, recipe: Recipe, *, mirror: bool, several_classes: bool) -> None:
+    def __init__(
+        self, recipe: Recipe, hooks: Hooks | None = None, *, mirror: bool, several_classes: bool
+    ) -> None:
         self.recipe = recipe
+        self.hooks = hooks or Hooks()
         self.mirror = mirror
         self.several_classes = several_classes
         self.rotating = recipe.rotation_weight > 0
         self._rotation_losses: list[Tensor] = []
+        self._fractals: Tensor | None = None
 
     def losses(self, network: Network, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
         recipe = self.recipe
+        images = self._augmented(images, rng)
         copies = self._copies(network, images, rng)
+        if recipe.mixup_weight:
+            partners = beside(images, rng.permutation(len(images)))
+            shares = beside(images, rng.beta(recipe.mixup_beta, recipe.mixup_beta, len(images)))
+            copies["mixup"] = torch.lerp(images[partners], images, shares[:, None, None, None])
         # One pass for all copies, so that batch norm cannot tell them apart by their statistics.
         features = network.hidden(torch.cat(list(copies.values())))
         hidden = dict(zip(copies, features.split([len(x) for x in copies.values()]), strict=True))
         logits = network.head(hidden["clean"])
 
-        total = losses.cross_entropy(logits, targets)
-        for name, weight in (
-            ("destroyed", recipe.destroyed_weight),
-            ("enhanced", recipe.enhanced_weight),
-        ):
-            if weight:
-                total = total + weight * losses.unknown_loss(network.head(hidden[name]))
-        if recipe.masked_weight and self.several_classes:
-            total = total + recipe.masked_weight * losses.masked_loss(logits, targets)
-        if recipe.mixed_weight and self.several_classes:
-            partners = beside(images, rng.permutation(len(images)))
-            shares = beside(images, rng.random(len(images)))
-            total = total + recipe.mixed_weight * losses.mixed_loss(
-                logits, targets, partners, shares
-            )
+        temperature = recipe.logit_temperature
+        scaled = losses.normalised_logits(logits, temperature) if temperature else logits
+        terms = [losses.cross_entropy(scaled, targets)]
+        if recipe.mixup_weight:
+            mixup = losses.mixup_loss(network.head(hidden["mixup"]), targets, partners, shares)
+            terms.append(recipe.mixup_weight * mixup)
+        if recipe.has_unknown:
+            terms += self._unknown_terms(network, hidden, logits, targets, rng)
         if self.rotating:
             turns = network.rotation_head(torch.cat([hidden["clean"], hidden["turned"]]))
             rotation = losses.rotation_loss(turns)
             self._rotation_losses.append(rotation.detach().mean())
-            total = total + recipe.rotation_weight * rotation
-        return total
+            terms.append(recipe.rotation_weight * rotation)
+        if self.hooks.loss is not None:
+            terms.append(self.hooks.loss(logits, hidden["clean"], targets).expand(len(images)))
+        return torch.stack(terms).sum(0)
 
     def end_epoch(self, done: int, epochs: int) -> None:
         limit = self.recipe.rotation_check
@@ -55,13 +64,19 @@ class VotingObjective(Objective):
             self.rotating = float(torch.stack(self._rotation_losses).mean()) <= limit
         self._rotation_losses.clear()
 
-    def _copies(self, network: Network, images: Tensor, rng: Generator) -> dict[str, Tensor]:
-        recipe = self.recipe
+    def _augmented(self, images: Tensor, rng: Generator) -> Tensor:
         if self.mirror:
             images = augmentation.mirror(images, rng)
-        if recipe.shift:
-            images = augmentation.shift(images, recipe.shift, rng)
-        copies = {"clean": images}
+        if self.recipe.shift:
+            images = augmentation.shift(images, self.recipe.shift, rng)
+        if self.recipe.pixmix:
+            if self._fractals is None:
+                self._fractals = make_fractals(_FRACTALS, rng).to(images.device)
+            images = pixmix(images, self._fractals, rng)
+        return images if self.hooks.augment is None else self.hooks.augment(images, rng)
+
+    def _copies(self, network: Network, images: Tensor, rng: Generator) -> dict[str, Tensor]:
+        recipe, copies = self.recipe, {"clean": images}
         if self.rotating:
             copies["turned"] = torch.cat(augmentation.other_turns(images))
         if recipe.destroyed_weight:
@@ -71,3 +86,22 @@ class VotingObjective(Objective):
                 network, copies["destroyed"], recipe.enhance_steps, recipe.enhance_step_size
             )
         return copies
+
+    def _unknown_terms(
+        self,
+        network: Network,
+        hidden: dict[str, Tensor],
+        logits: Tensor,
+        targets: Tensor,
+        rng: Generator,
+    ) -> Iterator[Tensor]:
+        recipe = self.recipe
+        yield recipe.destroyed_weight * losses.unknown_loss(network.head(hidden["destroyed"]))
+        if recipe.enhanced_weight:
+            yield recipe.enhanced_weight * losses.unknown_loss(network.head(hidden["enhanced"]))
+        if recipe.masked_weight and self.several_classes:
+            yield recipe.masked_weight * losses.masked_loss(logits, targets)
+        if recipe.mixed_weight and self.several_classes:
+            partners = beside(logits, rng.permutation(len(logits)))
+            shares = beside(logits, rng.random(len(logits)))
+            yield recipe.mixed_weight * losses.mixed_loss(logits, targets, partners, shares)

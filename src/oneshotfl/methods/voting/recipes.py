@@ -1,8 +1,12 @@
 """Voting methods as frozen recipes. One objective trains them all."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from numpy.random import Generator
+from pydantic import Field, StrictBool, model_validator
+from torch import Tensor
 
 from oneshotfl.errors import OneShotError
 from oneshotfl.methods.tuning import tuned
@@ -14,6 +18,16 @@ from oneshotfl.training.loop import Schedule
 from oneshotfl.validation import Count
 
 Weight = Annotated[float, Field(ge=0)]
+Augment = Callable[[Tensor, Generator], Tensor]
+ExtraLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """The parts of a user's recipe that are code. They stay at the site."""
+
+    augment: Augment | None = None
+    loss: ExtraLoss | None = None
 
 
 class Recipe(Schedule):
@@ -21,11 +35,16 @@ class Recipe(Schedule):
 
     epochs: Count = 12
     batch_size: Count = 64
-    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.002
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.005
     decay: Literal["none", "cosine"] = "cosine"
 
     shift: Annotated[int, Field(strict=True, ge=0, le=16)] = 0
     """Pictures move at random by up to this many pixels."""
+    pixmix: StrictBool = False
+    logit_temperature: Weight = 0
+    """Above 0, cross-entropy takes LogitNorm's normalised logits."""
+    mixup_weight: Weight = 0
+    mixup_beta: Annotated[float, Field(gt=0)] = 20
     destroyed_weight: Weight = 0
     """Destroyed copies, labelled with an extra "unknown" output."""
     masked_weight: Weight = 0
@@ -42,6 +61,8 @@ class Recipe(Schedule):
     score: str = "msp"
     rule: str = "tpr:0.95"
     bar_rows: Literal["held-out", "training"] = "held-out"
+    own_code: StrictBool = False
+    """Whether a user's own augmentation or loss took part."""
 
     @property
     def has_unknown(self) -> bool:
@@ -67,6 +88,8 @@ class Recipe(Schedule):
 
 _FEDOV_EXTRAS = {"masked_weight": 1.0, "mixed_weight": 0.01, "enhanced_weight": 1.0}
 _FEDOV = {"destroyed_weight": 1.0, **_FEDOV_EXTRAS}
+_ROTPRED = {"rotation_weight": 1.0, "score": "rotpred"}
+_LOGITNORM = {"logit_temperature": 0.04}
 _PAPER = {
     "epochs": 200,
     "learning_rate": 0.001,
@@ -80,9 +103,28 @@ RECIPES = {
     for name, settings in {
         "fedadav": _FEDOV | {"rotation_weight": 1.0, "rotation_check": 0.5, "score": "rotation"},
         "fedov": _FEDOV | {"score": "known", "rule": "confidence"},
-        "rotpred": {"rotation_weight": 1.0, "score": "rotpred"},
+        "rotpred": _ROTPRED,
+        "msp": {},
+        "mls": {"score": "mls"},
+        "gen": {"score": "gen"},
+        "react": {"score": "react"},
+        "logitnorm": _LOGITNORM,
+        "regmixup": {"mixup_weight": 1.0},
+        "pixmix": {"pixmix": True},
+        "rotpred+pixmix": _ROTPRED | {"pixmix": True},
+        "logitnorm+pixmix": _LOGITNORM | {"pixmix": True},
     }.items()
 }
+HOOKS: dict[str, Hooks] = {}
+
+
+def first_trained_alike(method: str) -> str:
+    """The first method whose recipe differs from this one's only in score and rule."""
+
+    def training(name: str) -> object:
+        return RECIPES[name].model_dump(exclude={"score", "rule"}), HOOKS.get(name, Hooks())
+
+    return next(name for name in RECIPES if training(name) == training(method))
 
 
 def recipe_for(task: Task, rows: int) -> Recipe:

@@ -13,7 +13,7 @@ from oneshotfl.data.dataset import Indices
 from oneshotfl.errors import warn
 from oneshotfl.methods.interface import Payload, SiteOptions
 from oneshotfl.methods.voting.objective import VotingObjective
-from oneshotfl.methods.voting.recipes import Recipe, recipe_for
+from oneshotfl.methods.voting.recipes import HOOKS, Recipe, recipe_for
 from oneshotfl.methods.voting.rules import ScoreTable, parse_rule
 from oneshotfl.methods.voting.scores import SCORES, Evidence, available_scores
 from oneshotfl.names import positions
@@ -77,7 +77,10 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
         held_out[_rows_to_hold_out(labels.indices, options.rng)] = True
     images = data.load()
     objective = VotingObjective(
-        recipe, mirror=task.images.mirror, several_classes=len(labels.classes) > 1
+        recipe,
+        HOOKS.get(task.method or ""),
+        mirror=task.images.mirror,
+        several_classes=len(labels.classes) > 1,
     )
     network = fit_network(
         architecture,

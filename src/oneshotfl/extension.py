@@ -1,0 +1,86 @@
+"""Adding a recipe or a network from your own code. Files never carry that code."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from oneshotfl.data.preparation import SHAPE
+from oneshotfl.errors import OneShotError
+from oneshotfl.methods import families_by_method
+from oneshotfl.methods.voting.recipes import HOOKS, RECIPES, Augment, ExtraLoss, Hooks
+from oneshotfl.networks import BODIES, Body, stored_state
+from oneshotfl.validation import one_of
+
+_BUILT_IN_METHODS = frozenset(families_by_method())
+_BUILT_IN_NETWORKS = frozenset(BODIES)
+
+
+def register_recipe(
+    name: str,
+    base: str = "msp",
+    *,
+    augment: Augment | None = None,
+    loss: ExtraLoss | None = None,
+    **fields: Any,
+) -> None:
+    """Add a voting method: the recipe of `base` with some fields changed.
+
+    `augment(images, rng)` changes each training batch of N × 3 × 32 × 32 values in [0, 1].
+    `loss(logits, hidden, labels)` gives N values to add to the rows' losses. Only sites need this
+    call: a receiver finds all that it needs in their files.
+    """
+    _check_name(name, _BUILT_IN_METHODS, "register_recipe")
+    start = RECIPES[one_of(base, RECIPES, "voting method", "register_recipe")]
+    inherited = HOOKS.get(base, Hooks())
+    hooks = Hooks(augment or inherited.augment, loss or inherited.loss)
+    settings = start.plain() | fields | {"own_code": hooks != Hooks()}
+    RECIPES[name] = start.checked(settings, f"the recipe {name}", "Correct that field")
+    HOOKS[name] = hooks
+
+
+def register_network(name: str, build: Callable[[], nn.Module]) -> None:
+    """Add a network. `build()` makes a module from N × 3 × 32 × 32 pictures to N × D features.
+
+    The output layers are added to it. Whoever opens its files must make this same call.
+    """
+    _check_name(name, _BUILT_IN_NETWORKS, "register_network")
+    subject = f"the network {name}"
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        body, copy, images = build().eval(), build().eval(), torch.rand(2, *SHAPE)
+        try:
+            features = body(images)
+            for stored, target in zip(
+                *(stored_state(m).values() for m in (body, copy)), strict=True
+            ):
+                target.copy_(stored)
+            is_restored = body is not copy and torch.allclose(copy(images), features)
+        except (RuntimeError, ValueError, TypeError) as error:
+            raise OneShotError(
+                subject, f"fails on 2 × 3 × 32 × 32 pictures ({error})", "Check its layers' sizes"
+            ) from error
+    if features.ndim != 2 or len(features) != 2:
+        raise OneShotError(
+            subject,
+            f"gives the shape {tuple(features.shape)}, not N × D",
+            "End it with nn.Flatten()",
+        )
+    if not is_restored:
+        raise OneShotError(
+            subject,
+            "cannot be rebuilt from its floating-point weights and buffers alone",
+            "Make a new module on each call, and keep anything random in a float buffer",
+        )
+    has_batch_norm = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in body.modules())
+    BODIES[name] = Body(build, features.shape[1], "batch" if has_batch_norm else "none")
+
+
+def _check_name(name: str, built_in: frozenset[str], subject: str) -> None:
+    if name in built_in:
+        raise OneShotError(
+            subject, f"'{name}' is built in and keeps its meaning", "Use another name"
+        )
+    if not re.fullmatch(r"[\w.+-]+", name):
+        raise OneShotError(subject, f"'{name}' cannot be an id", "Use letters, digits and . + - _")

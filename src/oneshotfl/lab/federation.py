@@ -1,0 +1,195 @@
+"""One simulated federation: split, train each site, combine and evaluate, through real files."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+import numpy as np
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.inspection import FileInfo
+from oneshotfl.lab.partitions import partition_rows
+from oneshotfl.lab.splitting import site_names
+from oneshotfl.lab.workbench import Job, Share, Workbench, key_of
+from oneshotfl.methods import families_by_method, supervised_task
+from oneshotfl.methods.interface import Choices
+from oneshotfl.progress import working
+from oneshotfl.receiver.combining import combine
+from oneshotfl.receiver.distillation import distill
+from oneshotfl.receiver.evaluation import evaluate
+from oneshotfl.receiver.figures import Evaluation
+from oneshotfl.task import Task
+from oneshotfl.training.loop import generator
+
+Made = tuple[FileInfo, float]
+"""A model, and the seconds that it took."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A model's figures on the test rows, its size, and the seconds taken to make it."""
+
+    evaluation: Evaluation
+    bytes: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class SiteRun:
+    name: str
+    rows: dict[str, int]
+    bytes: int
+    seconds: float
+    has_small_classes: bool
+    accuracy_alone: float | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One seed of a simulation."""
+
+    seed: int
+    sites: list[SiteRun]
+    combined: Outcome
+    pooled: Outcome | None
+    """The same method at one site that holds every site's rows."""
+    student: Outcome | None
+    supervised: Outcome | None
+    """The student's network, trained on the receiver's rows with their labels."""
+
+    @property
+    def bytes_sent(self) -> int:
+        return sum(site.bytes for site in self.sites)
+
+    @property
+    def seconds(self) -> float:
+        """Every site's training, one after another, and combining."""
+        return sum(site.seconds for site in self.sites) + self.combined.seconds
+
+
+@dataclass(frozen=True)
+class Design:
+    task: Task
+    partition: str
+    sites: int | None
+    choices: Choices
+    baselines: bool
+    receiver_share: float = 0
+    student_epochs: int | None = None
+
+
+class Federation:
+    """Building one checks the design and draws the split; nothing is trained until `run`."""
+
+    def __init__(self, design: Design, train: Share, test: Share, seed: int) -> None:
+        self.design, self.test, self.seed = design, test, seed
+        family = families_by_method()[design.task.method or ""]
+        self.task, self.choices = family.plan(design.task, design.choices)
+        labels = train.pool.dataset.labels
+        if self.task.preset == "paper" and not self.task.classes:
+            self.task = self.task.model_copy(update={"classes": labels.classes})
+        self.receiver, self.at_sites = _set_aside(train, design.receiver_share, seed)
+        shares = partition_rows(
+            labels.of_rows(self.at_sites.rows), design.partition, design.sites, seed
+        )
+        self.jobs = [
+            Job(name, Share(train.pool, self.at_sites.rows[rows]), self.task, seed)
+            for name, rows in zip(site_names(len(shares)), shares, strict=True)
+        ]
+
+    def run(self, bench: Workbench) -> Run:
+        combined = self._measured(bench, self.key, lambda: self._combine(bench))
+        pooled = student = supervised = None
+        if self.design.baselines:
+            pooled = self._alone(bench, Job("pooled", self.at_sites, self.task, self.seed))
+        if self.design.receiver_share:
+            student, supervised = self._student_and_reference(bench)
+        sites = [
+            SiteRun(
+                job.name,
+                job.share.rows_by_class(),
+                **asdict(bench.trained(job)),
+                accuracy_alone=self._accuracy_alone(bench, job),
+            )
+            for job in self.jobs
+        ]
+        return Run(self.seed, sites, combined, pooled, student, supervised)
+
+    @cached_property
+    def key(self) -> str:
+        return key_of([job.key for job in self.jobs], asdict(self.choices))
+
+    def _combine(self, bench: Workbench) -> Made:
+        with working(f"Sites, seed {self.seed}", len(self.jobs)) as advance:
+
+            def finish(job: Job) -> None:
+                self._accuracy_alone(bench, job)  # before its file can be folded away
+                advance(1)
+
+            files = bench.site_files(self.jobs, finish)
+        output = bench.path("models", self.key)
+        return _timed(lambda: combine(files, output, **asdict(self.choices)))
+
+    def _accuracy_alone(self, bench: Workbench, job: Job) -> float | None:
+        return self._alone(bench, job).evaluation.accuracy if self.design.baselines else None
+
+    def _alone(self, bench: Workbench, job: Job, choices: Choices | None = None) -> Outcome:
+        """A model of one job's file, with the job's training counted in its time."""
+        options = asdict(choices or self.choices)
+        key = key_of(job.key, options)
+
+        def make() -> Made:
+            file, output = bench.site_file(job), bench.path("models", key)
+            model, seconds = _timed(lambda: combine([file], output, **options))
+            return model, seconds + bench.trained(job).seconds
+
+        return self._measured(bench, key, make)
+
+    def _student_and_reference(self, bench: Workbench) -> tuple[Outcome, Outcome]:
+        epochs = self.design.student_epochs
+        key = key_of(self.key, self.receiver.key, self.seed, epochs)
+        output = bench.path("students", key)
+
+        def make() -> Made:
+            model = bench.path("models", self.key)
+            if not model.exists():
+                self._combine(bench)
+            with self.receiver.on_its_own() as data:
+                return _timed(
+                    lambda: distill(
+                        model, data, output, epochs=epochs, seed=self.seed, device=bench.device
+                    )
+                )
+
+        student = self._measured(bench, key, make)
+        if not output.exists():
+            make()
+        reference = Job("receiver", self.receiver, supervised_task(output), self.seed)
+        return student, self._alone(bench, reference, Choices())
+
+    def _measured(self, bench: Workbench, key: str, make: Callable[[], Made]) -> Outcome:
+        def work() -> Outcome:
+            model, seconds = make()
+            with self.test.on_its_own() as data:
+                return Outcome(evaluate(model, data, device=bench.device), model.bytes, seconds)
+
+        return bench.remembered(Outcome, key_of("outcome", key, self.test.key), work)
+
+
+def _timed(make: Callable[[], FileInfo]) -> Made:
+    started = time.perf_counter()
+    return make(), time.perf_counter() - started
+
+
+def _set_aside(train: Share, share: float, seed: int) -> tuple[Share, Share]:
+    """The receiver's rows, and the sites'."""
+    count = round(share * len(train.rows)) if 0 <= share < 1 else -1
+    if share != 0 and not 0 < count < len(train.rows):
+        raise OneShotError(
+            "--distill",
+            f"a share of {share:g} leaves the receiver or the sites without rows",
+            "Give a share between 0 and 1, such as 0.2",
+        )
+    receiver = train.sample(count, generator(seed, "receiver"))
+    return receiver, Share(train.pool, np.setdiff1d(train.rows, receiver.rows))

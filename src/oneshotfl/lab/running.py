@@ -1,0 +1,63 @@
+"""What simulations and studies share: a folder to resume from, and a record of the machine."""
+
+import json
+import os
+import platform
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from oneshotfl.devices import choose_device
+from oneshotfl.errors import OneShotWarning
+from oneshotfl.files.output import PathLike, check_folder, write_text
+from oneshotfl.lab.datasets import cache_folder
+from oneshotfl.lab.workbench import Workbench
+from oneshotfl.report import Records, records_csv
+from oneshotfl.task import Task
+
+
+@contextmanager
+def workbench(output: PathLike | None, key: str, device: str) -> Iterator[Workbench]:
+    """Work in `output`, which is kept, or else in the cache until the run has finished."""
+    folder = cache_folder() / "runs" / key if output is None else Path(output) / "work"
+    check_folder(folder)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", OneShotWarning)  # advice for real sites, once for each
+        yield Workbench(folder, device)
+    if output is None:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def keep_results(
+    output: PathLike | None, name: str, whole: Mapping[str, Any], records: Records
+) -> None:
+    if output is not None:
+        write_text(Path(output) / f"{name}.json", json.dumps(whole, indent=2, allow_nan=False))
+        write_text(Path(output) / f"{name}.csv", records_csv(records))
+
+
+def task_facts(task: Task) -> dict[str, str]:
+    facts = {
+        "Encoder": task.encoder,
+        "Network": task.network,
+        "Preset": task.preset,
+        "Epochs": task.epochs or (task.network and "as the preset sets"),
+        "Recipe changes": ", ".join(f"{name} = {value}" for name, value in task.recipe.items()),
+        "Mirroring": task.images.mirror and "on",
+    }
+    return {name: str(value) for name, value in facts.items() if value}
+
+
+def hardware(device: str) -> str:
+    chosen = choose_device(device)
+    where = (
+        torch.cuda.get_device_name(chosen)
+        if chosen.type == "cuda"
+        else f"{platform.machine()} CPU, {torch.get_num_threads()} of {os.cpu_count()} threads"
+    )
+    return f"{where}, PyTorch {torch.__version__}"

@@ -1,0 +1,105 @@
+"""Seeing on one machine whether joining would help."""
+
+from collections.abc import Iterable
+
+from oneshotfl.data import Data
+from oneshotfl.errors import OneShotError, warn
+from oneshotfl.files.output import PathLike
+from oneshotfl.lab.datasets import by_name
+from oneshotfl.lab.federation import Design, Federation
+from oneshotfl.lab.running import hardware, keep_results, task_facts, workbench
+from oneshotfl.lab.simulation_page import simulation_page
+from oneshotfl.lab.summary import Simulation
+from oneshotfl.lab.workbench import Share, key_of
+from oneshotfl.methods import settle_task
+from oneshotfl.methods.interface import Choices
+from oneshotfl.names import absent
+from oneshotfl.report import Outputs
+from oneshotfl.site.training import check_listed
+from oneshotfl.wording import listing
+
+
+def simulate(
+    train: Data,
+    test: Data,
+    *,
+    partition: str,
+    sites: int | None = None,
+    seeds: Iterable[int] = (0,),
+    task: PathLike | None = None,
+    method: str | None = None,
+    encoder: str | None = None,
+    network: str | None = None,
+    preset: str | None = None,
+    epochs: int | None = None,
+    allow_small_classes: bool = False,
+    score: str | None = None,
+    rule: str | None = None,
+    normalise: bool = False,
+    distill: float = 0,
+    baselines: bool = True,
+    output: PathLike | None = None,
+    report: PathLike | None = None,
+    csv: PathLike | None = None,
+    device: str = "auto",
+) -> Simulation:
+    """Split `train` among sites, run the whole flow through real files, and measure on `test`.
+
+    Each seed draws its own split and training. `baselines` adds each site alone and pooled
+    training. `distill` is the share of rows that the receiver keeps, unlabelled, for a student.
+    Repeating an interrupted call resumes it; `output` is a folder that keeps every file.
+    """
+    settings, _ = settle_task(
+        task, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
+    )
+    outputs, machine = Outputs.checked(report, csv, train, test, task), hardware(device)
+    seeds = list(seeds)
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise OneShotError("--seeds", "must list each seed once", "Give them as in 0,1,2")
+    training, testing = (
+        Share.of_all(by_name(train, "train"), settings),
+        Share.of_all(by_name(test, "test"), settings),
+    )
+    check_listed(training.pool.dataset, settings)
+    _warn_of_test_data(training, testing)
+
+    design = Design(settings, partition, sites, Choices(score, rule, normalise), baselines, distill)
+    federations = [Federation(design, training, testing, seed) for seed in seeds]
+    key = key_of([federation.key for federation in federations], testing.key, baselines)
+    with workbench(output, key, device) as bench:
+        runs = [federation.run(bench) for federation in federations]
+    if not allow_small_classes and any(s.has_small_classes for run in runs for s in run.sites):
+        warn(
+            "Some simulated sites hold a class so small that their file would expose it. A real "
+            "site would be refused, unless it passed --allow-small-classes."
+        )
+
+    facts = {
+        "Training data": f"{training.pool.dataset.name}, {len(training.rows):,} rows",
+        "Test data": f"{testing.pool.dataset.name}, {len(testing.rows):,} rows",
+        **_design_facts(federations[0]),
+        "Seeds": ", ".join(map(str, seeds)),
+        "Hardware": machine,
+    }
+    result = Simulation.of(settings.method or "", partition, runs, facts)
+    keep_results(output, "simulation", result.to_dict(), result.records())
+    outputs.write(simulation_page(result), result.records())
+    return result
+
+
+def _design_facts(federation: Federation) -> dict[str, str]:
+    facts, choices = task_facts(federation.design.task), federation.choices
+    if choices.rule is not None:
+        divided = ", each class divided by its holders" * choices.normalise
+        facts["Vote"] = f"{choices.rule} on the score {choices.score}{divided}"
+    if unlabelled := len(federation.receiver.rows):
+        facts["Receiver's unlabelled rows"] = f"{unlabelled:,}"
+    return facts
+
+
+def _warn_of_test_data(training: Share, testing: Share) -> None:
+    test = testing.pool.dataset
+    if strays := absent(test.labels.classes, training.pool.dataset.labels.classes):
+        warn(f"{test.name}: no site will hold {listing(strays)}, whose rows count as wrong.")
+    if training.pool.fingerprint == testing.pool.fingerprint:
+        warn(f"{test.name}: the test rows are the training rows, so accuracy will be too high.")

@@ -1,0 +1,50 @@
+"""Writing one data set for each site."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from oneshotfl.data import Data, open_data
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.output import PathLike, check_folder, new_folder
+from oneshotfl.lab.datasets import by_name
+from oneshotfl.lab.partitions import partition_rows
+from oneshotfl.progress import working
+from oneshotfl.task import Task
+
+
+@dataclass(frozen=True)
+class SiteData:
+    """One site's share of a split. It can be passed wherever its path can."""
+
+    name: str
+    path: Path
+    rows: dict[str, int]
+    """Rows for each class that the site holds."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def split(
+    data: Data, output: PathLike, *, partition: str, sites: int | None = None, seed: int = 0
+) -> list[SiteData]:
+    """Divide labelled data among sites, into a new folder. Pictures are copied unchanged.
+
+    `sites` is 10 unless the partition itself says how many there are.
+    """
+    folder = check_folder(Path(output))
+    if folder.exists() and any(folder.iterdir()):
+        raise OneShotError(folder, "already holds files", "Give a new or empty folder")
+    dataset = open_data(by_name(data, "train"), Task(), labelled=True)
+    shares = partition_rows(dataset.labels, partition, sites, seed)
+    written = []
+    with new_folder(folder) as partial, working("Writing sites", len(shares)) as advance:
+        for name, rows in zip(site_names(len(shares)), shares, strict=True):
+            path = folder / dataset.save_rows(rows, partial / name).name
+            written.append(SiteData(name, path, dataset.labels.of_rows(rows).rows_by_class()))
+            advance(1)
+    return written
+
+
+def site_names(sites: int) -> list[str]:
+    return [f"site-{index:0{len(str(sites - 1))}}" for index in range(sites)]

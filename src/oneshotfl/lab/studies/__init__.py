@@ -1,0 +1,120 @@
+"""The experiments of the two papers, each a config file run by one command."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.output import PathLike
+from oneshotfl.lab.datasets import dataset
+from oneshotfl.lab.running import hardware, keep_results, task_facts, workbench
+from oneshotfl.lab.studies import accuracy, epoch_time, known_classes, monoclass
+from oneshotfl.lab.studies.findings import Material, Plan
+from oneshotfl.lab.studies.protocol import Protocol, find_study, read_protocol
+from oneshotfl.lab.workbench import Share, key_of
+from oneshotfl.report import Outputs
+from oneshotfl.report.blocks import Page, Section
+from oneshotfl.task import Task
+from oneshotfl.training.loop import generator
+
+_PLANS: dict[str, Plan] = {
+    "accuracy": accuracy.plan,
+    "monoclass": monoclass.plan,
+    "known-classes": known_classes.plan,
+    "epoch-time": epoch_time.plan,
+}
+_LEADS = {
+    "full": "This is the study's full protocol.",
+    "reduced": "This is the reduced protocol: its figures are not comparable with published ones.",
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    title: str
+    size: str
+    protocol: dict[str, Any]
+    """The config file's settings at this size."""
+    facts: dict[str, str]
+    records: list[dict[str, Any]]
+    """One for each measurement; these are the CSV's rows."""
+    _page: Page = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def study(
+    study: PathLike,
+    *,
+    size: str = "reduced",
+    data_dir: PathLike | None = None,
+    output: PathLike | None = None,
+    report: PathLike | None = None,
+    csv: PathLike | None = None,
+    device: str = "auto",
+) -> Study:
+    """Run a built-in study by name, or a config file, at its `reduced` or `full` size.
+
+    Repeating an interrupted call resumes it. `output` is a folder that keeps every file; studies
+    that are given the same folder share their trained sites.
+    """
+    path = find_study(study)
+    protocol = read_protocol(path, size)
+    outputs, machine = Outputs.checked(report, csv, path), hardware(device)
+    with _blaming(path):
+        for method, name in product(protocol.methods, protocol.data):  # before any download
+            protocol.task(method, name)
+    materials = [_material(name, protocol, data_dir) for name in protocol.data]
+    with _blaming(path):
+        experiments = [_PLANS[protocol.kind](protocol, data) for data in materials]
+    key = key_of(protocol, [(data.train.key, data.test.key) for data in materials])
+    with workbench(output, key, device) as bench:
+        found = dict(zip(protocol.data, (run(bench) for run in experiments), strict=True))
+
+    facts = _facts(protocol, materials) | {"Hardware": machine}
+    sections = [Section(name, findings.blocks) for name, findings in found.items()]
+    sections += [section for findings in found.values() for section in findings.details]
+    records = [{"data": name} | row for name, findings in found.items() for row in findings.records]
+    page = Page(protocol.title, _LEADS[size], sections, facts)
+    result = Study(protocol.title, size, protocol.plain(), facts, records, page)
+    keep_results(output, path.stem, result.to_dict(), records)
+    outputs.write(page, records)
+    return result
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Settings are refused by their options' names; here they came from the study's file."""
+    try:
+        yield
+    except OneShotError as error:
+        cause = f"{error.subject.removeprefix('--')}: {error.cause}"
+        raise OneShotError(path, cause, error.remedy) from None
+
+
+def _material(name: str, protocol: Protocol, data_dir: PathLike | None) -> Material:
+    limits = protocol.train_rows, protocol.test_rows
+    shares = []
+    for path, rows in zip(dataset(name, data_dir), limits, strict=True):
+        share = Share.of_all(path, Task(images=protocol.images))
+        shares.append(share if rows is None else share.sample(rows, generator(0, "study")))
+    return Material(name, *shares)
+
+
+def _facts(protocol: Protocol, materials: list[Material]) -> dict[str, str]:
+    facts = {}
+    for data in materials:
+        settings = task_facts(protocol.task(protocol.methods[0], data.name))
+        facts[data.name] = "; ".join(
+            [
+                f"{len(data.train.rows):,} training and {len(data.test.rows):,} test rows",
+                *(f"{name.lower()}: {value}" for name, value in settings.items()),
+            ]
+        )
+    optional = {"Student's epochs": protocol.student_epochs, "Sites": protocol.sites}
+    facts |= {name: str(value) for name, value in optional.items() if value}
+    return facts | {"Seeds": ", ".join(map(str, protocol.seeds))}

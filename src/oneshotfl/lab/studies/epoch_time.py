@@ -1,0 +1,48 @@
+"""Seconds for one epoch at a site, by method. Always measured afresh."""
+
+import statistics
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.lab.studies.findings import (
+    Experiment,
+    Findings,
+    Material,
+    comparison,
+    means,
+    single_sites,
+)
+from oneshotfl.lab.studies.protocol import Protocol
+from oneshotfl.lab.workbench import Workbench
+from oneshotfl.progress import working
+from oneshotfl.training.loop import timing_epochs
+
+
+def plan(protocol: Protocol, data: Material) -> Experiment:
+    if (protocol.epochs or 0) < 2:
+        raise OneShotError("epochs", "the first epoch only warms up", "Set epochs to 2 or more")
+    federations = single_sites(protocol, data)
+
+    def experiment(bench: Workbench) -> Findings:
+        found = Findings()
+        with working(f"Timing on {data.name}", len(federations)) as advance:
+            for federation in federations:
+                (job,) = federation.jobs
+                with timing_epochs() as seconds:
+                    bench.train(job)
+                found.records.append(
+                    {
+                        "method": federation.design.task.method,
+                        "classes": len(job.share.rows_by_class()),
+                        "rows": len(job.share.rows),
+                        "seed": job.seed,
+                        "seconds_per_epoch": statistics.median(seconds[1:]),
+                    }
+                )
+                advance(1)
+        times = means(found.records, "method", "classes", "seconds_per_epoch")
+        published = protocol.published.get(data.name, {})
+        title = "Median seconds an epoch after the first, by the site's number of classes"
+        found.blocks.append(comparison(title, "Method", times, published, scale=1, digits=2))
+        return found
+
+    return experiment

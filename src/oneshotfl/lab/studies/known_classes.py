@@ -1,0 +1,101 @@
+"""One site trained on the first few classes and tested on all: AUROC, and t-SNE of its features."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from sklearn.manifold import TSNE
+
+from oneshotfl.data import open_data
+from oneshotfl.devices import choose_device
+from oneshotfl.lab.studies.findings import (
+    Experiment,
+    Findings,
+    Material,
+    comparison,
+    means,
+    single_sites,
+)
+from oneshotfl.lab.studies.protocol import Protocol
+from oneshotfl.lab.workbench import Job, Workbench, key_of
+from oneshotfl.methods import open_checked
+from oneshotfl.names import positions
+from oneshotfl.progress import working
+from oneshotfl.report.blocks import Plot, Section, Series
+from oneshotfl.training.loop import generator
+
+_EMBEDDED_ROWS = 600
+
+
+@dataclass(frozen=True)
+class Embedding:
+    series: list[Series]
+
+
+def plan(protocol: Protocol, data: Material) -> Experiment:
+    federations = single_sites(protocol, data)
+
+    def experiment(bench: Workbench) -> Findings:
+        found = Findings()
+        pictures: dict[str | None, list[Plot]] = {}
+        with working(f"Models on {data.name}", len(federations)) as advance:
+            for federation in federations:
+                figures = federation.run(bench).combined.evaluation
+                method, known = federation.design.task.method, len(figures.classes)
+                found.records.append(
+                    {
+                        "method": method,
+                        "known": known,
+                        "seed": federation.seed,
+                        "auroc": figures.auroc,
+                        "known_accuracy": figures.known_accuracy,
+                    }
+                )
+                if federation.seed == protocol.seeds[0]:
+                    series = _embedding(bench, federation.jobs[0], data)
+                    if series:
+                        plot = Plot(f"{known} known", series)
+                        pictures.setdefault(method, []).append(plot)
+                advance(1)
+        figures_by_method = means(found.records, "method", "known", "auroc")
+        published = protocol.published.get(data.name, {})
+        title = "AUROC (%), by the number of known classes"
+        found.blocks.append(comparison(title, "Method", figures_by_method, published))
+        found.details = [
+            Section(
+                f"{data.name}: t-SNE of {method}'s last hidden layer", plots, is_folded=index > 0
+            )
+            for index, (method, plots) in enumerate(pictures.items())
+        ]
+        return found
+
+    return experiment
+
+
+def _embedding(bench: Workbench, job: Job, data: Material) -> list[Series]:
+    """Test rows in two dimensions, with the classes that the site never saw as one faint series."""
+    sample = data.test.sample(_EMBEDDED_ROWS, generator(0, "t-SNE"))
+
+    def work() -> Embedding:
+        file, family = open_checked(bench.site_file(job))
+        device = choose_device(bench.device)
+        network = family.site_network(file, device)
+        if network is None or len(sample.rows) < 4:
+            return Embedding([])
+        with sample.on_its_own() as rows:
+            batches = open_data(rows, job.task, labelled=True)
+            hidden = [network.hidden(x.to(device)).cpu() for _, x in batches.batches("Embedding")]
+        perplexity = min(30, (len(sample.rows) - 1) / 3)
+        embedder = TSNE(perplexity=perplexity, init="random", max_iter=500, random_state=0)
+        points = embedder.fit_transform(torch.cat(hidden).numpy())
+        labels, known = batches.labels, file.card.classes
+        places = np.array(positions(labels.classes, known))[labels.indices]
+        groups = [("other classes", -1), *((name, place) for place, name in enumerate(known))]
+        return Embedding(
+            [
+                Series(name, [(x, y) for x, y in points[places == place].tolist()], place < 0)
+                for name, place in groups
+            ]
+        )
+
+    return bench.remembered(Embedding, key_of(job.key, sample.key), work).series

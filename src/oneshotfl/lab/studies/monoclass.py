@@ -1,0 +1,74 @@
+"""Teachers, their aggregate, the student and its supervised reference, for each setup."""
+
+import statistics
+from itertools import product
+
+from oneshotfl.lab.federation import Design, Federation, Run
+from oneshotfl.lab.simulation_page import run_blocks
+from oneshotfl.lab.studies.findings import Experiment, Findings, Material, comparison, means
+from oneshotfl.lab.studies.protocol import Protocol
+from oneshotfl.lab.workbench import Workbench
+from oneshotfl.methods.interface import Choices
+from oneshotfl.progress import working
+from oneshotfl.receiver.evaluation_page import confusion_grid
+from oneshotfl.report.blocks import Section
+
+_RECEIVER_SHARE = 0.2
+
+
+def plan(protocol: Protocol, data: Material) -> Experiment:
+    designs = [
+        Design(
+            protocol.task(method, data.name),
+            partition,
+            protocol.sites,
+            Choices(),
+            baselines=False,
+            receiver_share=_RECEIVER_SHARE,
+            student_epochs=protocol.student_epochs,
+        )
+        for method, partition in product(protocol.methods, protocol.partitions)
+    ]
+    federations = [
+        Federation(design, data.train, data.test, seed)
+        for design, seed in product(designs, protocol.seeds)
+    ]
+
+    def experiment(bench: Workbench) -> Findings:
+        found = Findings()
+        with working(f"Federations on {data.name}", len(federations)) as advance:
+            for federation in federations:
+                run, design = federation.run(bench), federation.design
+                assert run.student is not None
+                method = design.task.method
+                setup = f"{method}, " * (len(protocol.methods) > 1) + design.partition
+                found.records += [
+                    {"setup": setup, "seed": run.seed, "model": model, "accuracy": accuracy}
+                    for model, accuracy in _accuracies(run).items()
+                ]
+                if run.seed == protocol.seeds[0]:
+                    student = confusion_grid(run.student.evaluation, "The student's confusion")
+                    title = f"{data.name}: {setup}, seed {run.seed}"
+                    found.details.append(
+                        Section(title, [*run_blocks(run), student], is_folded=True)
+                    )
+                advance(1)
+        accuracies = means(found.records, "setup", "model", "accuracy")
+        published = protocol.published.get(data.name, {})
+        found.blocks.append(comparison("Accuracy (%)", "Setup", accuracies, published, digits=2))
+        return found
+
+    return experiment
+
+
+def _accuracies(run: Run) -> dict[str, float | None]:
+    """A teacher's figure is the mean of its accuracy on its own class and on all the others."""
+    teachers = [
+        (voice.own_rate + 1 - voice.wrong_rate) / 2
+        for voice in run.combined.evaluation.voices
+        if voice.own_rate is not None and voice.wrong_rate is not None
+    ]
+    outcomes = {"aggregate": run.combined, "student": run.student, "supervised": run.supervised}
+    return {"teacher": statistics.fmean(teachers) if teachers else None} | {
+        name: outcome.evaluation.accuracy if outcome else None for name, outcome in outcomes.items()
+    }

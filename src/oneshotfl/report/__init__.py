@@ -1,0 +1,59 @@
+"""Results as one self-contained HTML page, with no script and nothing to fetch, and as CSV."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import jinja2
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.output import PathLike, check_output, csv_text, write_text
+from oneshotfl.names import printable
+from oneshotfl.report import geometry
+from oneshotfl.report.blocks import Page
+from oneshotfl.wording import percent
+
+Records = Sequence[Mapping[str, object]]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Where `--report` and `--csv` go, checked before the work starts."""
+
+    report: Path | None
+    csv: Path | None
+
+    @classmethod
+    def checked(cls, report: PathLike | None, csv: PathLike | None, *inputs: object) -> "Outputs":
+        page, table = (
+            None if path is None else check_output(path, *inputs) for path in (report, csv)
+        )
+        if page is not None and table is not None and page.resolve() == table.resolve():
+            raise OneShotError(page, "is given for both --report and --csv", "Give two paths")
+        return cls(page, table)
+
+    def write(self, page: Page, records: Records) -> None:
+        if self.report is not None:
+            write_text(self.report, render(page))
+        if self.csv is not None:
+            write_text(self.csv, records_csv(records))
+
+
+def records_csv(records: Records) -> str:
+    header = list(dict.fromkeys(name for record in records for name in record))
+    return csv_text(header, ([record.get(name) for name in header] for record in records))
+
+
+def render(page: Page) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {"percent": percent, "kind": lambda block: type(block).__name__}
+    template = environment.get_template("page.html")
+    return template.render(page=page, geometry=geometry, version=version("oneshotfl"))

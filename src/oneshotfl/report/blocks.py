@@ -1,0 +1,87 @@
+"""What a report is made of. Blocks hold plain text and numbers; the template escapes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    text_columns: int = 1
+    """How many of the first columns are text, set to the left."""
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    value: float
+    interval: Sequence[float] | None = None
+    is_main: bool = True
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Fractions, each with its interval."""
+
+    title: str
+    bars: Sequence[Bar]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    shade: float
+    """From 0 to 1."""
+    is_fault: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    corner: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    cells: Sequence[Sequence[Cell]]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    points: Sequence[tuple[float, float]]
+    is_faint: bool = False
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Lines with axes or, without axis titles, a scatter whose coordinates mean nothing."""
+
+    title: str
+    series: Sequence[Series]
+    x_title: str = ""
+    y_title: str = ""
+    note: str = ""
+
+
+Block = Table | Bars | Grid | Plot
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+    note: str = ""
+    is_folded: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    lead: str
+    sections: Sequence[Section]
+    facts: dict[str, str] = field(default_factory=dict)
+    """How the figures were obtained."""
