@@ -79,6 +79,21 @@ def method(request):
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ONESHOTFL_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    """The site name of every call that the laboratory makes to the real `train`."""
+    names = []
+
+    def counting(*arguments, **options):
+        written = oneshotfl.train(*arguments, **options)
+        names.append(options["site"])
+        return written
+
+    monkeypatch.setattr("oneshotfl.lab.workbench.train", counting)
+    return names
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import safetensors
 import safetensors.numpy
 from PIL import Image
 
+import oneshotfl
 from oneshotfl.files import container
 
 SMALL = "patches-small-v1"
@@ -43,6 +44,19 @@ def rewrite(source, target, change, *, fresh_digest):
         card["digest"] = container._digest(container._canonical(digested), tensors)
     safetensors.numpy.save_file(tensors, target, {"card": container._canonical(card)})
     return target
+
+
+def constant_site(name, classes, probabilities, *, method="fedov", bar=0.0):
+    """A site whose network answers `probabilities` to every picture, and whose scores are `bar`."""
+
+    def change(card, tensors):
+        for key, tensor in tensors.items():
+            tensor[...] = bar if key.startswith("table.") else 0
+        tensors["network.head.bias"][:] = np.log(probabilities)
+
+    data = noise(len(classes)), classes
+    trained = oneshotfl.train(data, name, site=name, method=method, epochs=1)
+    return rewrite(trained.path, name, change, fresh_digest=True)
 
 
 def noise(rows, side=8, seed=0):

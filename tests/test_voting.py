@@ -3,24 +3,12 @@ from math import log
 import numpy as np
 import pytest
 import torch
-from helpers import noise, rewrite, write_task
+from helpers import constant_site, noise, write_task
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.methods.voting.ensemble import site_vote
 from oneshotfl.methods.voting.scores import divergence_from_uniform
-
-
-def constant_site(name, classes, probabilities, *, method="fedov", bar=0.0):
-    """A site whose network answers `probabilities` to every picture, and whose scores are `bar`."""
-
-    def change(card, tensors):
-        for key, tensor in tensors.items():
-            tensor[...] = bar if key.startswith("table.") else 0
-        tensors["network.head.bias"][:] = np.log(probabilities)
-
-    trained = oneshotfl.train((noise(len(classes)), classes), name, method=method, epochs=1)
-    return rewrite(trained.path, name, change, fresh_digest=True)
 
 
 def vote(files, **choices):
@@ -57,6 +45,16 @@ def test_when_all_abstain_the_picture_is_unknown_and_the_guess_is_ungated():
 def test_a_picture_that_every_site_calls_unknown_is_unknown():
     files = [constant_site("one", ["a"], [0.3, 0.7]), constant_site("two", ["b"], [0.1, 0.9])]
     assert vote(files) == ({"a": 0.75, "b": 0.25}, True)
+
+
+def test_normalising_stops_a_widely_held_class_from_outvoting_a_rare_one():
+    files = [
+        constant_site("one", ["common"], [0.5, 0.5]),
+        constant_site("two", ["common"], [0.3, 0.7]),
+        constant_site("three", ["rare"], [0.6, 0.4]),
+    ]
+    assert vote(files) == ({"common": 4 / 7, "rare": 3 / 7}, False)
+    assert vote(files, normalise=True) == ({"common": 0.4, "rare": 0.6}, False)
 
 
 def test_a_closed_set_site_weighs_its_whole_vector_by_its_top_value():

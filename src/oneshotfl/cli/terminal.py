@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -48,12 +48,14 @@ class ProgressBars:
 
     def __init__(self) -> None:
         self._bars: Progress | None = None
+        self._open: list[Callable[[], str]] = []
         self._last_line = time.monotonic()
 
     @contextmanager
     def __call__(self, description: str, total: int) -> Iterator[Advance]:
         if not sys.stderr.isatty():
-            yield self._log_lines(description, total)
+            with self._log_lines(description, total) as advance:
+                yield advance
             return
         bars = self._bars = self._bars or _new_bars()
         bars.start()
@@ -65,7 +67,8 @@ class ProgressBars:
             if not bars.tasks:
                 bars.stop()
 
-    def _log_lines(self, description: str, total: int) -> Advance:
+    @contextmanager
+    def _log_lines(self, description: str, total: int) -> Iterator[Advance]:
         done = 0
 
         def advance(steps: int) -> None:
@@ -73,9 +76,13 @@ class ProgressBars:
             done += steps
             if time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LOG_LINES:
                 self._last_line = time.monotonic()
-                tell(f"{description}: {done / total:.0%}")
+                tell(" > ".join(state() for state in self._open))
 
-        return advance
+        self._open.append(lambda: f"{description}: {done / total:.0%}")
+        try:
+            yield advance
+        finally:
+            self._open.pop()
 
 
 def _new_bars() -> "Progress":

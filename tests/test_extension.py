@@ -1,0 +1,92 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import python
+from torch import nn
+
+import oneshotfl
+from oneshotfl import OneShotError
+from oneshotfl.methods.voting.recipes import HOOKS, RECIPES
+from oneshotfl.networks import BODIES
+
+GUIDE = Path(__file__).parents[1] / "docs" / "extending.md"
+
+
+@pytest.fixture(autouse=True)
+def _forget_registrations():
+    before = [(registry, dict(registry)) for registry in (RECIPES, HOOKS, BODIES)]
+    yield
+    for registry, entries in before:
+        registry.clear()
+        registry.update(entries)
+
+
+def test_the_guides_example_trains_and_only_its_network_is_needed_later(cli, digits):
+    Path("mine.py").write_text(re.search(r"```python\n(.*?)```", GUIDE.read_text("utf-8"), re.S)[1])
+    x, y = digits.train(0, 1)
+    np.savez("data.npz", x=x, y=y)
+    for network in ("mlp", "lenet"):
+        line = (
+            f"--plugin mine.py train data.npz --method noisy-fedov --network {network} --epochs 4"
+        )
+        assert cli(*line.split(), "-o", network)[0] == 0
+    assert oneshotfl.evaluate(oneshotfl.combine("mlp", "model"), digits.test(0, 1)).accuracy > 0.9
+    assert python("-m", "oneshotfl", "combine", "lenet", "-o", "model").returncode == 0
+    refusal = python("-m", "oneshotfl", "combine", "mlp", "-o", "model").stderr
+    assert re.match(r"error: mlp: there is no network 'mlp'.*--plugin", refusal)
+
+
+def test_a_recipes_own_code_takes_part(digits):
+    def shrink(logits, hidden, labels):
+        return 10 * logits.square().sum(1)
+
+    oneshotfl.register_recipe("blind", augment=lambda images, rng: images * 0)
+    oneshotfl.register_recipe("timid", loss=shrink)
+    confidence = {}
+    for name in ("msp", "blind", "timid"):
+        site = oneshotfl.train(digits.train(0, 1), name, method=name, epochs=3)
+        assert site.card["details"]["recipe"]["own_code"] == (name != "msp")
+        predictions = oneshotfl.predict(oneshotfl.combine(site, "model"), digits.test(0, 1)[0])
+        confidence[name] = predictions.confidence.mean()
+    assert max(confidence["blind"], confidence["timid"]) < 0.7 < 0.9 < confidence["msp"]
+
+
+def test_a_redefined_recipe_or_network_is_trained_again(digits, trainings):
+    def simulate(width, shift):
+        oneshotfl.register_network("n", lambda: nn.Sequential(nn.Flatten(), nn.Linear(3072, width)))
+        oneshotfl.register_recipe("r", shift=shift)
+        options = {"method": "r", "network": "n", "epochs": 1, "baselines": False, "output": "out"}
+        oneshotfl.simulate(digits.train(0), digits.test(0), partition="iid", sites=1, **options)
+        return len(trainings)
+
+    assert [simulate(4, 1), simulate(4, 1), simulate(5, 1), simulate(5, 2)] == [1, 1, 2, 3]
+
+
+class Shuffled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.order = torch.randperm(3072)
+
+    def forward(self, images):
+        return images.flatten(1)[:, self.order]
+
+
+@pytest.mark.parametrize(
+    ("register", "cause"),
+    [
+        (lambda: oneshotfl.register_recipe("ridge"), "built in"),
+        (lambda: oneshotfl.register_recipe("a b"), "cannot be an id"),
+        (lambda: oneshotfl.register_recipe("new", "monoclass"), "no voting method"),
+        (lambda: oneshotfl.register_recipe("new", shfit=1), "no setting 'shfit'"),
+        (lambda: oneshotfl.register_network("lenet", nn.Flatten), "built in"),
+        (lambda: oneshotfl.register_network("new", nn.Identity), "not N × D"),
+        (lambda: oneshotfl.register_network("new", lambda: nn.Linear(5, 5)), "fails on"),
+        (lambda: oneshotfl.register_network("new", Shuffled), "cannot be rebuilt"),
+    ],
+)
+def test_a_wrong_registration_is_refused(register, cause):
+    with pytest.raises(OneShotError, match=cause):
+        register()

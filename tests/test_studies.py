@@ -1,0 +1,114 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import write_task
+
+import oneshotfl
+from oneshotfl import OneShotError
+from oneshotfl.lab.studies.protocol import built_in_studies, read_protocol
+
+HEAD = 'title = "Mine"\ndata = ["digits"]\nepochs = 2\ntrain_rows = 200\ntest_rows = 100\n'
+
+
+@pytest.fixture(autouse=True)
+def _digits_by_name(digits):
+    Path("data").mkdir()
+    for part, (x, y) in (("train", digits.train()), ("test", digits.test())):
+        np.savez(f"data/digits-{part}.npz", x=x, y=y)
+
+
+def run(text, **options):
+    return oneshotfl.study(write_task(HEAD + text, "study.toml"), data_dir="data", **options)
+
+
+@pytest.mark.parametrize("name", built_in_studies())
+def test_every_built_in_study_has_a_paper_protocol_and_a_reduced_one(name):
+    full, reduced = (read_protocol(built_in_studies()[name], size) for size in ("full", "reduced"))
+    assert (full.preset, full.train_rows, full.test_rows) == ("paper", None, None)
+    assert reduced.epochs < 10
+    for protocol in (full, reduced):
+        assert all(
+            protocol.task(m, data).network for m in protocol.methods for data in protocol.data
+        )
+    columns = {"teacher", "aggregate", "student", "supervised", "1", *full.partitions}
+    rows = {*full.methods, *full.partitions}
+    rows |= {f"{method}, {rule}" for method in full.methods for rule in full.rules}
+    for data, table in full.published.items():
+        assert data in full.data
+        assert set(table) <= rows
+        assert all(set(cells) <= columns for cells in table.values())
+
+
+def test_a_sweep_trains_each_site_once_and_shows_published_figures(cli, trainings):
+    config = write_task(
+        HEAD + 'kind = "accuracy"\nmethods = ["msp", "mls"]\npartitions = ["setup:B"]\n'
+        'rules = ["tpr:0.5", "tpr:0.8", "tpr:0.95"]\n[full]\nseeds = [0, 1]\n'
+        '[published.digits]\n"mls, tpr:0.8" = { "setup:B" = 12.3 }'
+    )
+    code, out, _ = cli(
+        "study", config, "--size", "full", "--data-dir", "data", "-o", "out", "--report", "r.html"
+    )
+    assert code == 0
+    assert len(trainings) == 4
+    records = json.loads(Path("out/task.json").read_text())["records"]
+    assert len(records) == len(Path("out/task.csv").read_text().splitlines()) - 1 == 12
+    mean = np.mean([row["accuracy"] for row in records if row["variant"] == "mls, tpr:0.8"])
+    (line,) = [line for line in out.splitlines() if line.startswith("mls, tpr:0.8")]
+    assert f"{100 * mean:.1f} ±" in line
+    assert line.endswith("(12.3)")
+    assert "Threshold curve, setup:B" in Path("r.html").read_text()
+
+
+def test_the_monoclass_study_gives_all_four_figures(trainings):
+    result = run(
+        'kind = "monoclass"\nmethods = ["monoclass"]\npartitions = ["setup:B", "setup:E"]\n'
+        "student_epochs = 2",
+        output="out",
+        report="r.html",
+    )
+    figures = {row["model"]: row["accuracy"] for row in result.records[:4]}
+    assert list(figures) == ["teacher", "aggregate", "student", "supervised"]
+    assert 0.5 <= figures["teacher"] <= 1
+    assert trainings.count("receiver") == 1  # the reference does not depend on the setup
+    assert Path("r.html").read_text().count("s confusion") == 2
+
+
+def test_the_known_classes_study_gives_auroc_and_an_embedding():
+    result = run('kind = "known-classes"\nmethods = ["fedov"]\nknown = [1, 4]', report="r.html")
+    assert [row["known"] for row in result.records] == [1, 4]
+    assert all(0 < row["auroc"] < 1 for row in result.records)
+    page = Path("r.html").read_text()
+    assert (page.count("<svg"), page.count("<circle")) == (2, 200)
+
+
+def test_the_timing_study_measures_afresh(trainings):
+    for _ in range(2):
+        result = run('kind = "epoch-time"\nmethods = ["msp", "fedov"]', output="out")
+    assert len(trainings) == 4
+    assert all(row["seconds_per_epoch"] > 0 for row in result.records)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('kind = "accuracy"\nmethods = ["msp", "fedv"]', "Did you mean fedov"),
+        ('kind = "accuracy"\nmethods = ["msp", "msp"]', "twice"),
+        ('kind = "accuracy"\nmethods = ["msp"]\npartitions = ["iid", "classes:11"]', "11 of 10"),
+        ('kind = "accuracy"\nmethods = ["msp"]\nrules = ["confidence", "tpr"]', "no rule"),
+        ('kind = "accuracy"\nmethods = ["msp"]\n[full]\nepoch = 3', "no setting 'epoch'"),
+        ('kind = "known-classes"\nmethods = ["msp"]\nknown = [11]', "fewer than 11"),
+        ('kind = "table"\nmethods = ["msp"]', "'kind' cannot be"),
+    ],
+)
+def test_a_wrong_study_is_refused_by_name_before_any_training(trainings, text, cause):
+    with pytest.raises(OneShotError, match=rf"^study\.toml: .*{cause}"):
+        run(text)
+    assert not trainings
+
+
+def test_studies_are_listed_and_can_be_copied(cli):
+    assert all(name in cli("study")[1] for name in built_in_studies())
+    assert cli("study", "monoclass", "--show")[1] == built_in_studies()["monoclass"].read_text()
+    assert "Did you mean tpr-sweep" in cli("study", "tpr-swep")[2]
