@@ -6,7 +6,7 @@ import torch
 from helpers import noise
 from PIL import Image
 
-from oneshotfl import OneShotError
+from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data import open_data
 from oneshotfl.task import Images, Task
 
@@ -98,12 +98,15 @@ def test_aliases_join_classes():
         ({"x": X, "y": np.eye(4)}, "one-hot"),
         ({"x": X, "y": [0, 1, np.nan, 1]}, "missing"),
         ({"x": X, "y": [0, 1, 0.5, 1]}, "neither whole numbers nor text"),
-        ({"x": X, "y": ["a", " ", "b", "b"]}, "blank label"),
+        ({"x": X, "y": ["a", " ", "b", "b"]}, "blank or garbled label"),
+        ({"x": X, "y": ["caf\udce9"] * 4}, "blank or garbled label"),
         ({"x": X, "y": [0, 1, 2, 1], "classes": ["a", "b"]}, "y holds 2"),
         ({"x": X, "y": [0, 1, -1, 1], "classes": ["a", "b"]}, "y holds -1"),
         ({"x": X, "y": list("0101"), "classes": ["a", "b"]}, "classes does not list"),
         ({"x": X, "y": np.array(list("abab"), object)}, "pickled"),
         ({"x": X.astype(object), "y": [0] * 4}, "pickled"),
+        ({"x": X, "y": [1, 2, 1, 1], "classes": [1, 2, 3]}, "could be positions"),
+        ({"x": np.stack([X, X, X, 0 * X], -1), "y": [0] * 4}, "wholly transparent"),
         ({"x": X[:0], "y": []}, "empty"),
         ({"x": X.reshape(4, 64), "y": [0] * 4}, "not a stack of pictures"),
         ({"x": np.zeros((4, 32, 3), np.uint8), "y": [0] * 4}, "not a stack of pictures"),
@@ -130,3 +133,12 @@ def test_a_damaged_archive_is_refused(save, damage):
 
 def test_unlabelled_use_never_reads_labels():
     assert len(opened(False, x=X, y=np.array([None], object)).load()) == 4
+
+
+def test_likely_slips_with_arrays_in_memory_do_not_pass_in_silence():
+    with pytest.raises(OneShotError, match="missing"):
+        open_data((X, ["a", "b", np.nan, "a"]), Task(), labelled=True)
+    with pytest.raises(OneShotError, match="tuple of pictures"):
+        open_data((X, X), Task(), labelled=False)
+    with pytest.warns(OneShotWarning, match="three grey pictures"):
+        open_data(X[:3], Task(), labelled=False)

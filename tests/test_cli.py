@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -152,3 +153,14 @@ def test_a_terminal_gets_a_progress_bar(cli, monkeypatch):
     os.close(screen)
     assert "Training fedov" in shown
     assert "━" in shown
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_standard_output_is_one_error(federation):
+    command = [sys.executable, "-m", "oneshotfl", "inspect", federation("ridge").model]
+    with Path("/dev/full").open("w") as full:
+        finished = subprocess.run(
+            command, stdout=full, stderr=subprocess.PIPE, text=True, check=False
+        )
+    assert (finished.returncode, finished.stderr.count("\n")) == (2, 1)
+    assert "No space left" in finished.stderr

@@ -82,7 +82,7 @@ def test_two_files_of_one_site_are_not_both_counted(federation, digits):
     ("task", "remedy"),
     [
         ('method = "fedov"\nepochs = 1', "--method fedov.*again with --method ridge"),
-        ("", f"--encoder patches-v1.*again with --encoder {SMALL}"),
+        ('method = "ridge"', f"--encoder patches-v1.*again with --encoder {SMALL}"),
         (f'encoder = "{SMALL}"\n[images]\nmirror = true', "images.mirror true.*same --task"),
         (f'encoder = "{SMALL}"\n[aliases]\nx = "y"', "aliases.*same --task"),
     ],
@@ -111,3 +111,8 @@ def test_kinds_of_file_are_not_mixed_up(federation, digits):
 def test_a_voting_choice_is_not_silently_ignored(federation, name):
     with pytest.raises(OneShotError, match=r"^--rule: applies to voting methods"):
         oneshotfl.combine(federation(name).files, "model", rule="tpr:0.9")
+
+
+def test_a_class_with_a_comma_can_be_requested_in_quotes(digits):
+    site = ridge((*digits.train(0, 1, 2), ["a,b", "a", "c"]), "site")
+    assert oneshotfl.combine(site, "model", classes='"a,b",c').classes == ["a,b", "c"]

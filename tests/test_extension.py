@@ -9,6 +9,7 @@ from torch import nn
 
 import oneshotfl
 from oneshotfl import OneShotError
+from oneshotfl.lab.keys import key_of
 from oneshotfl.methods.voting.recipes import HOOKS, RECIPES
 from oneshotfl.networks import BODIES
 
@@ -81,6 +82,10 @@ class Shuffled(nn.Module):
         (lambda: oneshotfl.register_recipe("a b"), "cannot be an id"),
         (lambda: oneshotfl.register_recipe("new", "monoclass"), "no voting method"),
         (lambda: oneshotfl.register_recipe("new", shfit=1), "no setting 'shfit'"),
+        (lambda: oneshotfl.register_recipe("new", augment=lambda x: x), "trial batch"),
+        (lambda: oneshotfl.register_recipe("new", augment=lambda x, _: x.numpy()), "trial batch"),
+        (lambda: oneshotfl.register_recipe("new", augment=lambda x, _: x * 255), "outside 0 to 1"),
+        (lambda: oneshotfl.register_network("new", nn.Flatten()), "trial batch"),
         (lambda: oneshotfl.register_network("lenet", nn.Flatten), "built in"),
         (lambda: oneshotfl.register_network("new", nn.Identity), "not N × D"),
         (lambda: oneshotfl.register_network("new", lambda: nn.Linear(5, 5)), "fails on"),
@@ -90,3 +95,34 @@ class Shuffled(nn.Module):
 def test_a_wrong_registration_is_refused(register, cause):
     with pytest.raises(OneShotError, match=cause):
         register()
+
+
+STRENGTH = 1.0
+
+
+def strength():
+    return STRENGTH
+
+
+def fade(images, rng):
+    return images * strength()
+
+
+def test_a_swept_global_changes_the_key_of_kept_work(monkeypatch):
+    before = key_of(fade)
+    assert key_of(fade) == before
+    monkeypatch.setitem(globals(), "STRENGTH", 0.5)
+    assert key_of(fade) != before
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_built_in_networks_keep_their_key(name):
+    assert key_of(BODIES[name].build) == key_of(BODIES[name].build)
+
+
+def test_two_recipes_under_one_name_do_not_combine(digits):
+    for digit, base in enumerate(("msp", "fedov")):
+        oneshotfl.register_recipe("ours", base)
+        oneshotfl.train(digits.train(digit), base, site=base, method="ours", epochs=1)
+    with pytest.raises(OneShotError, match=r"^msp: its recipe differs from that of fedov"):
+        oneshotfl.combine(["msp", "fedov"], "model")

@@ -147,7 +147,7 @@ def test_an_output_never_replaces_an_input(federation, digits):
         lambda: oneshotfl.predict(model, "data.npz", model),
         lambda: oneshotfl.distill(model, "data.npz", model),
     ):
-        with pytest.raises(OneShotError, match="is also an input"):
+        with pytest.raises(OneShotError, match=r"is also an input|is never replaced"):
             attempt()
 
 
@@ -169,3 +169,14 @@ def test_stored_files_of_every_format_still_give_their_answers(folder, digits):
         assert predictions.labels == expected["labels"]
         assert predictions.unknown.tolist() == expected["unknown"]
         np.testing.assert_allclose(predictions.confidence, expected["confidence"], atol=2e-3)
+
+
+def test_a_forgotten_output_name_destroys_nothing(federation, digits):
+    first, *others = (Path(shutil.copy(file, ".")) for file in federation("ridge").files)
+    np.savez("other.npz", x=digits.x)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    with pytest.raises(OneShotError, match="is a site's file, which is never replaced"):
+        oneshotfl.combine(others, first)
+    with pytest.raises(OneShotError, match="holds data or code"):
+        oneshotfl.train(digits.train(0), "other.npz", encoder=SMALL)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before

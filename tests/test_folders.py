@@ -1,4 +1,6 @@
+import struct
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ from PIL import Image
 
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data import open_data
-from oneshotfl.task import Task
+from oneshotfl.task import Images, Task
 
 GREY = noise(1, 20)[0]
 
@@ -81,6 +83,8 @@ def test_linked_folders_are_followed_but_not_in_a_circle():
     [
         (["cat", "."], "outside any class folder"),
         (["train/cat", "test/cat"], "holds splits"),
+        (["train/cat", "test", "pred"], "holds splits"),
+        (["train/cat", "train/dog"], "holds splits"),
         ([], "no such file"),
     ],
 )
@@ -106,3 +110,49 @@ def test_a_stack_of_frames_is_not_taken_for_its_first():
     Image.fromarray(GREY).save("stack.tif", save_all=True, append_images=[Image.fromarray(GREY)])
     with pytest.raises(OneShotError, match="several frames"):
         read("stack.tif").load()
+
+
+def test_a_train_can_be_a_class():
+    assert read(
+        save_folders("data", noise(2), ["bus", "train"]), labelled=True
+    ).labels.counts() == (1, 1)
+
+
+def save_deep_colour_png(path, value):
+    """Pillow cannot write 16-bit RGB."""
+
+    def chunk(kind, content):
+        return (
+            struct.pack(">I", len(content))
+            + kind
+            + content
+            + struct.pack(">I", zlib.crc32(kind + content))
+        )
+
+    rows = (b"\0" + struct.pack(">H", value) * 3 * 8) * 8
+    header = struct.pack(">2I5B", 8, 8, 16, 2, 0, 0, 0)
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+def test_a_pixel_range_is_never_applied_to_pixels_of_another_depth():
+    save_deep_colour_png("deep.png", 51 * 257)
+    Image.fromarray(GREY).save("shallow.png")
+    torch.testing.assert_close(read("deep.png").load(), torch.full((1, 3, 32, 32), 0.2))
+    task = Task(images=Images(pixel_range=(0, 4095)))
+    for name, cause in (("deep.png", "16-bit colour"), ("shallow.png", "has 8-bit pixels")):
+        with pytest.raises(OneShotError, match=cause):
+            open_data(name, task, labelled=False).load()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("a.tif", {"tiffinfo": {262: 0}}, "white as zero"),
+        ("a.png", {"transparency": 0}, "transparent"),
+    ],
+)
+def test_deep_pictures_that_pillow_would_misread_are_refused(name, options, cause):
+    Image.fromarray(GREY.astype(np.uint16)).save(name, **options)
+    with pytest.raises(OneShotError, match=cause):
+        read(name).load()

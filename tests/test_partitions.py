@@ -151,3 +151,13 @@ def test_a_failed_split_leaves_nothing(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         oneshotfl.split("data", "out", partition="iid", sites=2)
     assert [path.name for path in Path().iterdir()] == ["data"]
+
+
+def test_split_keeps_out_of_its_input_and_is_not_blocked_by_a_killed_run():
+    save_folders("data", noise(4), ["cat"] * 4)
+    with pytest.raises(OneShotError, match="is inside the data"):
+        oneshotfl.split("data", "data/sites", partition="iid", sites=2)
+    Path("out/.oneshotfl-0.partial").mkdir(parents=True)
+    assert all(
+        site.path.is_dir() for site in oneshotfl.split("data", "out", partition="iid", sites=2)
+    )

@@ -94,6 +94,8 @@ def test_kept_work_is_shared_but_never_stale(three, trainings):
     assert trained((x, three[0][1])) == 3
     shutil.rmtree("out/work/sites")
     assert trained(rule="sigma:2") == 3
+    next(Path("out/work/sites").iterdir()).write_text("damaged")
+    assert trained(rule="sigma:3") == 1
 
 
 def test_ridge_files_are_folded_when_the_disk_is_short(digits, trainings, monkeypatch):
@@ -141,7 +143,7 @@ def test_tiny_classes_are_simulated_with_one_warning(digits):
         ({"rule": "tpr:2", "method": "msp"}, "--rule"),
         ({"score": "known", "method": "msp"}, "--score"),
         ({"normalise": True}, "--normalise"),
-        ({"seeds": [0, -1]}, "--seed"),
+        ({"seeds": [0, -1]}, "--seeds"),
         ({"seeds": [1, 1]}, "--seeds"),
         ({"distill": 1.0}, "--distill"),
         ({"distill": np.nan}, "--distill"),
@@ -155,3 +157,9 @@ def test_a_wrong_setting_is_refused_before_any_training(three, trainings, option
         oneshotfl.simulate(*three, output="out", **QUICK | options)
     assert not trainings
     assert not Path("out").exists()
+
+
+def test_test_rows_that_were_trained_on_are_pointed_out(three):
+    x, y = three[0]
+    with pytest.warns(OneShotWarning, match="30 of its 30 pictures are also in the training data"):
+        oneshotfl.simulate((x, y), (x[:30], y[:30]), encoder=SMALL, **QUICK)

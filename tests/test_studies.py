@@ -98,7 +98,12 @@ def test_the_timing_study_measures_afresh(trainings):
         ('kind = "accuracy"\nmethods = ["msp"]\npartitions = ["iid", "classes:11"]', "11 of 10"),
         ('kind = "accuracy"\nmethods = ["msp"]\nrules = ["confidence", "tpr"]', "no rule"),
         ('kind = "accuracy"\nmethods = ["msp"]\n[full]\nepoch = 3', "no setting 'epoch'"),
-        ('kind = "known-classes"\nmethods = ["msp"]\nknown = [11]', "fewer than 11"),
+        ('kind = "epoch-time"\nmethods = ["msp"]\nknown = [11]', "fewer than 11"),
+        ('kind = "epoch-time"\nmethods = ["msp", "ridge"]', "ridge has no epochs"),
+        ('kind = "known-classes"\nmethods = ["msp"]\nknown = [10]', "none to be unknown"),
+        ('kind = "known-classes"\nmethods = ["msp"]\nrules = ["confidence"]', "does not apply"),
+        ('kind = "accuracy"\nmethods = ["msp"]\nnetwork = { digts = "small" }', "none for digits"),
+        ('kind = "accuracy"\nmethods = ["msp"]\n[full]\nmethods = ["mps"]', "no method 'mps'"),
         ('kind = "table"\nmethods = ["msp"]', "'kind' cannot be"),
     ],
 )
@@ -112,3 +117,14 @@ def test_studies_are_listed_and_can_be_copied(cli):
     assert all(name in cli("study")[1] for name in built_in_studies())
     assert cli("study", "monoclass", "--show")[1] == built_in_studies()["monoclass"].read_text()
     assert "Did you mean tpr-sweep" in cli("study", "tpr-swep")[2]
+
+
+def test_a_study_can_mix_families_and_states_each_ones_settings():
+    result = run(
+        'kind = "accuracy"\nmethods = ["ridge", "msp", "monoclass"]\npartitions = ["setup:B"]\n'
+        'encoder = "patches-small-v1"\n[recipe]\ndecay = "none"\n[reduced.recipe]\nbatch_size = 50'
+    )
+    assert result.facts["digits, ridge"] == "encoder: patches-small-v1"
+    assert result.facts["digits, msp"].startswith("network: lenet")
+    assert result.facts["digits, monoclass"].startswith("network: small")
+    assert result.facts["digits, msp"].endswith("decay = none, batch_size = 50")

@@ -52,6 +52,8 @@ def test_a_task_saved_by_notepad_is_read():
     ("text", "cause"),
     [
         ("method = ridge", "not valid TOML.*line 1"),
+        ("", "holds no settings"),
+        ('method = ""', "cannot be blank"),
         ('methd = "ridge"', "no setting 'methd'"),
         ('method = "fedadv"', "Did you mean fedadav"),
         ("[images]\nmirror = 'yes'", "images.mirror"),

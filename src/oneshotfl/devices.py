@@ -9,6 +9,7 @@ from oneshotfl.errors import OneShotError
 
 def choose_device(name: str) -> torch.device:
     """`auto` takes CUDA when present; `cpu`, `cuda` and `cuda:N` mean what they say."""
+    name = str(name)  # a torch.device will do too
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":

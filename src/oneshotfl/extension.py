@@ -1,9 +1,11 @@
 """Adding a recipe or a network from your own code. Files never carry that code."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -14,6 +16,7 @@ from oneshotfl.methods.voting.recipes import HOOKS, RECIPES, Augment, ExtraLoss,
 from oneshotfl.networks import BODIES, Body, stored_state
 from oneshotfl.validation import one_of
 
+_MOST_BRIGHTNESS = 5
 _BUILT_IN_METHODS = frozenset(families_by_method())
 _BUILT_IN_NETWORKS = frozenset(BODIES)
 
@@ -37,8 +40,9 @@ def register_recipe(
     inherited = HOOKS.get(base, Hooks())
     hooks = Hooks(augment or inherited.augment, loss or inherited.loss)
     settings = start.plain() | fields | {"own_code": hooks != Hooks()}
-    RECIPES[name] = start.checked(settings, f"the recipe {name}", "Correct that field")
-    HOOKS[name] = hooks
+    recipe = start.checked(settings, f"the recipe {name}", "Correct that field")
+    _try_hooks(hooks, f"the recipe {name}")
+    RECIPES[name], HOOKS[name] = recipe, hooks
 
 
 def register_network(name: str, build: Callable[[], nn.Module]) -> None:
@@ -48,19 +52,12 @@ def register_network(name: str, build: Callable[[], nn.Module]) -> None:
     """
     _check_name(name, _BUILT_IN_NETWORKS, "register_network")
     subject = f"the network {name}"
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
+    with _trial(subject, "Give a function that returns a new module for 3 × 32 × 32 pictures"):
         body, copy, images = build().eval(), build().eval(), torch.rand(2, *SHAPE)
-        try:
-            features = body(images)
-            for stored, target in zip(
-                *(stored_state(m).values() for m in (body, copy)), strict=True
-            ):
-                target.copy_(stored)
-            is_restored = body is not copy and torch.allclose(copy(images), features)
-        except (RuntimeError, ValueError, TypeError) as error:
-            raise OneShotError(
-                subject, f"fails on 2 × 3 × 32 × 32 pictures ({error})", "Check its layers' sizes"
-            ) from error
+        features = body(images)
+        for stored, target in zip(*(stored_state(m).values() for m in (body, copy)), strict=True):
+            target.copy_(stored)
+        is_restored = body is not copy and torch.allclose(copy(images), features)
     if features.ndim != 2 or len(features) != 2:
         raise OneShotError(
             subject,
@@ -75,6 +72,28 @@ def register_network(name: str, build: Callable[[], nn.Module]) -> None:
         )
     has_batch_norm = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in body.modules())
     BODIES[name] = Body(build, features.shape[1], "batch" if has_batch_norm else "none")
+
+
+def _try_hooks(hooks: Hooks, subject: str) -> None:
+    """The loss is checked in training instead: it may rely on the network's sizes."""
+    if hooks.augment is not None:
+        with _trial(subject, "augment(images, rng) must return a tensor like images"):
+            images = torch.rand(2, *SHAPE)
+            changed = hooks.augment(images, np.random.default_rng(0))
+            if (changed.shape, changed.dtype) != (images.shape, images.dtype):
+                raise ValueError(f"augment gave {changed.dtype} of shape {tuple(changed.shape)}")
+            if changed.abs().mean() > _MOST_BRIGHTNESS:
+                raise ValueError("augment gave values far outside 0 to 1")
+
+
+@contextmanager
+def _trial(subject: str, remedy: str) -> Iterator[None]:
+    """Run a user's code on made-up rows, so that a mistake shows at once and not in training."""
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            yield
+    except Exception as error:
+        raise OneShotError(subject, f"fails on a trial batch ({error})", remedy) from error
 
 
 def _check_name(name: str, built_in: frozenset[str], subject: str) -> None:

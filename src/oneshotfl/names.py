@@ -8,6 +8,11 @@ _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
+def is_name(text: str) -> bool:
+    """Not blank, and free of the surrogates that stand for bytes in an unknown encoding."""
+    return bool(text.strip()) and not re.search("[\ud800-\udfff]", text)
+
+
 def name_key(name: str) -> str:
     """What two spellings of one name share: Unicode-normalised, trimmed, case-folded."""
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()).strip()

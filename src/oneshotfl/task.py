@@ -30,9 +30,9 @@ class Images(Record):
 class Task(Record):
     """A setting left as None takes its method's default."""
 
-    method: str | None = None
-    encoder: str | None = None
-    network: str | None = None
+    method: Name | None = None
+    encoder: Name | None = None
+    network: Name | None = None
     preset: Literal["default", "paper"] | None = None
     epochs: Count | None = None
     classes: tuple[Name, ...] = ()
@@ -40,12 +40,15 @@ class Task(Record):
     images: Images = Images()
     recipe: dict[str, bool | int | float | str] = Field(default_factory=dict)
 
-    @field_validator("classes", mode="before")
+    @field_validator("classes", "aliases", mode="before")
     @classmethod
     def _integers_are_names(cls, names: Any) -> Any:
-        if isinstance(names, list | tuple):
-            return [str(name) if type(name) is int else name for name in names]
-        return names
+        def text(name: Any) -> Any:
+            return str(name) if type(name) is int else name
+
+        if isinstance(names, dict):
+            return {alias: text(name) for alias, name in names.items()}
+        return [text(name) for name in names] if isinstance(names, list | tuple) else names
 
     @model_validator(mode="after")
     def _names_are_unambiguous(self) -> Self:
@@ -82,13 +85,16 @@ class Task(Record):
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise unreadable(path, error) from None
     except UnicodeDecodeError:
         raise OneShotError(path, "is not UTF-8 text", "Save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise OneShotError(path, f"is not valid TOML ({error})", "Mend that line") from None
+    if not settings:  # what a failed copy leaves must not pass for the defaults
+        raise OneShotError(path, "holds no settings", "Ask for the file again")
+    return settings
 
 
 def read_task(path: str | os.PathLike[str] | None, **options: str | int | None) -> Task:

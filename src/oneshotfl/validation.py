@@ -2,9 +2,10 @@
 
 import difflib
 from collections.abc import Collection, Mapping
+from numbers import Integral
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from oneshotfl.errors import OneShotError
 
@@ -16,7 +17,11 @@ def _trimmed(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_trimmed)]
-Count = Annotated[int, Field(strict=True, ge=1, le=2**53)]
+Count = Annotated[
+    int,
+    Field(strict=True, ge=1, le=2**53),
+    BeforeValidator(lambda value: value.item() if hasattr(value, "item") else value),  # NumPy's
+]
 
 
 class Record(BaseModel):
@@ -60,6 +65,8 @@ def one_of(name: str, choices: Collection[str], what: str, subject: str) -> str:
 
 
 def whole_number(value: int, option: str, least: int, most: int = 2**53) -> int:
+    if not isinstance(value, Integral):
+        raise OneShotError(option, f"{value!r} is not a whole number", "Give an integer")
     if not least <= value <= most:
         bound = f"at least {least}" if value < least else f"at most {most}"
         raise OneShotError(option, f"{value} is out of range", f"Give a number of {bound}")

@@ -5,6 +5,7 @@ Nothing here imports PyTorch until a command runs, so that `--help` answers at o
 
 import io
 import runpy
+import signal
 import sys
 import warnings
 from pathlib import Path
@@ -66,12 +67,16 @@ def _options(
     for path in plugin or []:
         if not Path(path).is_file():
             raise OneShotError(path, "is not a file", "Give the path of a Python file")
+        sys.path.append(str(Path(path).resolve().parent))  # for its own imports
         runpy.run_path(path)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # names survive a redirect in any locale
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names survive a redirect in any locale, and a full disk shows while it can be reported.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    # Leaving by an exception lets partial files and copies of data be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with warnings.catch_warnings(), progress.shown_by(terminal.ProgressBars()):
         warnings.simplefilter("default", OneShotWarning)
         warnings.showwarning = lambda message, *_, **__: terminal.tell(f"warning: {message}")
@@ -79,4 +84,11 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="oneshotfl")
         except OneShotError as error:
             terminal.tell(f"error: {error}")
+            sys.exit(2)
+        except OSError as error:
+            subject = error.filename or "output"
+            terminal.tell(
+                f"error: {subject}: {error.strerror or error}. Check the disk and the path."
+            )
+            sys.stdout = None  # or Python would fail to flush it once more on its way out
             sys.exit(2)

@@ -38,7 +38,6 @@ def predict(
     predictions = oneshotfl.predict(model, data, output, device=device)
     if output is None:
         sys.stdout.write(predictions.to_csv())
-        sys.stdout.flush()
     else:
         rows = counted(len(predictions.ids), "row")
         terminal.show(f"Wrote {output}: {rows}, {predictions.unknown.sum():,} flagged unknown.")

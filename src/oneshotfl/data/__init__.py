@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from oneshotfl.data.arrays import from_arrays
+from oneshotfl.data.arrays import Array, from_arrays
 from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.folders import from_folder, from_picture
 from oneshotfl.data.npz import from_npz
@@ -31,16 +31,28 @@ def open_data(data: Data, task: Task, *, labelled: bool) -> Dataset:
     """With `labelled`, labels are required; without, they are never read."""
     if isinstance(data, str | os.PathLike):
         return _open_path(Path(data), task, labelled)
-    parts = data if isinstance(data, tuple) else (data,)
-    try:
-        x, y, classes = (*map(np.asarray, parts if labelled else parts[:1]), None, None)[:3]
-    except (ValueError, TypeError):
-        x = None
-    if x is None or len(parts) > 3:
-        raise OneShotError(
-            "the data", "is not made of regular arrays", "Give x, (x, y) or (x, y, classes)"
-        )
+    x, y, classes = _arrays(data, labelled)
     return from_arrays(x, y, classes, task, labelled=labelled)
+
+
+def _arrays(data: Any, labelled: bool) -> tuple[Array, Array | None, Array | None]:
+    pictures, *rest = data if isinstance(data, tuple) and data else (data,)
+    try:
+        x = np.asarray(pictures)
+        if len(rest) > 2 or any(np.shape(part) == x.shape for part in rest):
+            raise ValueError("a tuple of pictures")
+        # Lists keep their items' types, so that a missing label is not turned into the text "nan".
+        y, classes, *_ = (
+            None if part is None else np.asarray(part, object if isinstance(part, list) else None)
+            for part in (*(rest if labelled else ()), None, None)
+        )
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise OneShotError(
+            "the data",
+            f"is not in a form that can be read ({error})",
+            "Give x, (x, y) or (x, y, classes)",
+        ) from None
+    return x, y, classes
 
 
 def _open_path(path: Path, task: Task, labelled: bool) -> Dataset:

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.preparation import prepare
-from oneshotfl.errors import OneShotError
+from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.output import write_arrays
+from oneshotfl.names import is_name
 from oneshotfl.task import Task
 
 Array = NDArray[Any]
@@ -29,6 +30,11 @@ def from_arrays(
 ) -> Dataset:
     name = "the arrays"
     check_pixels(x.shape, x.dtype, name)
+    if x.ndim == len(x) == 3 and not labelled:
+        warn(
+            f"x has shape {x.shape}: it is read as three grey pictures. "
+            "For one picture in colour, give x[None]."
+        )
     labels = read_labels(y, classes, len(x), task, name) if labelled else None
     return from_chunks(name, x.shape, lambda size: in_chunks(x, size), labels, task)
 
@@ -99,6 +105,7 @@ def read_labels(y: Array | None, classes: Array | None, rows: int, task: Task, n
 
 
 def _positions_in(classes: Array, y: Array, name: str) -> tuple[list[str], Indices]:
+    classes = _typed(classes.reshape(-1), "classes", name)
     names = _names(classes, "classes", name)
     indices = y.astype(np.int64)
     if (outside := (indices < 0) | (indices >= len(names))).any():
@@ -107,12 +114,20 @@ def _positions_in(classes: Array, y: Array, name: str) -> tuple[list[str], Indic
             f"y holds {y[outside][0]}, but classes has positions 0 to {len(names) - 1} only",
             "List every class in classes, or leave classes out to use the numbers as names",
         )
+    used = np.unique(indices).tolist()
+    could_be_names = classes.dtype.kind != "U" and all(str(index) in names for index in used)
+    if could_be_names and any(names[index] != str(index) for index in used):
+        raise OneShotError(
+            name,
+            "the numbers in y could be positions in classes or the class numbers themselves",
+            "Leave classes out if they are class numbers, or store classes as text",
+        )
     return names, indices
 
 
 def _typed(values: Array, array: str, name: str) -> Array:
     """Labels as integers or text."""
-    if values.dtype.kind == "O" and len({type(value) for value in values}) == 1:
+    if values.dtype.kind == "O" and len({isinstance(value, str) for value in values}) == 1:
         values = np.array(values.tolist())
     if values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any():
         return values.astype(np.int64)
@@ -132,8 +147,10 @@ def _typed(values: Array, array: str, name: str) -> Array:
 
 def _names(values: Array, array: str, name: str) -> list[str]:
     names = [str(value) for value in _typed(values.reshape(-1), array, name).tolist()]
-    if not all(label.strip() for label in names):
-        raise OneShotError(name, f"{array} holds a blank label", "Label or drop those rows")
+    if not all(map(is_name, names)):
+        raise OneShotError(
+            name, f"{array} holds a blank or garbled label", "Label or drop those rows"
+        )
     return names
 
 

@@ -13,7 +13,7 @@ from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.pictures import decode, is_picture
 from oneshotfl.data.preparation import prepare
 from oneshotfl.errors import OneShotError, unreadable, warn
-from oneshotfl.names import natural_order
+from oneshotfl.names import is_name, natural_order
 from oneshotfl.task import Task
 from oneshotfl.wording import counted, listing
 
@@ -81,15 +81,20 @@ def _labels(folder: Path, ids: Sequence[str], task: Task) -> Labels:
             folder, f"has pictures outside any class folder ({listing(loose, 3)})", _LAYOUT
         )
     names, indices = np.unique([name.partition("/")[0] for name in ids], return_inverse=True)
-    if not all(name.strip() for name in names):
-        raise OneShotError(folder, "has a class folder with a blank name", "Rename that folder")
-    if all(name.count("/") > 1 for name in ids):
-        if {name.lower() for name in names} <= _SPLIT_NAMES:
-            raise OneShotError(
-                folder,
-                f"holds splits ({listing(names)}), not classes",
-                f"Give one of them, such as {folder / names[-1]}",
-            )
+    if unfit := [repr(name) for name in names.tolist() if not is_name(name)]:
+        raise OneShotError(
+            folder, f"the class folder {unfit[0]} has a blank or garbled name", "Rename it"
+        )
+    is_nested = all(name.count("/") > 1 for name in ids)
+    splits = [name for name in names.tolist() if name.lower() in _SPLIT_NAMES]
+    # One such name among others can be a class: trains are photographed too.
+    if len(splits) > 1 or (is_nested and len(splits) == len(names)):
+        raise OneShotError(
+            folder,
+            f"holds splits ({listing(splits)}), not classes",
+            "Give one of those folders or, if they are classes, rename them",
+        )
+    if is_nested:
         warn(
             f"{folder}: the classes are the first level of folders ({listing(names)}). If the "
             "folders inside those are the classes, give that level's parent instead."
@@ -98,6 +103,9 @@ def _labels(folder: Path, ids: Sequence[str], task: Task) -> Labels:
 
 
 def _batches(folder: Path, ids: Sequence[str], size: int, task: Task) -> Iterator[Tensor]:
+    exact = task.images.pixel_range is not None
     for start in range(0, len(ids), size):
         paths = [folder / name for name in ids[start : start + size]]
-        yield torch.cat([prepare(decode(path)[None], task.images, str(path)) for path in paths])
+        yield torch.cat(
+            [prepare(decode(path, exact=exact)[None], task.images, str(path)) for path in paths]
+        )

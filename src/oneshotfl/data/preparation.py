@@ -27,6 +27,12 @@ def prepare(pixels: NDArray[Any], settings: Images, subject: str) -> Tensor:
         # 8-bit opacity is always 0 to 255, whatever range the task gives the colours.
         bounds = None if pixels.dtype == np.uint8 else settings.pixel_range
         opacity = _scaled(pixels[..., -1:], bounds, subject)
+        if not opacity.any((1, 2, 3)).all():
+            raise OneShotError(
+                subject,
+                "has a picture that is wholly transparent",
+                "Drop that picture or, if its last channel is not opacity, that channel",
+            )
         values = values * opacity + (1 - opacity)  # on white, as viewers show it
     images = torch.from_numpy(values).permute(0, 3, 1, 2).contiguous()
     if images.shape[2:] != (SIDE, SIDE):
@@ -38,6 +44,12 @@ def _scaled(
     pixels: NDArray[Any], bounds: tuple[float, float] | None, subject: str
 ) -> NDArray[np.float32]:
     black, white = bounds or (0.0, _white(pixels.dtype, subject))
+    if pixels.dtype == np.uint8 and (black < 0 or white > 255):
+        raise OneShotError(
+            subject,
+            f"has 8-bit pixels, which cannot be on the task's scale of {black:g} to {white:g}",
+            "Give the pictures at their original depth",
+        )
     lowest, highest = float(pixels.min()), float(pixels.max())
     if not np.isfinite([lowest, highest]).all():
         raise OneShotError(

@@ -17,6 +17,9 @@ from oneshotfl.names import spreadsheet_text
 
 PathLike = str | os.PathLike[str]
 
+_PARTIAL = ".oneshotfl-{}.partial"
+_NEVER_OUTPUTS = {".npz", ".py", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
+
 
 def check_output(output: PathLike, *inputs: object) -> Path:
     """Refuse now what would fail, or destroy an input, after long work.
@@ -29,6 +32,10 @@ def check_output(output: PathLike, *inputs: object) -> Path:
     if os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises
         if not path.is_file():
             raise OneShotError(output, "is not a regular file", "Give another output path")
+        if path.suffix.lower() in _NEVER_OUTPUTS:
+            raise OneShotError(
+                output, "holds data or code, which is never replaced", "Give another output path"
+            )
         for source in inputs:
             with suppress(OSError):
                 if isinstance(source, str | os.PathLike) and path.samefile(source):
@@ -48,6 +55,21 @@ def check_folder(folder: Path, subject: PathLike | None = None) -> Path:
             "Give another output path",
         )
     return folder
+
+
+def check_outside(folder: Path, data: object) -> None:
+    """New pictures inside a folder of class folders would be read as one more class."""
+    if isinstance(data, str | os.PathLike) and folder.resolve().is_relative_to(
+        Path(data).resolve()
+    ):
+        raise OneShotError(folder, f"is inside the data, {data}", "Give a folder outside it")
+
+
+def holds_files(folder: Path) -> bool:
+    """Whether there is anything in it besides what a killed write left."""
+    return folder.exists() and any(
+        not entry.match(_PARTIAL.format("*")) for entry in folder.iterdir()
+    )
 
 
 @contextmanager
@@ -93,7 +115,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def _partial_in(folder: Path) -> Path:
-    return folder / f".oneshotfl-{secrets.token_hex(6)}.partial"
+    return folder / _PARTIAL.format(secrets.token_hex(6))
 
 
 def _unwritten(path: Path, error: OSError) -> OneShotError:

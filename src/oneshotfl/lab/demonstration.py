@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from oneshotfl.errors import OneShotError, OneShotWarning
-from oneshotfl.files.output import PathLike, check_folder, write_arrays
+from oneshotfl.files.output import PathLike, check_folder, holds_files, write_arrays
 from oneshotfl.progress import working
 from oneshotfl.receiver.combining import combine
 from oneshotfl.receiver.distillation import distill
@@ -52,7 +52,7 @@ def demo(output: PathLike | None = None) -> Demo:
         with tempfile.TemporaryDirectory() as scratch:
             return _run(Path(scratch), kept=False)
     folder = check_folder(Path(output))
-    if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).exists():
+    if holds_files(folder) and not (folder / _MARKER).exists():
         raise OneShotError(folder, "already holds other files", "Give a new or empty folder")
     return _run(folder, kept=True)
 

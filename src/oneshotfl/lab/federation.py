@@ -9,10 +9,11 @@ import numpy as np
 
 from oneshotfl.errors import OneShotError
 from oneshotfl.inspection import FileInfo
+from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import partition_rows
 from oneshotfl.lab.splitting import site_names
-from oneshotfl.lab.workbench import Job, Share, Workbench, key_of
-from oneshotfl.methods import families_by_method, supervised_task
+from oneshotfl.lab.workbench import Job, Share, Workbench, is_intact
+from oneshotfl.methods import family_of, supervised_task
 from oneshotfl.methods.interface import Choices
 from oneshotfl.progress import working
 from oneshotfl.receiver.combining import combine
@@ -84,7 +85,7 @@ class Federation:
 
     def __init__(self, design: Design, train: Share, test: Share, seed: int) -> None:
         self.design, self.test, self.seed = design, test, seed
-        family = families_by_method()[design.task.method or ""]
+        family = family_of(design.task.method)
         self.task, self.choices = family.plan(design.task, design.choices)
         labels = train.pool.dataset.labels
         if self.task.preset == "paper" and not self.task.classes:
@@ -153,7 +154,7 @@ class Federation:
 
         def make() -> Made:
             model = bench.path("models", self.key)
-            if not model.exists():
+            if not is_intact(model):
                 self._combine(bench)
             with self.receiver.on_its_own() as data:
                 return _timed(
@@ -163,7 +164,7 @@ class Federation:
                 )
 
         student = self._measured(bench, key, make)
-        if not output.exists():
+        if not is_intact(output):
             make()
         reference = Job("receiver", self.receiver, supervised_task(output), self.seed)
         return student, self._alone(bench, reference, Choices())

@@ -37,7 +37,9 @@ def partition_rows(labels: Labels, partition: str, sites: int | None, seed: int)
         groups = _setup(labels, setting) if kind == "setup" else _named_groups(labels, setting)
         if sites not in (None, len(groups)):
             raise OneShotError(
-                "--sites", f"{partition} has {counted(len(groups), 'site')}", "Leave --sites out"
+                "--sites",
+                f"{partition} has {counted(len(groups), 'site')}",
+                "Leave the number of sites out",
             )
         return _deal(labels, _even_counts(labels, groups), rng)
     sites = whole_number(

@@ -7,16 +7,20 @@ from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.output import PathLike
 from oneshotfl.lab.datasets import by_name
 from oneshotfl.lab.federation import Design, Federation
+from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.running import hardware, keep_results, task_facts, workbench
 from oneshotfl.lab.simulation_page import simulation_page
 from oneshotfl.lab.summary import Simulation
-from oneshotfl.lab.workbench import Share, key_of
+from oneshotfl.lab.workbench import Share
 from oneshotfl.methods import settle_task
 from oneshotfl.methods.interface import Choices
 from oneshotfl.names import absent
 from oneshotfl.report import Outputs
 from oneshotfl.site.training import check_listed
+from oneshotfl.validation import whole_number
 from oneshotfl.wording import listing
+
+_TOLERATED_LEAK = 0.01  # public data sets have a few duplicates
 
 
 def simulate(
@@ -53,7 +57,7 @@ def simulate(
         task, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
     )
     outputs, machine = Outputs.checked(report, csv, train, test, task), hardware(device)
-    seeds = list(seeds)
+    seeds = [whole_number(seed, "--seeds", least=0) for seed in seeds]
     if not seeds or len(set(seeds)) < len(seeds):
         raise OneShotError("--seeds", "must list each seed once", "Give them as in 0,1,2")
     training, testing = (
@@ -83,7 +87,7 @@ def simulate(
     }
     result = Simulation.of(settings.method or "", partition, runs, facts)
     keep_results(output, "simulation", result.to_dict(), result.records())
-    outputs.write(simulation_page(result), result.records())
+    outputs.write(lambda: simulation_page(result), result.records)
     return result
 
 
@@ -101,5 +105,10 @@ def _warn_of_test_data(training: Share, testing: Share) -> None:
     test = testing.pool.dataset
     if strays := absent(test.labels.classes, training.pool.dataset.labels.classes):
         warn(f"{test.name}: no site will hold {listing(strays)}, whose rows count as wrong.")
-    if training.pool.fingerprint == testing.pool.fingerprint:
-        warn(f"{test.name}: the test rows are the training rows, so accuracy will be too high.")
+    trained_on = set(training.pool.row_digests)
+    leaked = sum(digest in trained_on for digest in testing.pool.row_digests)
+    if leaked > _TOLERATED_LEAK * len(test):
+        warn(
+            f"{test.name}: {leaked:,} of its {len(test):,} pictures are also in the training data, "
+            "so accuracy will be too high."
+        )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from oneshotfl.data import Data, open_data
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.output import PathLike, check_folder, new_folder
+from oneshotfl.files.output import PathLike, check_folder, check_outside, holds_files, new_folder
 from oneshotfl.lab.datasets import by_name
 from oneshotfl.lab.partitions import partition_rows
 from oneshotfl.progress import working
@@ -33,8 +33,9 @@ def split(
     `sites` is 10 unless the partition itself says how many there are.
     """
     folder = check_folder(Path(output))
-    if folder.exists() and any(folder.iterdir()):
+    if holds_files(folder):
         raise OneShotError(folder, "already holds files", "Give a new or empty folder")
+    check_outside(folder, data)
     dataset = open_data(by_name(data, "train"), Task(), labelled=True)
     shares = partition_rows(dataset.labels, partition, sites, seed)
     written = []

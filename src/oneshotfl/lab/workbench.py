@@ -3,9 +3,6 @@ run finds what it had done, runs that need the same file share it, and nothing s
 """
 
 import hashlib
-import inspect
-import json
-import secrets
 import shutil
 import tempfile
 import time
@@ -13,9 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import tomli_w
@@ -24,18 +20,17 @@ from pydantic import TypeAdapter
 
 from oneshotfl.data import Data, Dataset, open_data
 from oneshotfl.data.dataset import Indices
-from oneshotfl.errors import SmallClassError
+from oneshotfl.errors import OneShotError, SmallClassError
+from oneshotfl.files.container import open_file
 from oneshotfl.files.output import write_text
+from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import sample_rows
-from oneshotfl.methods import families_by_method
+from oneshotfl.methods import family_of
 from oneshotfl.receiver.combining import fold
 from oneshotfl.site.training import train
 from oneshotfl.task import Task
-from oneshotfl.validation import Record
 
 Kept = TypeVar("Kept")
-_VERSION = version("oneshotfl")
-_NONCES: dict[object, bytes] = {}
 
 
 @dataclass(frozen=True)
@@ -44,15 +39,19 @@ class Pool:
 
     source: Data
     dataset: Dataset
+    row_digests: list[bytes]
     fingerprint: str
 
     @classmethod
     def of(cls, source: Data, task: Task) -> "Pool":
         dataset = open_data(source, task, labelled=True)
-        digest = hashlib.sha256(key_of(dataset.labels.classes, dataset.labels.indices).encode())
-        for _, images in dataset.batches("Checking pictures"):
-            digest.update(images.numpy().data)
-        return cls(source, dataset, digest.hexdigest())
+        digests = [
+            hashlib.sha256(image.data).digest()
+            for _, images in dataset.batches("Checking pictures")
+            for image in images.numpy()
+        ]
+        pictures, labels = np.frombuffer(b"".join(digests), np.uint8), dataset.labels
+        return cls(source, dataset, digests, key_of(pictures, labels.classes, labels.indices))
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        definition = families_by_method()[self.task.method or ""].definition(self.task)
+        definition = family_of(self.task.method).definition(self.task)
         return key_of(self.name, self.share.key, self.task, self.seed, definition)
 
 
@@ -133,14 +132,14 @@ class Workbench:
     def site_file(self, job: Job) -> Path:
         self.trained(job)
         path = self.path("sites", job.key)
-        if not path.exists():  # deleted since
+        if not is_intact(path):
             self.train(job)
         return path
 
     def site_files(self, jobs: Sequence[Job], after_each: Callable[[Job], object]) -> list[Path]:
         """The jobs' files. Where they would fill the disk, earlier ones are folded into one."""
         folds = self._fold_paths(jobs)
-        start = max((done for done, path in enumerate(folds, 1) if path.exists()), default=0)
+        start = max((done for done, path in enumerate(folds, 1) if is_intact(path)), default=0)
         files = folds[:start][-1:]
         for job, folded in zip(jobs[start:], folds[start:], strict=True):
             files.append(self.site_file(job))
@@ -187,26 +186,10 @@ class Workbench:
                 return attempt(data, allow=True)
 
 
-def key_of(*parts: object) -> str:
-    text = json.dumps([_VERSION, *parts], sort_keys=True, default=_identity)
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
-
-
-def _identity(part: Any) -> object:
-    if isinstance(part, Record):
-        return part.plain()
-    if callable(part):
-        return hashlib.sha256(_code_of(part)).hexdigest()
-    return hashlib.sha256(part.tobytes()).hexdigest()
-
-
-def _code_of(function: Any) -> bytes:
-    """Changes when a user edits the function or anything else in its file."""
+def is_intact(path: Path) -> bool:
+    """Kept work that was deleted or damaged since is simply done again."""
     try:
-        text = inspect.getsource(function).encode() + Path(inspect.getfile(function)).read_bytes()
-        captured = (
-            inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
-        )
-        return text + repr(captured).encode()
-    except (OSError, TypeError):  # it has no file, so it is never taken for an earlier run's
-        return _NONCES.setdefault(function, secrets.token_bytes(16))
+        open_file(path).tensors()
+    except OneShotError:
+        return False
+    return True

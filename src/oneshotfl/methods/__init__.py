@@ -21,11 +21,23 @@ def families_by_method() -> dict[str, Family]:
     return {method: family for family in FAMILIES.values() for method in family.methods()}
 
 
+def family_of(method: str | None) -> Family:
+    families = families_by_method()
+    return families[one_of(method or DEFAULT_METHOD, families, "method", "--method")]
+
+
 def complete_task(task: Task) -> tuple[Task, Family]:
     """The task with its method's defaults filled in, and the family that runs it."""
-    families = families_by_method()
-    method = one_of(task.method or DEFAULT_METHOD, families, "method", "--method")
-    return families[method].complete(task.model_copy(update={"method": method})), families[method]
+    method = task.method or DEFAULT_METHOD
+    family = family_of(method)
+    for name in family.ignored_settings:
+        if getattr(task, name):
+            raise OneShotError(
+                f"--{name}",
+                f"the setting '{name}' does not apply to the method {method}",
+                "Leave it out, or choose another method",
+            )
+    return family.complete(task.model_copy(update={"method": method})), family
 
 
 def settle_task(path: PathLike | None, **options: str | int | None) -> tuple[Task, Family]:

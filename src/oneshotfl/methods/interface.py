@@ -141,12 +141,15 @@ class Predictor(ABC):
 class Family(Predictor):
     """A predictor that sites build together."""
 
+    ignored_settings: tuple[str, ...]
+    """The settings of a task that mean nothing to this family."""
+
     @abstractmethod
     def methods(self) -> Collection[str]: ...
 
     @abstractmethod
     def complete(self, task: Task) -> Task:
-        """Fill in this family's defaults, and refuse settings that it would ignore."""
+        """Check the task's settings, and fill in this family's defaults."""
 
     @abstractmethod
     def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload: ...
@@ -175,16 +178,6 @@ class Family(Predictor):
     def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload | None:
         """One site file that stands for several, where the family's files add up."""
         return None
-
-
-def refuse_settings(task: Task, *names: str) -> None:
-    for name in names:
-        if getattr(task, name):
-            raise OneShotError(
-                f"--{name}",
-                f"the setting '{name}' does not apply to the method {task.method}",
-                "Leave it out of the command and the task, or choose another --method",
-            )
 
 
 def in_fixed_order(files: Sequence[StoredFile]) -> list[StoredFile]:

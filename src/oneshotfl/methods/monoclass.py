@@ -79,6 +79,7 @@ class TeacherObjective(Objective):
 
 class Monoclass(Family):
     name = "monoclass"
+    ignored_settings = ("encoder",)
 
     def methods(self) -> Collection[str]:
         return ["monoclass"]

@@ -2,7 +2,6 @@
 
 from typing import TypeVar
 
-from oneshotfl.methods.interface import refuse_settings
 from oneshotfl.networks import body_of
 from oneshotfl.task import Task
 from oneshotfl.training.loop import Schedule
@@ -12,7 +11,6 @@ AnyRecipe = TypeVar("AnyRecipe", bound=Schedule)
 
 
 def with_network(task: Task, default: str) -> Task:
-    refuse_settings(task, "encoder")
     body_of(task.network or default)
     return task.model_copy(
         update={"network": task.network or default, "preset": task.preset or "default"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -29,6 +30,11 @@ class Body:
     build: Callable[[], nn.Module]
     width: int
     normalisation: Normalisation
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        with torch.random.fork_rng(devices=[]):
+            return {name: tuple(item.shape) for name, item in stored_state(self.build()).items()}
 
 
 BODIES = {
@@ -69,11 +75,14 @@ class Architecture(Record):
         )
 
     def shapes(self, prefix: str, subject: str) -> dict[str, tuple[int, ...]]:
-        """The stored tensors' shapes, found without allocating them."""
-        one_of(self.normalisation, [body_of(self.name, subject).normalisation], "variant", subject)
-        with torch.device("meta"):
-            state = stored_state(Network(self))
-        return {prefix + name: tuple(value.shape) for name, value in state.items()}
+        """The stored tensors' shapes, found without allocating what a card may declare."""
+        body = body_of(self.name, subject)
+        one_of(self.normalisation, [body.normalisation], "variant", subject)
+        shapes = {f"body.{name}": shape for name, shape in body.shapes.items()}
+        heads = {"head": self.outputs} | ({"rotation_head": TURNS} if self.rotation_head else {})
+        for head, outputs in heads.items():
+            shapes |= {f"{head}.weight": (outputs, body.width), f"{head}.bias": (outputs,)}
+        return {prefix + name: shape for name, shape in shapes.items()}
 
     def restore(
         self, tensors: Mapping[str, NDArray[Any]], prefix: str, device: torch.device

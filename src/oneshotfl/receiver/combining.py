@@ -1,5 +1,6 @@
 """Combining site files into one self-contained model."""
 
+import csv
 import json
 import os
 import statistics
@@ -11,12 +12,13 @@ import numpy as np
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.card import Card, Site
 from oneshotfl.files.container import StoredFile, tensors_digest, write_file
-from oneshotfl.files.output import PathLike, check_output
+from oneshotfl.files.output import PathLike
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods import FAMILIES, open_checked
 from oneshotfl.methods.interface import Choices, in_fixed_order
 from oneshotfl.names import absent, join_names, name_key, positions
 from oneshotfl.progress import working
+from oneshotfl.receiver.model import check_model_output
 from oneshotfl.task import Task
 from oneshotfl.wording import listing
 
@@ -38,7 +40,7 @@ def combine(
     paths = [files] if isinstance(files, str | os.PathLike) else list(files)
     if not paths:
         raise OneShotError("combine", "no files were given", "Give the sites' files")
-    path = check_output(output, *paths)
+    path = check_model_output(output, *paths)
     sites = [_open_site_file(site) for site in paths]
     _check_files(sites)
     family = FAMILIES[sites[0].card.family]
@@ -146,7 +148,9 @@ def _model_classes(
     offered = join_names(name for file in files for name in file.card.classes)
     if request is None:
         return offered
-    asked = request.split(",") if isinstance(request, str) else [str(name) for name in request]
+    if isinstance(request, str):  # as a CSV row, so that a name with a comma can be quoted
+        request = [name for row in csv.reader(request.splitlines()) for name in row]
+    asked = [str(name) for name in request]
     wanted = join_names(files[0].card.task.class_name(name) for name in asked if name.strip())
     if not wanted or (missing := absent(wanted, offered)):
         raise OneShotError(

@@ -6,12 +6,12 @@ from oneshotfl.data import Data
 from oneshotfl.data.preparation import SHAPE
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import write_file
-from oneshotfl.files.output import PathLike, check_output
+from oneshotfl.files.output import PathLike
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods.interface import StudentRecipe
 from oneshotfl.methods.student import Student, fit_student, student_targets
 from oneshotfl.networks import body_of
-from oneshotfl.receiver.model import Model
+from oneshotfl.receiver.model import Model, check_model_output
 from oneshotfl.training.loop import generator
 from oneshotfl.validation import one_of, whole_number
 
@@ -31,7 +31,7 @@ def distill(
 
     `targets` is `probabilities` or, for a `monoclass` model, `logits`.
     """
-    path = check_output(output, model, data)
+    path = check_model_output(output, model, data)
     teacher = Model(model, device)
     dataset = teacher.open(data, labelled=False)
     recipe = _recipe(teacher, len(dataset), network, epochs, targets)

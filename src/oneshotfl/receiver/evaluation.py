@@ -38,7 +38,7 @@ def evaluate(
     for rows, _, scores in opened.scored(dataset):
         tally.add(rows, scores)
     result = tally.result()
-    outputs.write(evaluation_page(result, opened.file, dataset.name), result.records())
+    outputs.write(lambda: evaluation_page(result, opened.file, dataset.name), result.records)
     return result
 
 

@@ -1,6 +1,7 @@
 """A model or student, opened for scoring."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -8,9 +9,24 @@ from torch import Tensor
 from oneshotfl.data import Data, Dataset, open_data
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.output import PathLike
+from oneshotfl.files.container import open_file
+from oneshotfl.files.output import PathLike, check_output
 from oneshotfl.methods import open_checked
 from oneshotfl.methods.interface import Scores
+
+
+def check_model_output(output: PathLike, *inputs: object) -> Path:
+    """A site's file may be the only copy, and `combine -o inbox/*` names one as the output."""
+    path = check_output(output, *inputs)
+    try:
+        kind = open_file(path).card.kind
+    except OneShotError:
+        return path
+    if kind == "site":
+        raise OneShotError(
+            path, "is a site's file, which is never replaced by a model", "Give another output path"
+        )
+    return path
 
 
 class Model:

@@ -1,6 +1,6 @@
 """Results as one self-contained HTML page, with no script and nothing to fetch, and as CSV."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -33,11 +33,12 @@ class Outputs:
             raise OneShotError(page, "is given for both --report and --csv", "Give two paths")
         return cls(page, table)
 
-    def write(self, page: Page, records: Records) -> None:
+    def write(self, page: Callable[[], Page], records: Callable[[], Records]) -> None:
+        """Each is built only if asked for: both grow with the square of the classes."""
         if self.report is not None:
-            write_text(self.report, render(page))
+            write_text(self.report, render(page()))
         if self.csv is not None:
-            write_text(self.csv, records_csv(records))
+            write_text(self.csv, records_csv(records()))
 
 
 def records_csv(records: Records) -> str:

@@ -9,7 +9,7 @@ from oneshotfl.files.output import PathLike, check_output
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods import settle_task
 from oneshotfl.methods.interface import SiteOptions
-from oneshotfl.names import absent, name_key
+from oneshotfl.names import absent, is_name, name_key
 from oneshotfl.task import Task
 from oneshotfl.training.loop import generator
 from oneshotfl.validation import whole_number
@@ -42,8 +42,10 @@ def train(
         task, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
     )
     path = check_output(output, data, task)
-    if site is not None and not site.strip():
-        raise OneShotError("--site", "the name is blank", "Give a name, or leave --site out")
+    if site is not None and not is_name(site):
+        raise OneShotError(
+            "--site", "the name is blank or garbled", "Give a name, or leave --site out"
+        )
     revision = whole_number(revision, "--revision", least=1)
     dataset = open_data(data, settings, labelled=True)
     check_listed(dataset, settings)

@@ -1,20 +1,16 @@
 """The experiments of the two papers, each a config file run by one command."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import product
-from pathlib import Path
 from typing import Any
 
-from oneshotfl.errors import OneShotError
 from oneshotfl.files.output import PathLike
 from oneshotfl.lab.datasets import dataset
+from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.running import hardware, keep_results, task_facts, workbench
 from oneshotfl.lab.studies import accuracy, epoch_time, known_classes, monoclass
 from oneshotfl.lab.studies.findings import Material, Plan
-from oneshotfl.lab.studies.protocol import Protocol, find_study, read_protocol
-from oneshotfl.lab.workbench import Share, key_of
+from oneshotfl.lab.studies.protocol import Protocol, blaming, find_study, read_protocol
+from oneshotfl.lab.workbench import Share
 from oneshotfl.report import Outputs
 from oneshotfl.report.blocks import Page, Section
 from oneshotfl.task import Task
@@ -65,11 +61,8 @@ def study(
     path = find_study(study)
     protocol = read_protocol(path, size)
     outputs, machine = Outputs.checked(report, csv, path), hardware(device)
-    with _blaming(path):
-        for method, name in product(protocol.methods, protocol.data):  # before any download
-            protocol.task(method, name)
     materials = [_material(name, protocol, data_dir) for name in protocol.data]
-    with _blaming(path):
+    with blaming(path):
         experiments = [_PLANS[protocol.kind](protocol, data) for data in materials]
     key = key_of(protocol, [(data.train.key, data.test.key) for data in materials])
     with workbench(output, key, device) as bench:
@@ -82,18 +75,8 @@ def study(
     page = Page(protocol.title, _LEADS[size], sections, facts)
     result = Study(protocol.title, size, protocol.plain(), facts, records, page)
     keep_results(output, path.stem, result.to_dict(), records)
-    outputs.write(page, records)
+    outputs.write(lambda: page, lambda: records)
     return result
-
-
-@contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    """Settings are refused by their options' names; here they came from the study's file."""
-    try:
-        yield
-    except OneShotError as error:
-        cause = f"{error.subject.removeprefix('--')}: {error.cause}"
-        raise OneShotError(path, cause, error.remedy) from None
 
 
 def _material(name: str, protocol: Protocol, data_dir: PathLike | None) -> Material:
@@ -108,13 +91,17 @@ def _material(name: str, protocol: Protocol, data_dir: PathLike | None) -> Mater
 def _facts(protocol: Protocol, materials: list[Material]) -> dict[str, str]:
     facts = {}
     for data in materials:
-        settings = task_facts(protocol.task(protocol.methods[0], data.name))
-        facts[data.name] = "; ".join(
-            [
-                f"{len(data.train.rows):,} training and {len(data.test.rows):,} test rows",
-                *(f"{name.lower()}: {value}" for name, value in settings.items()),
-            ]
+        facts[data.name] = (
+            f"{len(data.train.rows):,} training and {len(data.test.rows):,} test rows"
         )
+        by_settings: dict[str, list[str]] = {}
+        for method in protocol.methods:
+            settings = task_facts(protocol.task(method, data.name)).items()
+            text = "; ".join(f"{name.lower()}: {value}" for name, value in settings)
+            by_settings.setdefault(text, []).append(method)
+        for text, methods in by_settings.items():
+            which = "every method" if len(by_settings) == 1 else ", ".join(methods)
+            facts[f"{data.name}, {which}"] = text
     optional = {"Student's epochs": protocol.student_epochs, "Sites": protocol.sites}
     facts |= {name: str(value) for name, value in optional.items() if value}
     return facts | {"Seeds": ", ".join(map(str, protocol.seeds))}

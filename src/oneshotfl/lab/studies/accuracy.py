@@ -24,7 +24,7 @@ def plan(protocol: Protocol, data: Material) -> Experiment:
         design = Design(
             protocol.task(method, data.name), partition, protocol.sites, choices, baselines=False
         )
-        variant = [method, *[rule] * (len(protocol.rules) > 1), *["normalised"] * normalise]
+        variant = [method, *[rule] * (protocol.rules != ("default",)), *["normalised"] * normalise]
         federations.append((", ".join(variant), Federation(design, data.train, data.test, seed)))
 
     def experiment(bench: Workbench) -> Findings:

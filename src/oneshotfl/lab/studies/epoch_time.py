@@ -18,6 +18,9 @@ from oneshotfl.training.loop import timing_epochs
 
 
 def plan(protocol: Protocol, data: Material) -> Experiment:
+    for method in protocol.methods:
+        if protocol.task(method, data.name).network is None:
+            raise OneShotError("methods", f"{method} has no epochs to time", "Leave it out")
     if (protocol.epochs or 0) < 2:
         raise OneShotError("epochs", "the first epoch only warms up", "Set epochs to 2 or more")
     federations = single_sites(protocol, data)

@@ -8,6 +8,8 @@ from sklearn.manifold import TSNE
 
 from oneshotfl.data import open_data
 from oneshotfl.devices import choose_device
+from oneshotfl.errors import OneShotError
+from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.studies.findings import (
     Experiment,
     Findings,
@@ -17,7 +19,7 @@ from oneshotfl.lab.studies.findings import (
     single_sites,
 )
 from oneshotfl.lab.studies.protocol import Protocol
-from oneshotfl.lab.workbench import Job, Workbench, key_of
+from oneshotfl.lab.workbench import Job, Workbench
 from oneshotfl.methods import open_checked
 from oneshotfl.names import positions
 from oneshotfl.progress import working
@@ -33,6 +35,9 @@ class Embedding:
 
 
 def plan(protocol: Protocol, data: Material) -> Experiment:
+    if max(protocol.known) >= len(data.test.pool.dataset.labels.classes):
+        cause = f"{max(protocol.known)} known classes leave {data.name} none to be unknown"
+        raise OneShotError("known", cause, "Give smaller numbers")
     federations = single_sites(protocol, data)
 
     def experiment(bench: Workbench) -> Findings:

@@ -1,7 +1,10 @@
 """A study's config file: shared settings, then what its full and reduced sizes change."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import resources
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,12 +12,20 @@ from pydantic import Field, StrictBool, model_validator
 
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.output import PathLike
-from oneshotfl.methods import complete_task
+from oneshotfl.methods import complete_task, family_of
 from oneshotfl.task import Images, Task, read_toml
-from oneshotfl.validation import Count, Record, one_of
+from oneshotfl.validation import Count, Name, Record, one_of
 
 SIZES = ("reduced", "full")
-Names = Annotated[tuple[str, ...], Field(min_length=1)]
+_ONLY_FOR = {
+    "partitions": ["accuracy", "monoclass"],
+    "sites": ["accuracy", "monoclass"],
+    "rules": ["accuracy"],
+    "normalise": ["accuracy"],
+    "student_epochs": ["monoclass"],
+    "known": ["known-classes", "epoch-time"],
+}
+Names = Annotated[tuple[Name, ...], Field(min_length=1)]
 Seed = Annotated[int, Field(strict=True, ge=0)]
 
 
@@ -30,8 +41,8 @@ class Protocol(Record):
     normalise: Annotated[tuple[StrictBool, ...], Field(min_length=1)] = (False,)
     known: Annotated[tuple[Count, ...], Field(min_length=1)] = (1,)
     """How many of the first classes a single site is trained on."""
-    encoder: str | None = None
-    network: str | dict[str, str] | None = None
+    encoder: Name | None = None
+    network: Name | dict[str, Name] | None = None
     """One network, or one for each data set."""
     preset: Literal["default", "paper"] | None = None
     epochs: Count | None = None
@@ -44,23 +55,39 @@ class Protocol(Record):
     """Figures to show beside ours, by data set, table row and table column."""
 
     @model_validator(mode="after")
-    def _lists_nothing_twice(self) -> Self:
+    def _has_no_idle_setting(self) -> Self:
         for name, value in self:
             if isinstance(value, tuple) and len(set(value)) < len(value):
                 raise ValueError(f"'{name}' lists a value twice")
+            if name in self.model_fields_set and self.kind not in _ONLY_FOR.get(name, [self.kind]):
+                raise ValueError(f"'{name}' does not apply to a study of the kind {self.kind}")
+        if isinstance(self.network, dict) and (missing := set(self.data) - set(self.network)):
+            raise ValueError(f"'network' names none for {min(missing)}")
         return self
 
     def task(self, method: str, data: str) -> Task:
-        task = Task(
-            method=method,
-            encoder=self.encoder,
-            network=self.network.get(data) if isinstance(self.network, dict) else self.network,
-            preset=self.preset,
-            epochs=self.epochs,
-            images=self.images,
-            recipe=self.recipe,
-        )
-        return complete_task(task)[0]
+        """A setting that only some of the study's methods have is given to those alone."""
+        settings: dict[str, Any] = {
+            "encoder": self.encoder,
+            "network": self.network[data] if isinstance(self.network, dict) else self.network,
+            "preset": self.preset,
+            "epochs": self.epochs,
+            "recipe": self.recipe,
+        }
+        for name in family_of(method).ignored_settings:
+            if any(name not in family_of(other).ignored_settings for other in self.methods):
+                del settings[name]
+        return complete_task(Task(method=method, images=self.images, **settings))[0]
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Settings are refused by their options' names; here they came from the study's file."""
+    try:
+        yield
+    except OneShotError as error:
+        cause = f"{error.subject.removeprefix('--')}: {error.cause}"
+        raise OneShotError(path, cause, error.remedy) from None
 
 
 def built_in_studies() -> dict[str, Path]:
@@ -85,8 +112,14 @@ def read_protocol(path: Path, size: str) -> Protocol:
         raise OneShotError(
             path, "'reduced' and 'full' must be tables", "Write [reduced] and [full]"
         )
-    protocols = {
-        name: Protocol.checked(shared | table, str(path), "Correct the study file")
-        for name, table in changes.items()
-    }
+    protocols = {}
+    for name, table in changes.items():
+        settings = shared | table
+        for key in shared.keys() & table.keys():
+            if isinstance(shared[key], dict) and isinstance(table[key], dict):
+                settings[key] = shared[key] | table[key]
+        protocol = protocols[name] = Protocol.checked(settings, str(path), "Correct the study file")
+        with blaming(path):
+            for method, data in product(protocol.methods, protocol.data):
+                protocol.task(method, data)
     return protocols[size]

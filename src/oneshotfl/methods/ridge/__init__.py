@@ -24,7 +24,6 @@ from oneshotfl.methods.interface import (
     Scores,
     SiteOptions,
     in_fixed_order,
-    refuse_settings,
 )
 from oneshotfl.methods.ridge.solve import SKETCH, solve
 from oneshotfl.methods.ridge.sums import accumulate, add_files, pack, triangle_size, unpack
@@ -56,12 +55,12 @@ class Classifier(Sums):
 
 class Ridge(Family):
     name = "ridge"
+    ignored_settings = ("network", "epochs", "preset", "recipe")
 
     def methods(self) -> Collection[str]:
         return ["ridge"]
 
     def complete(self, task: Task) -> Task:
-        refuse_settings(task, "network", "epochs", "preset", "recipe")
         encoder_of(task.encoder)
         return task.model_copy(update={"encoder": task.encoder or DEFAULT_ENCODER})
 

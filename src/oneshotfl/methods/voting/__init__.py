@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import torch
 
 from oneshotfl.data import Dataset
+from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import Shapes, StoredFile, Tensors, renamed
 from oneshotfl.methods.interface import (
     NETWORK_DISCLOSURE,
@@ -33,11 +34,12 @@ from oneshotfl.names import positions
 from oneshotfl.networks import Network
 from oneshotfl.task import Task
 from oneshotfl.validation import one_of
-from oneshotfl.wording import counted
+from oneshotfl.wording import counted, listing
 
 
 class Voting(Family):
     name = "voting"
+    ignored_settings = ("encoder",)
 
     def methods(self) -> Collection[str]:
         return RECIPES
@@ -56,11 +58,18 @@ class Voting(Family):
     def combine(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> Payload:
-        score, rule = _score_and_rule(files[0].details(Voter).recipe, choices)
+        recipe = files[0].details(Voter).recipe
+        score, rule = _score_and_rule(recipe, choices)
         members = []
         tensors: Tensors = {}
         for index, file in enumerate(files):
             voter, stored = file.details(Voter), file.tensors()
+            if differing := recipe.differences(voter.recipe):
+                raise OneShotError(
+                    file.path,
+                    f"its recipe differs from that of {files[0].path} in {listing(differing)}",
+                    "Train both with the same task and the same --plugin file",
+                )
             gate = voter.gating_score(score)
             table = ScoreTable.unpacked(stored[f"table.{gate or 'msp'}"])
             bar = parse_rule(rule).bar(table)

@@ -6,6 +6,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from oneshotfl.errors import OneShotError
 from oneshotfl.methods.voting.recipes import Hooks, Recipe
 from oneshotfl.networks import Network
 from oneshotfl.training import augmentation, losses
@@ -55,7 +56,13 @@ class VotingObjective(Objective):
             self._rotation_losses.append(rotation.detach().mean())
             terms.append(recipe.rotation_weight * rotation)
         if self.hooks.loss is not None:
-            terms.append(self.hooks.loss(logits, hidden["clean"], targets).expand(len(images)))
+            terms.append(self.hooks.loss(logits, hidden["clean"], targets))
+            if not isinstance(terms[-1], Tensor) or terms[-1].shape != targets.shape:
+                raise OneShotError(
+                    "register_recipe",
+                    "loss did not give one value for each row",
+                    "Return a tensor of shape (N,)",
+                )
         return torch.stack(terms).sum(0)
 
     def end_epoch(self, done: int, epochs: int) -> None:

@@ -68,6 +68,11 @@ class Recipe(Schedule):
     def has_unknown(self) -> bool:
         return self.destroyed_weight > 0
 
+    def differences(self, other: "Recipe") -> list[str]:
+        """The fields that differ, apart from those that follow a site's size or network."""
+        own = {"epochs", "batch_size", *_FEDOV_EXTRAS}
+        return [name for name, value in self if name not in own and value != getattr(other, name)]
+
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         if not self.has_unknown and (
