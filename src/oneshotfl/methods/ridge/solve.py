@@ -55,17 +55,23 @@ def solve(gram: Tensor, class_sums: Tensor, counts: Tensor) -> Solution:
     squared_errors = counts * (1 - priors) - 2 * explained + (scatter @ weights * weights).sum(0)
     squared_errors /= (1 - leverage) ** 2
     shortfall = ((1 - priors - explained / counts) / (1 - leverage)).clamp(0, 1)
-    # Scores sum to one, so about half of a row's squared error falls on its own class.
+    # Scores sum to one, so about half of a row's squared error falls on its own class. On hard
+    # tasks it is more and this estimate collapses; the floor's form was chosen on validation rows.
+    floor = shortfall * (1 - shortfall) / (2 * math.sqrt(len(counts)))
     variances = (squared_errors / (2 * counts) - shortfall**2).clamp(min=_LEAST_VARIANCE)
     variance = float(priors @ variances)
+    # The bar is on the top score, which on those tasks varies less than the true class's score.
+    top_variances = variances.clamp(min=variance).maximum(floor / 3)
     return Solution(
         penalty=penalty,
         centre=centre,
         weights=weights,
         priors=priors,
         own_mean=1 - shortfall,
-        own_deviation=variances.clamp(min=variance).sqrt(),
-        sharpness=_sharpness(float(priors @ shortfall), variance, len(counts)),
+        own_deviation=top_variances.sqrt(),
+        sharpness=_sharpness(
+            float(priors @ shortfall), max(variance, float(priors @ floor)), len(counts)
+        ),
         sketch=sketch * math.sqrt((1 - leverage) / leverage),
     )
 
