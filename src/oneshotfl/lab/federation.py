@@ -85,11 +85,8 @@ class Federation:
 
     def __init__(self, design: Design, train: Share, test: Share, seed: int) -> None:
         self.design, self.test, self.seed = design, test, seed
-        family = family_of(design.task.method)
-        self.task, self.choices = family.plan(design.task, design.choices)
-        labels = train.pool.dataset.labels
-        if self.task.preset == "paper" and not self.task.classes:
-            self.task = self.task.model_copy(update={"classes": labels.classes})
+        labels, family = train.pool.dataset.labels, family_of(design.task.method)
+        self.task, self.choices = family.plan(design.task, design.choices, labels.classes)
         self.receiver, self.at_sites = _set_aside(train, design.receiver_share, seed)
         shares = partition_rows(
             labels.of_rows(self.at_sites.rows), design.partition, design.sites, seed

@@ -163,10 +163,11 @@ class Family(Predictor):
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> Payload: ...
 
-    def plan(self, task: Task, choices: Choices) -> tuple[Task, Choices]:
+    def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
         """Check the choices before any training, and find the run that can serve them.
 
-        Methods that differ only at the receiver get the same task, and so share their files.
+        Methods that differ only at the receiver get the same task, and so share their files. Sites
+        are told all of the federation's `classes` only if their recipe needs the list.
         """
         choices.refuse_all(task.method or self.name)
         return task, choices

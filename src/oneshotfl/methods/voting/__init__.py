@@ -88,10 +88,13 @@ class Voting(Family):
         )
         return Payload(details, tensors)
 
-    def plan(self, task: Task, choices: Choices) -> tuple[Task, Choices]:
-        score, rule = _score_and_rule(recipe_for(task, rows=1), choices)
-        shared = task.model_copy(update={"method": first_trained_alike(task.method or "")})
-        return shared, Choices(score, rule, choices.normalise)
+    def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
+        recipe = recipe_for(task, rows=1)
+        score, rule = _score_and_rule(recipe, choices)
+        changes: dict[str, object] = {"method": first_trained_alike(task.method or "")}
+        if recipe.outputs == "task" and not task.classes:
+            changes["classes"] = tuple(classes)
+        return task.model_copy(update=changes), Choices(score, rule, choices.normalise)
 
     def definition(self, task: Task) -> list[object]:
         hooks = HOOKS.get(task.method or "", Hooks())
