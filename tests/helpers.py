@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import safetensors
 import safetensors.numpy
+import torch
 from PIL import Image
 
 import oneshotfl
@@ -61,3 +62,7 @@ def constant_site(name, classes, probabilities, *, method="fedov", bar=0.0):
 
 def noise(rows, side=8, seed=0):
     return np.random.default_rng(seed).integers(0, 256, (rows, side, side), np.uint8)
+
+
+def pictures(dataset):
+    return torch.cat([images for _, images in dataset.batches("Reading")])

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import noise
+from helpers import noise, pictures
 from PIL import Image
 
 from oneshotfl import OneShotError, OneShotWarning
@@ -25,14 +25,14 @@ def names(data):
 def test_uint8_is_scaled_and_grey_becomes_rgb():
     x = noise(2, 32)
     expected = torch.from_numpy(x / 255).float()[:, None].expand(-1, 3, -1, -1)
-    torch.testing.assert_close(opened(False, x=x).load(), expected)
+    torch.testing.assert_close(pictures(opened(False, x=x)), expected)
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (28, 28), (100, 61)])
 def test_resizing_matches_pillows_bilinear_filter(shape):
     x = np.random.default_rng(0).random(shape, np.float32)
     expected = np.asarray(Image.fromarray(x).resize((32, 32), Image.Resampling.BILINEAR))
-    np.testing.assert_allclose(opened(False, x=x[None]).load()[0, 0], expected, atol=1e-5)
+    np.testing.assert_allclose(pictures(opened(False, x=x[None]))[0, 0], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -51,14 +51,14 @@ def test_resizing_matches_pillows_bilinear_filter(shape):
 )
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_layouts_and_types_give_the_same_pictures(x, save):
-    expected = open_data(X, Task(), labelled=False).load()
-    torch.testing.assert_close(opened(False, save=save, x=x).load(), expected)
+    expected = pictures(open_data(X, Task(), labelled=False))
+    torch.testing.assert_close(pictures(opened(False, save=save, x=x)), expected)
 
 
 def test_the_task_can_say_what_white_is():
     task = Task(images=Images(pixel_range=(-1000, 3000)))
     x = np.full((1, 8, 8), 0, np.int16)
-    torch.testing.assert_close(opened(False, task, x=x).load(), torch.full((1, 3, 32, 32), 0.25))
+    torch.testing.assert_close(pictures(opened(False, task, x=x)), torch.full((1, 3, 32, 32), 0.25))
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_aliases_join_classes():
 )
 def test_ambiguous_or_broken_arrays_are_refused_by_name(arrays, cause):
     with pytest.raises(OneShotError, match=f"^data.npz: .*{cause}"):
-        opened(**arrays).load()
+        pictures(opened(**arrays))
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -128,11 +128,11 @@ def test_a_damaged_archive_is_refused(save, damage):
     content[20_000] ^= 1
     Path("data.npz").write_bytes(content[:20_000] if damage == "cut" else content)
     with pytest.raises(OneShotError, match=r"data\.npz: is not a whole \.npz"):
-        open_data("data.npz", Task(), labelled=False).load()
+        pictures(open_data("data.npz", Task(), labelled=False))
 
 
 def test_unlabelled_use_never_reads_labels():
-    assert len(opened(False, x=X, y=np.array([None], object)).load()) == 4
+    assert len(pictures(opened(False, x=X, y=np.array([None], object)))) == 4
 
 
 def test_likely_slips_with_arrays_in_memory_do_not_pass_in_silence():

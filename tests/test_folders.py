@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import noise, save_folders
+from helpers import noise, pictures, save_folders
 from PIL import Image
 
 from oneshotfl import OneShotError, OneShotWarning
@@ -25,7 +25,7 @@ def test_folders_and_arrays_give_the_same_rows_in_natural_order():
     data = read(save_folders("data", x, ["2"] * 11 + ["10"]), labelled=True)
     assert list(data.ids) == [f"2/{row}.png" for row in range(11)] + ["10/11.png"]
     assert (data.labels.classes, data.labels.counts()) == (("2", "10"), (11, 1))
-    torch.testing.assert_close(data.load(), read(x).load())
+    torch.testing.assert_close(pictures(data), pictures(read(x)))
 
 
 @pytest.mark.parametrize(
@@ -44,19 +44,19 @@ def test_folders_and_arrays_give_the_same_rows_in_natural_order():
 )
 def test_colour_modes_give_the_same_picture(name, picture):
     picture.save(name)
-    torch.testing.assert_close(read(name).load(), read(GREY[None]).load())
+    torch.testing.assert_close(pictures(read(name)), pictures(read(GREY[None])))
 
 
 def test_transparency_shows_white():
     Image.new("RGBA", (9, 9), (0, 0, 0, 51)).save("faint.png")
-    torch.testing.assert_close(read("faint.png").load(), torch.full((1, 3, 32, 32), 0.8))
+    torch.testing.assert_close(pictures(read("faint.png")), torch.full((1, 3, 32, 32), 0.8))
 
 
 def test_a_photograph_is_turned_upright():
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(GREY)).save("photo.png", exif=exif)
-    torch.testing.assert_close(read("photo.png").load(), read(GREY[None]).load())
+    torch.testing.assert_close(pictures(read("photo.png")), pictures(read(GREY[None])))
 
 
 def test_hidden_files_and_empty_folders_are_passed_over_and_other_files_are_reported():
@@ -103,13 +103,13 @@ def test_a_broken_picture_is_named():
     broken = folder / "cat" / "1.png"
     broken.write_bytes(broken.read_bytes()[:200])
     with pytest.raises(OneShotError, match=r"1\.png: cannot be read"):
-        read(folder).load()
+        pictures(read(folder))
 
 
 def test_a_stack_of_frames_is_not_taken_for_its_first():
     Image.fromarray(GREY).save("stack.tif", save_all=True, append_images=[Image.fromarray(GREY)])
     with pytest.raises(OneShotError, match="several frames"):
-        read("stack.tif").load()
+        pictures(read("stack.tif"))
 
 
 def test_a_train_can_be_a_class():
@@ -138,11 +138,11 @@ def save_deep_colour_png(path, value):
 def test_a_pixel_range_is_never_applied_to_pixels_of_another_depth():
     save_deep_colour_png("deep.png", 51 * 257)
     Image.fromarray(GREY).save("shallow.png")
-    torch.testing.assert_close(read("deep.png").load(), torch.full((1, 3, 32, 32), 0.2))
+    torch.testing.assert_close(pictures(read("deep.png")), torch.full((1, 3, 32, 32), 0.2))
     task = Task(images=Images(pixel_range=(0, 4095)))
     for name, cause in (("deep.png", "16-bit colour"), ("shallow.png", "has 8-bit pixels")):
         with pytest.raises(OneShotError, match=cause):
-            open_data(name, task, labelled=False).load()
+            pictures(open_data(name, task, labelled=False))
 
 
 @pytest.mark.parametrize(
@@ -155,4 +155,4 @@ def test_a_pixel_range_is_never_applied_to_pixels_of_another_depth():
 def test_deep_pictures_that_pillow_would_misread_are_refused(name, options, cause):
     Image.fromarray(GREY.astype(np.uint16)).save(name, **options)
     with pytest.raises(OneShotError, match=cause):
-        read(name).load()
+        pictures(read(name))

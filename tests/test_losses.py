@@ -70,8 +70,8 @@ def test_a_recipe_adds_up_its_terms(network, name, several_classes, expected):
     assert rows[:10].max().item() == pytest.approx(expected, abs=1e-5)
 
 
-def test_clean_and_destroyed_pictures_share_one_pass(network):
-    seen = []
+def test_clean_and_destroyed_pictures_share_one_pass():
+    network, seen = Network(Architecture.of("resnet18", 2)), []
     network.body.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
     recipe = RECIPES["fedov"].model_copy(update={"enhanced_weight": 0})
     VotingObjective(recipe, mirror=False, several_classes=False).losses(

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from helpers import pictures
 
 import oneshotfl
 from oneshotfl import OneShotWarning
@@ -31,7 +32,7 @@ def test_a_request_takes_only_the_teachers_that_it_needs(federation):
 
 def test_targets_are_the_teachers_main_outputs_side_by_side(federation, digits):
     model, family = open_checked(federation("monoclass").model)
-    images = open_data(digits.x[:9], model.card.task, labelled=False).load()
+    images = pictures(open_data(digits.x[:9], model.card.task, labelled=False))
     scores = family.scorer(model, CPU)(images)
     site = open_file(federation("monoclass").files[1])
     logits = Architecture.of("small", 2).restore(site.tensors(), "teacher1.", CPU)(images).double()

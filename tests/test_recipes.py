@@ -21,8 +21,8 @@ HIDDEN = torch.tensor([[0.5, 2, 0], [3, 0.25, 1], [0, 0.75, 1.5]])
 WEIGHTS = torch.tensor([[1, -0.5, 0.25], [-1, 1.5, 0], [0.5, 0.5, -2], [0, -1, 1]])
 
 
-def network_with(head, hidden=lambda images: images):
-    return SimpleNamespace(hidden=hidden, head=head, rotation_head=lambda h: h.new_zeros(len(h), 4))
+def network_with(head):
+    return SimpleNamespace(head=head, rotation_head=lambda h: h.new_zeros(*h.shape[:-1], 4))
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def rng():
     ],
 )
 def test_scores_by_hand(name, expected):
-    seen = Evidence(network_with(nn.Identity()), torch.tensor([[log(3), 0]]), False, 0.5)
+    seen = Evidence(network_with(nn.Identity()), torch.tensor([[[log(3), 0]]]), False, 0.5)
     assert SCORES[RECIPES[name].score].of(seen).item() == pytest.approx(expected)
 
 
@@ -57,8 +57,7 @@ def test_scores_by_hand(name, expected):
     ],
 )
 def test_rotation_scores_by_hand(name, expected):
-    network = network_with(nn.Identity(), lambda images: torch.tensor([[log(3), 0]]))
-    seen = Evidence(network, torch.zeros(1, 3, 32, 32), False, 0)
+    seen = Evidence(network_with(nn.Identity()), torch.tensor([[[log(3), 0]]] * 4), False, 0)
     assert SCORES[name].of(seen).item() == pytest.approx(expected)
 
 
@@ -79,7 +78,7 @@ def test_gen_looks_at_the_top_hundred_classes_only():
 )
 def test_scores_match_pytorch_ood(name, theirs, factor):
     network = network_with(lambda hidden: hidden @ WEIGHTS.T)
-    seen = Evidence(network, HIDDEN, False, _activation_clip(network, HIDDEN))
+    seen = Evidence(network, HIDDEN[None], False, _activation_clip(HIDDEN))
     np.testing.assert_allclose(SCORES[name].of(seen), factor * np.array(theirs), atol=1e-5)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, noise, rewrite
+from helpers import SMALL, noise, pictures, rewrite
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.linear_model import Ridge
 
@@ -21,7 +21,7 @@ CPU = torch.device("cpu")
 
 
 def features(x):
-    return ENCODERS[SMALL].load(False, CPU)(open_data(x, Task(), labelled=False).load()).double()
+    return ENCODERS[SMALL].load(False, CPU)(pictures(open_data(x, Task(), labelled=False))).double()
 
 
 def test_the_encoder_equals_its_definition_patch_by_patch():

@@ -1,8 +1,10 @@
 """Choosing where the arithmetic runs."""
 
 import re
+from functools import cache
 
 import torch
+from torch import Tensor
 
 from oneshotfl.errors import OneShotError
 
@@ -22,3 +24,25 @@ def choose_device(name: str) -> torch.device:
             "--device", f"PyTorch finds no device '{name}' here", "Use --device cpu or auto"
         )
     return torch.device(name)
+
+
+def sent(values: Tensor, device: torch.device) -> Tensor:
+    """`values` on the device. A copy from pinned memory does not wait for the GPU's queue."""
+    if device.type == "cuda" and values.is_cpu:
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)
+
+
+def half_precision(device: torch.device) -> torch.dtype | None:
+    """The type for mixed-precision training: bfloat16, whose range needs no scaling of the loss."""
+    is_native = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.bfloat16 if is_native else None
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's buffers back to the system, only to fault them in again.
+
+    It raises its own limits to the largest block that it has seen freed, up to 32 MiB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)

@@ -39,7 +39,7 @@ class FileInfo:
 def inspect(file: PathLike) -> FileInfo:
     """Check a file whole, digest included, and describe it."""
     stored, predictor = open_checked(file)
-    stored.tensors()
+    stored.verify()
     card, description = stored.card, predictor.describe(stored)
     origin = (
         "The class names, the number of rows of each, the task's settings and the site's name, if "

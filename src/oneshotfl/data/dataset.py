@@ -1,6 +1,7 @@
 """Rows of prepared pictures, read in order and a batch at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from oneshotfl.data.preparation import SHAPE
+from oneshotfl.data.store import RowStore
 from oneshotfl.names import join_names, positions
 from oneshotfl.progress import working
 from oneshotfl.task import Task
@@ -74,7 +76,7 @@ class Dataset:
         """Each batch with the rows that it covers."""
         start = 0
         with working(description, len(self)) as advance:
-            for images in self.read(size):
+            for images in _read_ahead(self.read(size)):
                 yield slice(start, start + len(images)), images
                 start += len(images)
                 advance(len(images))
@@ -82,8 +84,18 @@ class Dataset:
     def save_rows(self, rows: Indices, path: Path) -> Path:
         return self.write(rows, self.labels.of_rows(rows), path)
 
-    def load(self) -> Tensor:
-        images = torch.empty(len(self), *SHAPE)
+    def stored(self, device: torch.device) -> RowStore:
+        """Every picture, prepared once for the many passes of training."""
+        images = RowStore((len(self), *SHAPE), device)
         for rows, batch in self.batches("Reading pictures"):
-            images[rows] = batch
+            images.put(rows, batch)
         return images
+
+
+def _read_ahead(batches: Iterator[Tensor]) -> Iterator[Tensor]:
+    """Decode the next batch in a thread while the caller computes with this one."""
+    with ThreadPoolExecutor(1, "oneshotfl-reader") as reader:
+        coming = reader.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch

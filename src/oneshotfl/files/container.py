@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +19,15 @@ from oneshotfl.files.card import FORMAT_VERSION, Card, Site, Source
 from oneshotfl.files.output import PathLike, replacing
 from oneshotfl.validation import Record
 
-Tensors = dict[str, NDArray[np.float32]]
+Array = NDArray[np.float32]
+Tensors = dict[str, Array]
 Shapes = dict[str, tuple[int, ...]]
 Details = TypeVar("Details", bound=Record)
 
 ASK_AGAIN = "Ask for the file again, or write it again"
 _NOT_OURS = "Give a file written by oneshotfl train, combine or distill"
 _OUTSIDE_DIGEST = ("digest", "signature")
+_BYTES_PER_OPENING = 2**27
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,49 @@ class StoredFile:
 
     def tensors(self) -> Tensors:
         """Every tensor, once the digest matches and all values are finite."""
-        with _opened(self.path) as stream:
-            tensors = {name: stream.get_tensor(name) for name in self.shapes}
-        if _digest(self.digested_card, tensors) != self.digest:
+        return dict(self._checked_tensors())
+
+    def verify(self) -> None:
+        """The checks of `tensors`, with one tensor in memory at a time."""
+        for _ in self._checked_tensors():
+            pass
+
+    def reader(self) -> Callable[[Iterable[str]], Tensors]:
+        """Verify the file, and give a function that reads named tensors for as long as it stays."""
+        verified = _identity(self.path)
+        self.verify()
+
+        def read(names: Iterable[str]) -> Tensors:
+            try:
+                return dict(self._read(names))
+            finally:
+                if _identity(self.path) != verified:
+                    raise OneShotError(self.path, "changed while in use", "Run the command again")
+
+        return read
+
+    def _checked_tensors(self) -> Iterator[tuple[str, Array]]:
+        """The checks come after the last tensor, so none may be used before then."""
+        digest, not_finite = hashlib.sha256(self.digested_card.encode()), None
+        for name, tensor in self._read(sorted(self.shapes)):
+            _add_to_digest(digest, name, tensor)
+            not_finite = not_finite or _first_not_finite({name: tensor})
+            yield name, tensor
+        if digest.hexdigest() != self.digest:
             raise self.refusal("was altered or damaged after it was written (its digest is wrong)")
-        if (name := _first_not_finite(tensors)) is not None:
-            raise self.refusal(f"its tensor '{name}' holds NaN or infinity")
-        return tensors
+        if not_finite is not None:
+            raise self.refusal(f"its tensor '{not_finite}' holds NaN or infinity")
+
+    def _read(self, names: Iterable[str]) -> Iterator[tuple[str, Array]]:
+        """An open file is mapped, and what was read of it counts as memory; so it is reopened."""
+        waiting = deque(names)
+        while waiting:
+            with _opened(self.path) as stream:
+                taken = 0
+                while waiting and taken < _BYTES_PER_OPENING:
+                    tensor = stream.get_tensor(name := waiting.popleft())
+                    taken += tensor.nbytes
+                    yield name, tensor
 
     def refusal(self, cause: str) -> OneShotError:
         return OneShotError(self.path, cause, ASK_AGAIN)
@@ -161,9 +200,21 @@ def _canonical(fields: Mapping[str, Any]) -> str:
 def _digest(card: str, tensors: Tensors) -> str:
     digest = hashlib.sha256(card.encode())
     for name, tensor in sorted(tensors.items()):
-        digest.update(f"\n{json.dumps([name, tensor.shape])}\n".encode())
-        digest.update(tensor.astype("<f4", copy=False).reshape(-1).data)
+        _add_to_digest(digest, name, tensor)
     return digest.hexdigest()
+
+
+def _add_to_digest(digest: "hashlib._Hash", name: str, tensor: Array) -> None:
+    digest.update(f"\n{json.dumps([name, tensor.shape])}\n".encode())
+    digest.update(tensor.astype("<f4", copy=False).reshape(-1).data)
+
+
+def _identity(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _first_not_finite(tensors: Tensors) -> str | None:

@@ -189,7 +189,7 @@ class Workbench:
 def is_intact(path: Path) -> bool:
     """Kept work that was deleted or damaged since is simply done again."""
     try:
-        open_file(path).tensors()
+        open_file(path).verify()
     except OneShotError:
         return False
     return True

@@ -1,8 +1,11 @@
 """Monoclass teachers: for each class, a network that tells it ("main") from the site's others."""
 
+import math
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Annotated
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from pydantic import Field
@@ -22,17 +25,20 @@ from oneshotfl.methods.interface import (
     StudentRecipe,
     Voice,
 )
+from oneshotfl.methods.stored_networks import StoredNetworks
 from oneshotfl.methods.tuning import tuned, with_network
 from oneshotfl.names import positions
-from oneshotfl.networks import Architecture, Network
+from oneshotfl.networks import Architecture, Network, Team
 from oneshotfl.task import Task
-from oneshotfl.training import augmentation, losses
+from oneshotfl.training import augmentation
 from oneshotfl.training.destruction import destroy
-from oneshotfl.training.loop import Objective, Schedule, fit_network
+from oneshotfl.training.loop import Examples, Objective, Schedule, fit_network
 from oneshotfl.validation import Record
 from oneshotfl.wording import counted
 
 MAIN, OTHER = 0, 1
+_LARGEST_TEAM = 5  # more teachers at once fall out of the cache, and are no faster
+_MOST_PASSES_A_STEP = 2048
 
 _TEACHERS = {
     "default": Schedule(epochs=6, batch_size=64, learning_rate=0.003, decay="cosine"),
@@ -63,18 +69,26 @@ class Panel(Record):
     teachers: tuple[Chosen, ...]
 
 
-class TeacherObjective(Objective):
-    def __init__(self, *, mirror: bool, other_is_destroyed: bool) -> None:
+class TeacherObjective(Objective[Team]):
+    """Trains the teachers of the site's classes from `first` on. Targets are the rows' classes."""
+
+    def __init__(self, first: int, *, mirror: bool, other_is_destroyed: bool) -> None:
+        self.first = first
         self.mirror = mirror
         self.other_is_destroyed = other_is_destroyed
 
-    def losses(self, network: Network, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
+    def losses(self, network: Team, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
         if self.mirror:
             images = augmentation.mirror(images, rng)
-        if not self.other_is_destroyed:
-            return losses.cross_entropy(network(images), targets)
-        clean, destroyed = network(torch.cat([images, destroy(images, rng)])).chunk(2)
-        return losses.cross_entropy(clean, targets) + losses.unknown_loss(destroyed)
+        own = torch.arange(len(network.members), device=targets.device) + self.first
+        is_main = targets[:, None] == own
+        if self.other_is_destroyed:
+            images = torch.cat([images, destroy(images, rng)])
+            is_main = torch.cat([is_main, torch.zeros_like(is_main)])
+        logs: Tensor = network(images).log_softmax(2)
+        # A sum, so that each teacher gets the gradient that it would get alone.
+        each = -torch.where(is_main, logs[..., MAIN], logs[..., OTHER])
+        return each.sum(1).view(-1, len(targets)).sum(0)
 
 
 class Monoclass(Family):
@@ -96,23 +110,24 @@ class Monoclass(Family):
             architecture=Architecture.of(task.network, outputs=2),
             other_is_destroyed=len(classes) == 1,
         )
-        objective = TeacherObjective(
-            mirror=task.images.mirror, other_is_destroyed=teachers.other_is_destroyed
-        )
-        images = data.load()
+        examples = Examples.of_all(data.stored(options.device), labels)
+        largest = min(_LARGEST_TEAM, max(1, _MOST_PASSES_A_STEP // teachers.recipe.batch_size))
         tensors: Tensors = {}
-        for index, rng in enumerate(options.rng.spawn(len(classes))):
-            teacher = fit_network(
-                teachers.architecture,
-                objective,
-                images,
-                torch.where(labels == index, MAIN, OTHER),
+        for places in np.array_split(range(len(classes)), math.ceil(len(classes) / largest)):
+            team = fit_network(
+                partial(_new_team, teachers.architecture, len(places)),
+                TeacherObjective(
+                    int(places[0]),
+                    mirror=task.images.mirror,
+                    other_is_destroyed=teachers.other_is_destroyed,
+                ),
+                examples,
                 teachers.recipe,
-                rng,
-                options.device,
-                f"Training teacher {index + 1} of {len(classes)} ({classes[index]})",
+                options.rng,
+                f"Training teachers {places[0] + 1} to {places[-1] + 1} of {len(classes)}",
             )
-            tensors |= teacher.arrays(_prefix(index))
+            for place, teacher in zip(places, team.members, strict=True):
+                tensors |= teacher.arrays(_prefix(place))
         return Payload(teachers, tensors)
 
     def select(self, files: Sequence[StoredFile], classes: Sequence[str]) -> list[StoredFile]:
@@ -150,14 +165,15 @@ class Monoclass(Family):
         return shapes
 
     def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
-        tensors = model.tensors()
-        teachers = [
-            chosen.architecture.restore(tensors, _prefix(index), device)
-            for index, chosen in enumerate(model.details(Panel).teachers)
-        ]
+        chosen = model.details(Panel).teachers
+        teachers = StoredNetworks(
+            model, {_prefix(index): one.architecture for index, one in enumerate(chosen)}, device
+        )
 
         def score(images: Tensor) -> Scores:
-            logits = torch.stack([teacher(images) for teacher in teachers], 1).double()
+            logits = images.new_empty(len(images), len(chosen), 2, dtype=torch.float64)
+            for places, networks in teachers.teams():
+                logits[:, places] = Team(networks)(images).double()
             log_main = logits.log_softmax(2)[..., MAIN]
             margins = logits[..., MAIN] - logits[..., OTHER]
             top = margins.amax(1)
@@ -197,6 +213,10 @@ class Monoclass(Family):
             f"{counted(teachers.recipe.epochs, 'epoch')} to tell that class from the others."
         )
         return Description([holds], [NETWORK_DISCLOSURE], warnings)
+
+
+def _new_team(architecture: Architecture, size: int) -> Team:
+    return Team([Network(architecture) for _ in range(size)])
 
 
 def _teacher_recipe(task: Task, rows: int) -> Schedule:

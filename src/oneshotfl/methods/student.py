@@ -5,6 +5,7 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
+from oneshotfl.data.store import RowStore
 from oneshotfl.files.container import Shapes, StoredFile
 from oneshotfl.methods.interface import (
     NETWORK_DISCLOSURE,
@@ -17,7 +18,7 @@ from oneshotfl.methods.interface import (
 )
 from oneshotfl.networks import Architecture, Network
 from oneshotfl.training import augmentation
-from oneshotfl.training.loop import Objective, fit_network
+from oneshotfl.training.loop import Examples, Objective, fit_network
 from oneshotfl.validation import Count, Record
 from oneshotfl.wording import counted
 
@@ -37,7 +38,7 @@ def _outputs(recipe: StudentRecipe, classes: int) -> int:
     return classes + (recipe.loss == "cross-entropy")
 
 
-class StudentObjective(Objective):
+class StudentObjective(Objective[Network]):
     def __init__(self, recipe: StudentRecipe, *, mirror: bool) -> None:
         self.recipe = recipe
         self.mirror = mirror
@@ -59,23 +60,22 @@ def student_targets(answers: Scores, recipe: StudentRecipe) -> Tensor:
 
 
 def fit_student(
-    images: Tensor,
+    images: RowStore,
     targets: Tensor,
     flagged: int,
     recipe: StudentRecipe,
     mirror: bool,
     rng: Generator,
-    device: torch.device,
 ) -> Payload:
     """`flagged` is how many of the pictures the model called unknown."""
     architecture = Architecture.of(recipe.network, targets.shape[1])
     objective = StudentObjective(recipe, mirror=mirror)
+    examples = Examples.of_all(images, targets)
     network = fit_network(
-        architecture, objective, images, targets, recipe, rng, device, "Training the student"
+        lambda: Network(architecture), objective, examples, recipe, rng, "Training the student"
     )
-    familiarity = torch.cat(
-        [_read(network(batch.to(device)), recipe)[1].cpu() for batch in images.split(512)]
-    )
+    batches = images.batches(examples.rows)
+    familiarity = torch.cat([_read(network(batch), recipe)[1].cpu() for batch in batches])
     bar = _matching_bar(familiarity.nan_to_num(), flagged, recipe)
     learned = Learned(recipe=recipe, architecture=architecture, rows=len(images), bar=bar)
     return Payload(learned, network.arrays(_PREFIX))

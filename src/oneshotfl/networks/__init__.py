@@ -1,9 +1,10 @@
 """Networks by id. An id never changes meaning, since files hold weights and no code."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
+from oneshotfl.devices import keep_freed_memory
 from oneshotfl.errors import OneShotError
 from oneshotfl.networks import bodies
 from oneshotfl.validation import Record, one_of
@@ -19,6 +21,9 @@ from oneshotfl.validation import Record, one_of
 INPUT_MEAN = 0.5
 INPUT_DEVIATION = 0.25
 TURNS = 4
+_LEAST_PICTURES = 64
+_MOST_PASSES = 640
+"""Networks × pictures in one stacked pass. More would only fall out of the cache."""
 
 Normalisation = Literal["none", "batch"]
 
@@ -94,12 +99,32 @@ class Architecture(Record):
         return network.placed_on(device).eval().requires_grad_(False)
 
 
-class Network(nn.Module):
+class Trainable(nn.Module):
+    """One network, or several that see the same pictures."""
+
+    half_precision: torch.dtype | None = None
+
+    def compute_in(self, half_precision: torch.dtype | None) -> None:
+        """Bodies use this type from now on. Weights, features and losses stay float32."""
+        for module in self.modules():
+            if isinstance(module, Trainable):
+                module.half_precision = half_precision
+
+    def placed_on(self, device: torch.device) -> Self:
+        if device.type == "cpu":
+            keep_freed_memory()
+        # Channels-last convolution and pooling are faster on CPUs and on tensor cores.
+        placed: Self = self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return placed
+
+
+class Network(Trainable):
     """A body, a head for classes and, where asked, a head for the four turns."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         body = body_of(architecture.name)
+        self.normalisation = architecture.normalisation
         self.body = body.build()
         self.head = nn.Linear(body.width, architecture.outputs)
         if architecture.rotation_head:
@@ -107,18 +132,48 @@ class Network(nn.Module):
 
     def hidden(self, images: Tensor) -> Tensor:
         """Last hidden features of pictures in [0, 1]."""
-        normalised = (images - INPUT_MEAN) / INPUT_DEVIATION
-        features: Tensor = self.body(normalised.contiguous(memory_format=torch.channels_last))
-        return features
+        return hidden_together([self], images).squeeze(0)
+
+    def is_stackable(self, images: Tensor) -> bool:
+        is_plain_cpu = images.is_cpu and self.half_precision is None
+        return is_plain_cpu and isinstance(self.body, bodies.Stackable)
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.hidden(images))
         return logits
 
-    def placed_on(self, device: torch.device) -> "Network":
-        # Channels-last convolution and pooling are several times faster on CPUs.
-        placed: Network = self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return placed
-
     def arrays(self, prefix: str = "") -> dict[str, NDArray[np.float32]]:
         return {prefix + name: item.cpu().numpy() for name, item in stored_state(self).items()}
+
+
+class Team(Trainable):
+    """Networks of one architecture. Each has its own weights, and learns as it would alone."""
+
+    def __init__(self, members: Sequence[Network]) -> None:
+        super().__init__()
+        self.members = list(members)
+        self.registered = nn.ModuleList(members)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Pictures × members × outputs."""
+        features = hidden_together(self.members, images)
+        pairs = zip(self.members, features, strict=True)
+        return torch.stack([member.head(hidden) for member, hidden in pairs], 1)
+
+
+def hidden_together(networks: Sequence[Network], images: Tensor) -> Tensor:
+    """Networks × pictures × last hidden features, for networks with one kind of body."""
+    first, modules = networks[0], [network.body for network in networks]
+    normalised = (images - INPUT_MEAN).div_(INPUT_DEVIATION)
+    if first.is_stackable(images):
+        together = cast(bodies.Stackable, first.body).together
+        size = max(_LEAST_PICTURES, _MOST_PASSES // len(modules))
+        if first.training or len(images) <= size:  # batch norm must see a whole training batch
+            return together(modules, normalised)
+        return torch.cat([together(modules, part) for part in normalised.split(size)], 1)
+    normalised, half = (
+        normalised.contiguous(memory_format=torch.channels_last),
+        first.half_precision,
+    )
+    with torch.autocast(images.device.type, half) if half else nullcontext():
+        return torch.stack([module(normalised) for module in modules]).to(images.dtype)

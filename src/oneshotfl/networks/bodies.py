@@ -1,12 +1,27 @@
 """The built-in networks, up to their last hidden layer."""
 
+from collections.abc import Callable, Sequence
+
 from torch import Tensor, nn
+
+from oneshotfl.networks import stacked
+
+Together = Callable[[Sequence[nn.Module], Tensor], Tensor]
+
+
+class Stackable(nn.Sequential):
+    """Layers with a faster equivalent on a CPU, which also serves several networks at once."""
+
+    def __init__(self, together: Together, *layers: nn.Module) -> None:
+        super().__init__(*layers)
+        self.together = together
 
 
 def lenet() -> nn.Module:
     """LeNet-5. On 32 × 32 input the first convolution needs no padding."""
     # Pooling before ReLU gives the same values with a quarter of the work.
-    return nn.Sequential(
+    return Stackable(
+        stacked.lenet,
         nn.Conv2d(3, 6, 5),
         nn.MaxPool2d(2),
         nn.ReLU(),
@@ -33,7 +48,8 @@ def small() -> nn.Module:
             nn.Dropout(0.3),
         )
 
-    return nn.Sequential(
+    return Stackable(
+        stacked.small,
         block(3, 8),
         block(8, 16),
         nn.Flatten(),

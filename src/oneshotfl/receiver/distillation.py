@@ -4,6 +4,7 @@ import torch
 
 from oneshotfl.data import Data
 from oneshotfl.data.preparation import SHAPE
+from oneshotfl.data.store import RowStore
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import write_file
 from oneshotfl.files.output import PathLike
@@ -37,13 +38,13 @@ def distill(
     recipe = _recipe(teacher, len(dataset), network, epochs, targets)
     rng = generator(seed, "student")
 
-    images, answers, flagged = torch.empty(len(dataset), *SHAPE), [], 0
+    images, answers, flagged = RowStore((len(dataset), *SHAPE), teacher.device), [], 0
     for rows, batch, scores in teacher.scored(dataset):
-        images[rows] = batch
+        images.put(rows, batch)
         answers.append(student_targets(scores, recipe))
         flagged += int(scores.unknown.sum())
     mirror = teacher.card.task.images.mirror
-    payload = fit_student(images, torch.cat(answers), flagged, recipe, mirror, rng, teacher.device)
+    payload = fit_student(images, torch.cat(answers), flagged, recipe, mirror, rng)
     card = teacher.card.model_copy(
         update={"kind": "student", "family": Student.name, "details": payload.details.plain()}
     )

@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oneshotfl.data import Data
+from oneshotfl.data.store import RowStore
 from oneshotfl.files.output import PathLike, check_output, csv_text, write_text
 from oneshotfl.receiver.model import Model
+
+_MOST_PROBABILITY_BYTES = 2**28
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +26,7 @@ class Predictions:
     familiarity: NDArray[np.float64]
     """Higher is more like the known classes. The scale is the model's own."""
     probabilities: NDArray[np.float32]
-    """Rows × classes."""
+    """Rows × classes. Above 256 MiB, it is mapped from a temporary file."""
     classes: list[str]
 
     def to_csv(self) -> str:
@@ -41,20 +44,21 @@ def predict(
     path = None if output is None else check_output(output, model, data)
     opened = Model(model, device)
     dataset, classes = opened.open(data, labelled=False), opened.card.classes
-    probabilities = np.empty((len(dataset), len(classes)), np.float32)
-    best = np.empty(len(dataset), np.int64)
+    probabilities = RowStore((len(dataset), len(classes)), most_bytes=_MOST_PROBABILITY_BYTES)
+    best, confidence = np.empty(len(dataset), np.int64), np.empty(len(dataset), np.float32)
     unknown, familiarity = np.empty(len(dataset), bool), np.empty(len(dataset))
     for rows, _, scores in opened.scored(dataset):
-        probabilities[rows] = scores.probabilities.numpy()
+        probabilities.put(rows, scores.probabilities)
         best[rows] = scores.probabilities.argmax(1).numpy()  # ties are broken below float32
+        confidence[rows] = scores.probabilities.amax(1).numpy()
         unknown[rows], familiarity[rows] = scores.unknown.numpy(), scores.familiarity.numpy()
     predictions = Predictions(
         ids=[str(row) for row in dataset.ids],
         labels=[classes[index] for index in best],
-        confidence=probabilities.max(1),
+        confidence=confidence,
         unknown=unknown,
         familiarity=familiarity,
-        probabilities=probabilities,
+        probabilities=probabilities.array(),
         classes=list(classes),
     )
     if path is not None:

@@ -12,6 +12,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from oneshotfl.devices import sent
+
 Draws = NDArray[Any]
 Operation = Callable[[Tensor, Generator], Tensor]
 
@@ -104,7 +106,7 @@ OPERATIONS: dict[Operation, int] = {
 def beside(images: Tensor, draws: Draws) -> Tensor:
     """Draws as a tensor on the pictures' device. Drawing in NumPy keeps them device-independent."""
     dtype = images.dtype if draws.dtype.kind == "f" else None
-    return torch.as_tensor(draws, dtype=dtype, device=images.device)
+    return sent(torch.as_tensor(draws, dtype=dtype), images.device)
 
 
 def take_pixels(images: Tensor, sources: Draws) -> Tensor:

@@ -4,10 +4,11 @@ import hashlib
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Annotated, Literal, Self
+from dataclasses import dataclass
+from typing import Annotated, Generic, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +16,10 @@ from numpy.random import Generator
 from pydantic import Field
 from torch import Tensor
 
-from oneshotfl.networks import Architecture, Network
+from oneshotfl.data.dataset import Indices
+from oneshotfl.data.store import RowStore
+from oneshotfl.devices import half_precision, sent
+from oneshotfl.networks import Trainable
 from oneshotfl.progress import working
 from oneshotfl.validation import Count, Record, whole_number
 
@@ -24,6 +28,8 @@ _LEAST_STEPS_PER_EPOCH = 16
 _LEAST_BATCH = 8
 _LEAST_STEPS = 600
 _MOST_STRETCHED_EPOCHS = 100
+
+Learner = TypeVar("Learner", bound=Trainable)
 
 
 class Schedule(Record):
@@ -51,14 +57,27 @@ class Schedule(Record):
         return self.learning_rate * warm_up * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-class Objective(ABC):
+@dataclass(frozen=True)
+class Examples:
+    """The `rows` of a store that are to be learned. `targets` covers the whole store."""
+
+    images: RowStore
+    targets: Tensor
+    rows: Indices
+
+    @classmethod
+    def of_all(cls, images: RowStore, targets: Tensor) -> "Examples":
+        return cls(images, targets, np.arange(len(images)))
+
+
+class Objective(ABC, Generic[Learner]):
     """What a network is trained to do."""
 
     @abstractmethod
-    def losses(self, network: Network, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
+    def losses(self, network: Learner, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
         """One loss for each source row, with all of that row's copies counted in it."""
 
-    def end_epoch(self, done: int, epochs: int) -> None:  # noqa: B027 - optional hook
+    def end_epoch(self, done: int, epochs: int) -> None:
         """Called after each epoch."""
 
 
@@ -83,17 +102,19 @@ def timing_epochs() -> Iterator[list[float]]:
 
 
 def fit_network(
-    architecture: Architecture,
-    objective: Objective,
-    images: Tensor,
-    targets: Tensor,
+    build: Callable[[], Learner],
+    objective: Objective[Learner],
+    examples: Examples,
     schedule: Schedule,
     rng: Generator,
-    device: torch.device,
     description: str,
-) -> Network:
-    """A new network trained on the rows, returned in evaluation mode."""
-    batches = math.ceil(len(images) / schedule.batch_size)
+) -> Learner:
+    """A new network, trained on the examples' device and returned in evaluation mode.
+
+    Nothing inside an epoch waits for a GPU, so its queue stays full.
+    """
+    device = examples.images.device
+    batches = math.ceil(len(examples.rows) / schedule.batch_size)
     steps = schedule.epochs * batches
     with (
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
@@ -102,16 +123,17 @@ def fit_network(
         working(description, steps) as advance,
     ):
         torch.manual_seed(int(rng.integers(2**63)))  # initial weights and dropout
-        network = Network(architecture).placed_on(device).train()
+        network, targets = build().placed_on(device).train(), examples.targets.to(device)
+        network.compute_in(half_precision(device))
         optimiser = torch.optim.Adam(network.parameters(), fused=True)
         for epoch in range(schedule.epochs):
             started = time.perf_counter()
             # Even batches: a last one of a row or two would upset batch norm.
-            order = torch.from_numpy(rng.permutation(len(images))).tensor_split(batches)
+            order = np.array_split(rng.permutation(examples.rows), batches)
             for step, rows in enumerate(order, epoch * batches):
                 optimiser.param_groups[0]["lr"] = schedule.rate(step, steps)
                 optimiser.zero_grad()
-                batch = images[rows].to(device), targets[rows].to(device)
+                batch = examples.images.take(rows), targets[sent(torch.from_numpy(rows), device)]
                 objective.losses(network, *batch, rng).mean().backward()
                 optimiser.step()
                 advance(1)
@@ -120,4 +142,5 @@ def fit_network(
                 if device.type == "cuda":
                     torch.cuda.synchronize(device)
                 seconds.append(time.perf_counter() - started)
+    network.compute_in(None)  # bars must hold for the float32 scores of any device
     return network.eval().requires_grad_(False)

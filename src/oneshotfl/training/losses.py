@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from oneshotfl.networks import INPUT_DEVIATION, TURNS, Network
+from oneshotfl.networks import TURNS, Network
+from oneshotfl.networks.ascent import climbed
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -47,15 +48,14 @@ def enhance(network: Network, destroyed: Tensor, steps: int, step_size: float) -
 
     `step_size` is in normalised units, and the result is not clamped.
     """
-    was_training = network.training
-    network.eval()  # these passes must not move batch norm's statistics
-    enhanced = destroyed
-    for _ in range(steps):
-        enhanced = enhanced.detach().requires_grad_()
-        (gradient,) = torch.autograd.grad(unknown_loss(network(enhanced)).sum(), enhanced)
-        enhanced = enhanced.detach() + step_size * INPUT_DEVIATION * gradient.sign()
-    network.train(was_training)
-    return enhanced
+
+    def to_hidden(hidden: Tensor) -> Tensor:
+        """The gradient of `unknown_loss`."""
+        surplus: Tensor = network.head(hidden).softmax(1)
+        surplus[:, -1] -= 1
+        return surplus @ network.head.weight
+
+    return climbed(network, destroyed, to_hidden, steps, step_size)
 
 
 def rotation_loss(logits: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from oneshotfl.files.container import StoredFile
 from oneshotfl.methods.interface import Scores
-from oneshotfl.methods.voting.scores import SCORES, Evidence
+from oneshotfl.methods.stored_networks import StoredNetworks
+from oneshotfl.methods.voting.scores import SCORES, Evidence, observe
 from oneshotfl.methods.voting.voter import Voter
 from oneshotfl.names import positions
 from oneshotfl.networks import Network
@@ -83,11 +84,13 @@ class Ballot:
 
     def __init__(self, model: StoredFile, device: torch.device) -> None:
         self.ensemble = model.details(Ensemble)
-        tensors = model.tensors()
-        self.networks = [
-            member.voter.architecture.restore(tensors, member_prefix(index), device)
-            for index, member in enumerate(self.ensemble.members)
-        ]
+        members = self.ensemble.members
+        self.networks = StoredNetworks(
+            model,
+            {member_prefix(index): m.voter.architecture for index, m in enumerate(members)},
+            device,
+            kinds=[SCORES[member.score].needs_rotation for member in members],
+        )
         # Classes that were not requested land in a spare last column.
         self.classes = len(model.card.classes)
         self.columns = [
@@ -98,10 +101,7 @@ class Ballot:
         self.holders = torch.cat(self.columns).bincount(minlength=self.classes)[: self.classes]
 
     def __call__(self, images: Tensor) -> Scores:
-        opinions = [
-            _consult(member, network, images)
-            for member, network in zip(self.ensemble.members, self.networks, strict=True)
-        ]
+        opinions = self._opinions(images)
         votes, weights = tally(opinions, self.columns, self.classes)
         claims, familiarities = [], []
         tie_break = votes.new_zeros(len(images), self.classes + 1)
@@ -129,10 +129,19 @@ class Ballot:
             weights=weights,
         )
 
+    def _opinions(self, images: Tensor) -> list[Opinion]:
+        members, opinions = self.ensemble.members, {}
+        for places, networks in self.networks.teams():
+            turning = SCORES[members[places[0]].score].needs_rotation
+            seen = observe(networks, images, turning=turning)
+            for place, network, turns in zip(places, networks, seen, strict=True):
+                opinions[place] = _consult(members[place], network, turns)
+        return [opinions[place] for place in range(len(members))]
 
-def _consult(member: Member, network: Network, images: Tensor) -> Opinion:
+
+def _consult(member: Member, network: Network, turns: Tensor) -> Opinion:
     voter, kind = member.voter, SCORES[member.score]
-    seen = Evidence(network, images, voter.recipe.has_unknown, voter.activation_clip)
+    seen = Evidence(network, turns, voter.recipe.has_unknown, voter.activation_clip)
     vote = site_vote(seen.class_probabilities[:, voter.class_outputs], voter.recipe.has_unknown)
     score = kind.of(seen)
     if member.bar is None:

@@ -6,6 +6,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from oneshotfl.devices import sent
 from oneshotfl.errors import OneShotError
 from oneshotfl.methods.voting.recipes import Hooks, Recipe
 from oneshotfl.networks import Network
@@ -17,7 +18,7 @@ from oneshotfl.training.pixmix import make_fractals, pixmix
 _FRACTALS = 128
 
 
-class VotingObjective(Objective):
+class VotingObjective(Objective[Network]):
     def __init__(
         self, recipe: Recipe, hooks: Hooks | None = None, *, mirror: bool, several_classes: bool
     ) -> None:
@@ -78,7 +79,7 @@ class VotingObjective(Objective):
             images = augmentation.shift(images, self.recipe.shift, rng)
         if self.recipe.pixmix:
             if self._fractals is None:
-                self._fractals = make_fractals(_FRACTALS, rng).to(images.device)
+                self._fractals = sent(make_fractals(_FRACTALS, rng), images.device)
             images = pixmix(images, self._fractals, rng)
         return images if self.hooks.augment is None else self.hooks.augment(images, rng)
 

@@ -1,29 +1,35 @@
 """Familiarity scores. Higher always means more like the site's own rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from oneshotfl.networks import Network
+from oneshotfl.networks import Network, hidden_together
 from oneshotfl.training.augmentation import other_turns
 from oneshotfl.training.losses import rotation_loss
 
 
+def observe(networks: Sequence[Network], images: Tensor, *, turning: bool) -> Tensor:
+    """Networks × turns × pictures × hidden features. Without `turning`, the one turn is upright."""
+    turns = [images, *other_turns(images)] if turning else [images]
+    return torch.stack([hidden_together(networks, turn) for turn in turns], 1)
+
+
 class Evidence:
-    """What one network makes of a batch. Each part is computed when first asked for."""
+    """What one network makes of a batch, from its part of `observe`."""
 
     def __init__(
-        self, network: Network, images: Tensor, has_unknown: bool, activation_clip: float
+        self, network: Network, turns: Tensor, has_unknown: bool, activation_clip: float
     ) -> None:
         self.network = network
-        self.images = images
+        self.turns = turns
         self.classes = slice(None, -1 if has_unknown else None)
         self.activation_clip = activation_clip
-        self.hidden = network.hidden(images)
+        self.hidden = turns[0]
         logits: Tensor = network.head(self.hidden).double()
         self.class_logits = logits[:, self.classes]
         self.class_probabilities = logits.softmax(1)[:, self.classes]
@@ -31,8 +37,7 @@ class Evidence:
 
     @cached_property
     def rotation_loss(self) -> Tensor:
-        turned = [self.network.hidden(images) for images in other_turns(self.images)]
-        return rotation_loss(self.network.rotation_head(torch.cat([self.hidden, *turned])).double())
+        return rotation_loss(self.network.rotation_head(self.turns).flatten(0, 1).double())
 
     @cached_property
     def clipped_logits(self) -> Tensor:

@@ -15,11 +15,11 @@ from oneshotfl.methods.interface import Payload, SiteOptions
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import HOOKS, Recipe, recipe_for
 from oneshotfl.methods.voting.rules import ScoreTable, parse_rule
-from oneshotfl.methods.voting.scores import SCORES, Evidence, available_scores
+from oneshotfl.methods.voting.scores import SCORES, Evidence, available_scores, observe
 from oneshotfl.names import positions
 from oneshotfl.networks import Architecture, Network
 from oneshotfl.task import Task
-from oneshotfl.training.loop import fit_network
+from oneshotfl.training.loop import Examples, fit_network
 from oneshotfl.validation import Record
 
 NETWORK_PREFIX = "network."
@@ -75,7 +75,7 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
     held_out = np.zeros(len(data), bool)
     if recipe.bar_rows == "held-out":
         held_out[_rows_to_hold_out(labels.indices, options.rng)] = True
-    images = data.load()
+    images = data.stored(options.device)
     objective = VotingObjective(
         recipe,
         HOOKS.get(task.method or ""),
@@ -83,28 +83,28 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
         several_classes=len(labels.classes) > 1,
     )
     network = fit_network(
-        architecture,
+        lambda: Network(architecture),
         objective,
-        images[~held_out] if held_out.any() else images,
-        torch.tensor(class_outputs)[labels.indices[~held_out]],
+        Examples(images, torch.tensor(class_outputs)[labels.indices], np.flatnonzero(~held_out)),
         recipe,
         options.rng,
-        options.device,
         f"Training {task.method}",
     )
 
     own_rows = np.flatnonzero(held_out) if held_out.any() else np.arange(len(data))
-    sample = images[options.rng.permutation(own_rows)[:_MOST_SCORED_ROWS]].to(options.device)
+    sample = images.batches(options.rng.permutation(own_rows)[:_MOST_SCORED_ROWS])
+    turns = torch.cat([observe([network], x, turning=objective.rotating)[0] for x in sample], 1)
     voter = Voter(
         recipe=recipe,
         architecture=architecture,
         class_outputs=tuple(class_outputs),
         rotation_kept=objective.rotating,
-        activation_clip=_activation_clip(network, sample),
+        activation_clip=_activation_clip(turns[0]),
         bar_rows="held-out" if held_out.any() else "training",
         bar=None,
     )
-    tables = _score_tables(voter, network, sample)
+    seen = Evidence(network, turns, recipe.has_unknown, voter.activation_clip)
+    tables = {name: ScoreTable.of(SCORES[name].of(seen).cpu().numpy()) for name in voter.scores()}
     tensors = network.arrays(NETWORK_PREFIX)
     tensors |= {f"table.{name}": table.packed() for name, table in tables.items()}
     if (gate := voter.gating_score(recipe.score)) is not None:
@@ -120,18 +120,6 @@ def _rows_to_hold_out(labels: Indices, rng: Generator) -> Indices:
     return chosen if len(chosen) >= _LEAST_HELD_OUT else chosen[:0]
 
 
-def _activation_clip(network: Network, images: Tensor) -> float:
-    hidden = torch.cat([network.hidden(batch) for batch in images.split(256)]).cpu().numpy()
+def _activation_clip(hidden: Tensor) -> float:
     # NaN from a diverged run is reported when the weights are written.
-    return float(np.nan_to_num(np.percentile(hidden, _REACT_PERCENTILE)))
-
-
-def _score_tables(voter: Voter, network: Network, images: Tensor) -> dict[str, ScoreTable]:
-    batches = [
-        Evidence(network, batch, voter.recipe.has_unknown, voter.activation_clip)
-        for batch in images.split(256)
-    ]
-    return {
-        name: ScoreTable.of(torch.cat([SCORES[name].of(seen) for seen in batches]).cpu().numpy())
-        for name in voter.scores()
-    }
+    return float(np.nan_to_num(np.percentile(hidden.cpu().numpy(), _REACT_PERCENTILE)))

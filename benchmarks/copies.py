@@ -1,0 +1,19 @@
+"""Many sites' files without training each. Their numbers differ, but mean nothing."""
+
+import os
+from pathlib import Path
+
+from oneshotfl.files.container import open_file, write_file
+
+
+def copies_of(site: os.PathLike[str], count: int, folder: Path) -> list[Path]:
+    """Copies of a one-class site's file, each with its own name, and one of 100 classes."""
+    file, paths = open_file(site), [folder / f"copy-{index}" for index in range(count)]
+    tensors = file.tensors()
+    nudged = "gram" if "gram" in tensors else min(tensors)
+    for index, path in enumerate(paths):
+        tensors[nudged].flat[0] += 1e-3  # or `combine` would refuse it as a duplicate
+        named = file.site.model_copy(update={"name": path.name})
+        card = file.card.model_copy(update={"site": named, "classes": (str(index % 100),)})
+        write_file(path, card, tensors)
+    return paths

@@ -1,0 +1,43 @@
+"""An epoch of a site's monoclass teachers trained together, against training them one by one."""
+
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import plain
+from timing import colour_noise, heading, race, show, timed
+
+import oneshotfl
+from oneshotfl.methods import monoclass
+from oneshotfl.training.loop import timing_epochs
+
+ROWS = 1280
+
+
+def measure(classes: int, folder: Path) -> None:
+    data = colour_noise(ROWS), np.arange(ROWS) % classes
+
+    def together() -> float:
+        with timing_epochs() as seconds:
+            oneshotfl.train(data, folder / "site", method="monoclass", epochs=1, device="cpu")
+        return sum(seconds)
+
+    def ours_alone() -> float:
+        with mock.patch.object(monoclass, "_LARGEST_TEAM", 1):
+            return together()
+
+    teachers = [plain.small(2) for _ in range(classes)]
+    one_by_one = timed(lambda: [plain.epoch(teacher, ROWS) for teacher in teachers])
+    seconds = race({"together": together, "plain": one_by_one, "alone": ours_alone}, 5)
+    ours, name = seconds["together"], f"{classes} teachers, times as fast as"
+    note = f"{ours:.2f} s against {seconds['plain']:.2f} s"
+    show(f"{name} plain ones in turn", seconds["plain"] / ours, least=2, note=note)
+    show(f"{name} our own in turn", seconds["alone"] / ours)
+
+
+if __name__ == "__main__":
+    heading(f"Monoclass teachers, an epoch of {ROWS:,} rows")
+    with tempfile.TemporaryDirectory() as scratch:
+        for count in (10, 5, 2):
+            measure(count, Path(scratch))

@@ -1,0 +1,60 @@
+"""The many networks of one model file, served in teams that can share a pass over the pictures."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+import torch
+
+from oneshotfl.files.container import StoredFile
+from oneshotfl.networks import Architecture, Network, body_of
+
+MOST_RESIDENT_BYTES = 2**29
+_MOST_TEAM_BYTES = 2**25
+_LARGEST_TEAM = 10
+_SHARE_OF_GPU = 0.5
+
+
+class StoredNetworks:
+    """Networks by their tensors' prefix. Those beyond the memory budget are read for each use.
+
+    Only networks with the same body, and the same entry in `kinds`, share a team.
+    """
+
+    def __init__(
+        self,
+        model: StoredFile,
+        architectures: Mapping[str, Architecture],
+        device: torch.device,
+        kinds: Sequence[Hashable] | None = None,
+    ) -> None:
+        self._read, self._device = model.reader(), device
+        self._entries = list(architectures.items())
+        self._path = str(model.path)
+        alike = defaultdict(list)
+        for place, architecture in enumerate(architectures.values()):
+            alike[architecture.name, kinds[place] if kinds else None].append(place)
+
+        room: float = MOST_RESIDENT_BYTES
+        if device.type == "cuda":
+            room = _SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]
+        self._teams: list[tuple[list[int], list[Network] | None]] = []
+        for (name, _), places in alike.items():
+            each = 4 * sum(map(math.prod, body_of(name).shapes.values())) or 1
+            size = min(_LARGEST_TEAM, max(1, _MOST_TEAM_BYTES // each))
+            for start in range(0, len(places), size):
+                team = places[start : start + size]
+                room -= each * len(team)
+                self._teams.append((team, self._restored(team) if room >= 0 else None))
+
+    def teams(self) -> Iterator[tuple[list[int], list[Network]]]:
+        """Each team's networks, with their places among the architectures."""
+        for places, networks in self._teams:
+            yield places, networks or self._restored(places)
+
+    def _restored(self, places: list[int]) -> list[Network]:
+        entries = [self._entries[place] for place in places]
+        tensors = self._read(
+            name for prefix, built in entries for name in built.shapes(prefix, self._path)
+        )
+        return [built.restore(tensors, prefix, self._device) for prefix, built in entries]

@@ -1,0 +1,63 @@
+"""Signed-gradient steps on pictures, with the network held still."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oneshotfl.data.preparation import SHAPE
+from oneshotfl.networks import INPUT_DEVIATION, INPUT_MEAN, Network, stacked
+from oneshotfl.networks.folded import FoldedLayer
+from oneshotfl.networks.stacked import pictures_last
+
+ToHidden = Callable[[Tensor], Tensor]
+"""From last hidden features to the gradient, at them, of what is to rise."""
+
+
+@torch.no_grad()
+def climbed(
+    network: Network, images: Tensor, to_hidden: ToHidden, steps: int, step_size: float
+) -> Tensor:
+    """The pictures after `steps` steps, each of `step_size` in normalised units."""
+    gradient: Callable[[Tensor, ToHidden], Tensor] = partial(_by_autograd, network)
+    if network.is_stackable(images) and network.body.together is stacked.lenet:
+        gradient = _LenetGradient(network.body, len(images))
+        images = pictures_last(images).permute(3, 0, 1, 2)  # so that no step transposes
+    for _ in range(steps):
+        images = images.add(gradient(images, to_hidden).sign_(), alpha=step_size * INPUT_DEVIATION)
+    return images
+
+
+def _by_autograd(network: Network, images: Tensor, to_hidden: ToHidden) -> Tensor:
+    was_training, images = network.training, images.detach().requires_grad_()
+    with torch.enable_grad():
+        hidden = network.eval().hidden(images)  # batch norm's statistics must not move
+    network.train(was_training)
+    return torch.autograd.grad(hidden, images, to_hidden(hidden))[0]
+
+
+class _LenetGradient:
+    """The same for `lenet`, up to a positive factor, with all set-up shared between the steps."""
+
+    def __init__(self, body: Any, pictures: int) -> None:
+        first, _, _, second, _, _, _, wide, _, last, _ = body
+        self._layers = [FoldedLayer(first.weight, (*SHAPE, pictures))]
+        self._layers.append(FoldedLayer(second.weight, self._layers[0].pooled_shape))
+        self._biases = [layer.bias.view(-1, 1, 1, 1) for layer in (first, second)]
+        self._linears = [(layer.bias[:, None], layer.weight) for layer in (wide, last)]
+
+    def __call__(self, images: Tensor, to_hidden: ToHidden) -> Tensor:
+        values, outputs = (pictures_last(images) - INPUT_MEAN).div_(INPUT_DEVIATION), []
+        for layer, bias in zip(self._layers, self._biases, strict=True):
+            outputs.append(values := layer(values).add_(bias).relu_())
+        for bias, weight in self._linears:
+            outputs.append(values := torch.addmm(bias, weight, values.flatten(0, -2)).relu_())
+        gradient = to_hidden(values.T).T
+        for _, weight in reversed(self._linears):
+            gradient = weight.T @ outputs.pop().sign_().mul_(gradient)  # a ReLU's sign is its slope
+        for layer in reversed(self._layers):
+            layer.receive(outputs.pop().sign_().mul_(gradient.view(layer.pooled_shape)))
+            gradient = layer.to_maps()
+        return gradient.permute(3, 0, 1, 2)
