@@ -11,7 +11,7 @@ from oneshotfl.networks import Architecture, Network, body_of
 
 MOST_RESIDENT_BYTES = 2**29
 _MOST_TEAM_BYTES = 2**25
-_LARGEST_TEAM = 10
+_LARGEST_TEAM = 20
 _SHARE_OF_GPU = 0.5
 
 

@@ -22,7 +22,7 @@ INPUT_MEAN = 0.5
 INPUT_DEVIATION = 0.25
 TURNS = 4
 _LEAST_PICTURES = 64
-_MOST_PASSES = 640
+_MOST_PASSES = 1280
 """Networks × pictures in one stacked pass. More would only fall out of the cache."""
 
 Normalisation = Literal["none", "batch"]
@@ -124,7 +124,6 @@ class Network(Trainable):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         body = body_of(architecture.name)
-        self.normalisation = architecture.normalisation
         self.body = body.build()
         self.head = nn.Linear(body.width, architecture.outputs)
         if architecture.rotation_head:
@@ -171,9 +170,7 @@ def hidden_together(networks: Sequence[Network], images: Tensor) -> Tensor:
         if first.training or len(images) <= size:  # batch norm must see a whole training batch
             return together(modules, normalised)
         return torch.cat([together(modules, part) for part in normalised.split(size)], 1)
-    normalised, half = (
-        normalised.contiguous(memory_format=torch.channels_last),
-        first.half_precision,
-    )
+    normalised = normalised.contiguous(memory_format=torch.channels_last)
+    half = first.half_precision
     with torch.autocast(images.device.type, half) if half else nullcontext():
         return torch.stack([module(normalised) for module in modules]).to(images.dtype)

@@ -1,7 +1,6 @@
 """Signed-gradient steps on pictures, with the network held still."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -9,8 +8,7 @@ from torch import Tensor
 
 from oneshotfl.data.preparation import SHAPE
 from oneshotfl.networks import INPUT_DEVIATION, INPUT_MEAN, Network, stacked
-from oneshotfl.networks.folded import FoldedLayer
-from oneshotfl.networks.stacked import pictures_last
+from oneshotfl.networks.folded import FoldedLayer, pictures_first, pictures_last
 
 ToHidden = Callable[[Tensor], Tensor]
 """From last hidden features to the gradient, at them, of what is to rise."""
@@ -21,12 +19,14 @@ def climbed(
     network: Network, images: Tensor, to_hidden: ToHidden, steps: int, step_size: float
 ) -> Tensor:
     """The pictures after `steps` steps, each of `step_size` in normalised units."""
-    gradient: Callable[[Tensor, ToHidden], Tensor] = partial(_by_autograd, network)
+    stride = step_size * INPUT_DEVIATION
     if network.is_stackable(images) and network.body.together is stacked.lenet:
-        gradient = _LenetGradient(network.body, len(images))
-        images = pictures_last(images).permute(3, 0, 1, 2)  # so that no step transposes
+        maps, gradient = pictures_last(images), _LenetGradient(network.body, len(images))
+        for _ in range(steps):
+            maps = maps.add(gradient(maps, to_hidden).sign_(), alpha=stride)
+        return pictures_first(maps)
     for _ in range(steps):
-        images = images.add(gradient(images, to_hidden).sign_(), alpha=step_size * INPUT_DEVIATION)
+        images = images.add(_by_autograd(network, images, to_hidden).sign_(), alpha=stride)
     return images
 
 
@@ -39,7 +39,7 @@ def _by_autograd(network: Network, images: Tensor, to_hidden: ToHidden) -> Tenso
 
 
 class _LenetGradient:
-    """The same for `lenet`, up to a positive factor, with all set-up shared between the steps."""
+    """The same for `lenet`, up to a positive factor, pictures last. The steps share all set-up."""
 
     def __init__(self, body: Any, pictures: int) -> None:
         first, _, _, second, _, _, _, wide, _, last, _ = body
@@ -48,8 +48,8 @@ class _LenetGradient:
         self._biases = [layer.bias.view(-1, 1, 1, 1) for layer in (first, second)]
         self._linears = [(layer.bias[:, None], layer.weight) for layer in (wide, last)]
 
-    def __call__(self, images: Tensor, to_hidden: ToHidden) -> Tensor:
-        values, outputs = (pictures_last(images) - INPUT_MEAN).div_(INPUT_DEVIATION), []
+    def __call__(self, maps: Tensor, to_hidden: ToHidden) -> Tensor:
+        values, outputs = (maps - INPUT_MEAN).div_(INPUT_DEVIATION), []
         for layer, bias in zip(self._layers, self._biases, strict=True):
             outputs.append(values := layer(values).add_(bias).relu_())
         for bias, weight in self._linears:
@@ -60,4 +60,4 @@ class _LenetGradient:
         for layer in reversed(self._layers):
             layer.receive(outputs.pop().sign_().mul_(gradient.view(layer.pooled_shape)))
             gradient = layer.to_maps()
-        return gradient.permute(3, 0, 1, 2)
+        return gradient

@@ -29,6 +29,15 @@ def convolve_and_pool(
     return pooled, found
 
 
+def pictures_last(images: Tensor) -> Tensor:
+    """N × C × H × W as a contiguous C × H × W × N."""
+    return _transposed(images.flatten(1)).view(*images.shape[1:], -1)
+
+
+def pictures_first(maps: Tensor) -> Tensor:
+    return _transposed(maps.flatten(0, 2)).view(-1, *maps.shape[:3])
+
+
 class FoldedLayer:
     """One convolution and pooling for maps of one shape, with its gradients worked by hand.
 
@@ -140,6 +149,12 @@ class _ConvolveAndPool(torch.autograd.Function):
         return to_maps, layer.to_kernels() if needs_kernels else None, None, None
 
 
+def _transposed(matrix: Tensor) -> Tensor:
+    # Shuffling the channels of one pixel is a transposition, and PyTorch's only vectorised one.
+    pixel = matrix.contiguous().view(1, 1, 1, -1).permute(0, 3, 1, 2)
+    return functional.channel_shuffle(pixel, len(matrix)).view(-1, len(matrix))
+
+
 def _folded(kernels: Tensor, groups: int) -> Tensor:
     """Groups × (2 × outputs) × k × (channels × (k + 1)): each kernel at the left, and the right."""
     by_row = kernels.unflatten(0, (groups, -1)).transpose(2, 3)
@@ -212,7 +227,7 @@ class _Slide:
 
 
 def _even_and_odd(rows: Tensor) -> Sequence[Tensor]:
-    return rows.unflatten(1, (-1, 2)).unbind(2)
+    return torch.unflatten(rows, 1, (-1, 2)).unbind(2)
 
 
 def _route(gradient: Tensor, rivals: Sequence[Tensor], out: Sequence[Tensor]) -> None:

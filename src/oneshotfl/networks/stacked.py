@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from oneshotfl.networks.folded import convolve_and_pool
+from oneshotfl.networks.folded import convolve_and_pool, pictures_last
 
 Layers = Sequence[Any]
 """The same layer of every network in the stack."""
@@ -40,16 +40,6 @@ def small(bodies: Layers, images: Tensor) -> Tensor:
     features = functional.layer_norm(features, norm[0].normalized_shape, eps=norm[0].eps)
     scale, shift = (_joined(norm, name).view(len(norm), 1, -1) for name in ("weight", "bias"))
     return _dropped(torch.addcmul(shift, features, scale).relu_(), dropout)
-
-
-def pictures_last(images: Tensor) -> Tensor:
-    """N × C × H × W as a contiguous C × H × W × N."""
-    moved = images.permute(1, 2, 3, 0)
-    if moved.is_contiguous():
-        return moved
-    # Shuffling the channels of one pixel is a transposition, and PyTorch's only vectorised one.
-    pixel = images.reshape(1, 1, 1, -1).permute(0, 3, 1, 2)
-    return functional.channel_shuffle(pixel, len(images)).view(moved.shape)
 
 
 def _input_maps(images: Tensor) -> Tensor:
@@ -95,10 +85,10 @@ def _dropped(values: Tensor, dropout: Layers) -> Tensor:
     """Dropout with one mask for the whole stack, from four draws to each random word."""
     if not dropout[0].training:
         return values
-    share, by_network = dropout[0].p, values.reshape(len(dropout), -1)
+    share, by_network = float(dropout[0].p), values.reshape(len(dropout), -1)
     words = torch.empty(by_network.shape[1] // 4, dtype=torch.int64).random_(-(2**63), None)
     kept = words.view(torch.int16).to(values.dtype).ge_((share - 0.5) * _DRAW_LEVELS)
-    return (by_network * kept.div_(1 - share)).view(values.shape)
+    return by_network.mul(kept.div_(1 - share)).view(values.shape)
 
 
 def _linear(layers: Layers, values: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ Each takes N × C × S × S pictures and draws its own settings for every pictur
 """
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from oneshotfl.devices import sent
 
 Draws = NDArray[Any]
 Operation = Callable[[Tensor, Generator], Tensor]
+
+_BLUR_OFFSETS = np.arange(-4, 5)
 
 
 def destroy(images: Tensor, rng: Generator) -> Tensor:
@@ -30,7 +33,7 @@ def apply_drawn(operations: Mapping[Operation, int], images: Tensor, rng: Genera
     for index, operation in enumerate(operations):
         rows = beside(images, np.flatnonzero(drawn == index))
         if len(rows):
-            changed[rows] = operation(images[rows], rng)
+            changed.index_copy_(0, rows, operation(images.index_select(0, rows), rng))
     return changed
 
 
@@ -47,14 +50,11 @@ def blur(images: Tensor, rng: Generator) -> Tensor:
     """A near-box Gaussian, 3 to 9 pixels tall and 1 to 5 wide, reflected at the edges."""
     count, side = len(images), images.shape[-1]
     radius = np.stack([rng.integers(1, 5, count), rng.integers(0, 3, count)])[..., None]
-    offsets = np.arange(-4, 5)
-    taps = np.exp(-0.5 * (offsets / rng.uniform(10, 100, (count, 1))) ** 2)
-    taps = taps * (np.abs(offsets) <= radius)
-    reflected = side - 1 - np.abs(side - 1 - np.abs(offsets[:, None] + np.arange(side)))
-    shifts = np.eye(side)[reflected]
-    return _mix_lines(
-        images, np.einsum("ant,tij->anij", taps / taps.sum(-1, keepdims=True), shifts)
-    )
+    taps = np.exp(-0.5 * (_BLUR_OFFSETS / rng.uniform(10, 100, (count, 1))) ** 2)
+    taps = taps * (np.abs(_BLUR_OFFSETS) <= radius)
+    shifts = _reflected_shifts(side)
+    weights = (taps / taps.sum(-1, keepdims=True)).astype(shifts.dtype) @ shifts
+    return _mix_lines(images, weights.reshape(2, count, side, side))
 
 
 def erase(images: Tensor, rng: Generator) -> Tensor:
@@ -69,8 +69,7 @@ def copy_or_swap(images: Tensor, rng: Generator) -> Tensor:
     """Along one axis, copy half the picture a quarter or more away, or swap the halves."""
     count, side = len(images), images.shape[-1]
     half, lines = side // 2, np.arange(side)
-    starts = np.arange(half + 1)
-    far_apart = np.argwhere(np.abs(starts[:, None] - starts) >= side // 4)
+    far_apart = _far_apart(side)
     origin, place = far_apart[rng.integers(len(far_apart), size=count)].T[..., None]
     copied = np.where((lines >= place) & (lines < place + half), lines - place + origin, lines)
     moved = np.where(rng.random((count, 1)) < 2 / 3, copied, (lines + half) % side)
@@ -82,16 +81,9 @@ def copy_or_swap(images: Tensor, rng: Generator) -> Tensor:
 def turn(images: Tensor, rng: Generator) -> Tensor:
     """In a band of half the height, turn the left and right squares by 90°, 180° or 270°."""
     count, side = len(images), images.shape[-1]
-    half, pixels = side // 2, np.arange(side * side).reshape(side, side)
-    squares = np.hsplit(pixels[:half], 2)
-    bands = np.stack(
-        [np.hstack([np.rot90(part, turns) for part in squares]) for turns in (1, 2, 3)]
-    )
-    top = rng.integers(half + 1, size=(count, 1))
-    sources = np.tile(pixels, (count, 1, 1))
-    band = bands[rng.integers(3, size=count)] + side * top[..., None]
-    sources[np.arange(count)[:, None], top + np.arange(half)] = band
-    return take_pixels(images, sources)
+    sources = _turned_bands(side)
+    top = rng.integers(sources.shape[1], size=count)
+    return take_pixels(images, sources[rng.integers(3, size=count), top])
 
 
 OPERATIONS: dict[Operation, int] = {
@@ -113,6 +105,32 @@ def take_pixels(images: Tensor, sources: Draws) -> Tensor:
     """`sources[n, y, x]` is the flat position in picture n that lands at (y, x)."""
     index = beside(images, sources).flatten(1)[:, None].expand(-1, images.shape[1], -1)
     return images.flatten(2).gather(2, index).view(images.shape)
+
+
+@cache
+def _reflected_shifts(side: int) -> Draws:
+    """For each of the blur's offsets, the flattened matrix that moves a line by it."""
+    reflected = side - 1 - np.abs(side - 1 - np.abs(_BLUR_OFFSETS[:, None] + np.arange(side)))
+    return np.take(np.eye(side, dtype=np.float32), reflected, 0).reshape(len(_BLUR_OFFSETS), -1)
+
+
+@cache
+def _far_apart(side: int) -> Draws:
+    """The pairs of starts of half-picture bands that lie a quarter of the side or more apart."""
+    starts = np.arange(side // 2 + 1)
+    return np.argwhere(np.abs(starts[:, None] - starts) >= side // 4)
+
+
+@cache
+def _turned_bands(side: int) -> Draws:
+    """Turns × tops × S × S: every map of pixels that `turn` can draw."""
+    half, pixels = side // 2, np.arange(side * side).reshape(side, side)
+    sources = np.tile(pixels, (3, half + 1, 1, 1))
+    for turns, top in np.ndindex(sources.shape[:2]):
+        squares = np.hsplit(pixels[top : top + half], 2)
+        band = np.hstack([np.rot90(square, turns + 1) for square in squares])
+        sources[turns, top, top : top + half] = band
+    return sources
 
 
 def _mix_lines(images: Tensor, weights: Draws) -> Tensor:
