@@ -55,8 +55,10 @@ def test_evaluation_agrees_with_scikit_learn_on_the_predictions(federation, digi
 
 
 def agreement(model, student, x):
-    taught, learned = (np.array(oneshotfl.predict(file, x).labels) for file in (model, student))
-    return (taught == learned).mean()
+    """Where the model has a clear favourite: monoclass teachers often all say yes."""
+    taught, learned = (oneshotfl.predict(file, x) for file in (model, student))
+    second, first = np.sort(taught.probabilities)[:, -2:].T
+    return (np.array(taught.labels) == learned.labels)[first - second > 0.1].mean()
 
 
 def test_a_student_follows_a_model_of_any_family(federation, method, digits):

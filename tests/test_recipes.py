@@ -22,7 +22,10 @@ WEIGHTS = torch.tensor([[1, -0.5, 0.25], [-1, 1.5, 0], [0.5, 0.5, -2], [0, -1, 1
 
 
 def network_with(head):
-    return SimpleNamespace(head=head, rotation_head=lambda h: h.new_zeros(*h.shape[:-1], 4))
+    def undecided(hidden):
+        return hidden.new_zeros(*hidden.shape[:-1], 4)
+
+    return SimpleNamespace(hidden=lambda images: images, head=head, rotation_head=undecided)
 
 
 @pytest.fixture
@@ -167,7 +170,7 @@ def test_training_losses_by_hand(name, expected, rng, monkeypatch):
     monkeypatch.setattr(objective, "pixmix", lambda images, *_: images / 2)
     monkeypatch.setattr(objective, "make_fractals", lambda *_: torch.zeros(1))
     terms = VotingObjective(RECIPES[name], mirror=False, several_classes=True)
-    network = network_with(nn.Identity(), brightness_logits)
+    network = network_with(brightness_logits)
     rows = terms.losses(network, torch.ones(2, 3, 32, 32), torch.zeros(2, dtype=int), rng)
     assert rows.tolist() == pytest.approx([expected] * 2)
     assert RECIPES[name].pixmix == ("pixmix" in name)

@@ -113,6 +113,19 @@ def test_a_wrong_study_is_refused_by_name_before_any_training(trainings, text, c
     assert not trainings
 
 
+def test_only_the_repeated_methods_run_with_every_seed():
+    result = run(
+        'kind = "accuracy"\nmethods = ["ridge", "msp"]\npartitions = ["setup:B"]\n'
+        'encoder = "patches-small-v1"\n[medium]\nseeds = [4, 5]\nrepeated = ["ridge"]',
+        size="medium",
+    )
+    runs = [(record["method"], record["seed"]) for record in result.records]
+    assert runs == [("ridge", 4), ("ridge", 5), ("msp", 4)]
+    assert result.facts["Seeds"] == "4, 5 for ridge; 4 for the others"
+    with pytest.raises(OneShotError, match=r"has no \[medium\] size"):
+        oneshotfl.study("epoch-time", size="medium")
+
+
 def test_studies_are_listed_and_can_be_copied(cli):
     assert all(name in cli("study")[1] for name in built_in_studies())
     assert cli("study", "monoclass", "--show")[1] == built_in_studies()["monoclass"].read_text()

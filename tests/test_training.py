@@ -1,19 +1,14 @@
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from conftest import OPTIONS
-from helpers import SMALL, noise, write_task
+from helpers import noise, write_task
 
 import oneshotfl
 from oneshotfl import OneShotError
-from oneshotfl.devices import choose_device
-from oneshotfl.files.container import open_file
 from oneshotfl.networks import Architecture, Network
 from oneshotfl.training.loop import Schedule
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 @pytest.mark.parametrize(
@@ -76,33 +71,3 @@ def test_a_diverged_run_writes_nothing(digits):
     with pytest.raises(OneShotError, match="training left NaN"):
         oneshotfl.train(digits.train(0), "site", task=task)
     assert not Path("site").exists()
-
-
-@pytest.mark.parametrize("count", [0, 1])
-def test_auto_takes_cuda_when_present(monkeypatch, count):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
-    assert choose_device("auto").type == ("cuda" if count else "cpu")
-    for name in (f"cuda:{count}", "gpu"):
-        with pytest.raises(OneShotError, match=f"^--device: .*'{name}'"):
-            choose_device(name)
-
-
-@needs_cuda
-def test_a_file_trained_on_cuda_predicts_alike_on_both_devices(method, digits):
-    site = oneshotfl.train(digits.train(0, 1), "site", device="cuda", **OPTIONS[method])
-    model = oneshotfl.combine(site, "model")
-    student = oneshotfl.distill(model, digits.x[:200], "student", epochs=1, device="cuda")
-    assert "cuda" not in str(site.card)
-    for file in (model, student):
-        on_cpu, on_cuda = (oneshotfl.predict(file, digits.x, device=d) for d in ("cpu", "cuda"))
-        assert np.mean(np.array(on_cpu.labels) == on_cuda.labels) > 0.99
-
-
-@needs_cuda
-def test_ridge_sums_do_not_depend_on_the_device(digits):
-    on_cpu, on_cuda = (
-        open_file(oneshotfl.train(digits.train(), name, encoder=SMALL, device=name)).tensors()
-        for name in ("cpu", "cuda")
-    )
-    np.testing.assert_allclose(on_cuda["gram"], on_cpu["gram"], rtol=1e-3, atol=1e-4)

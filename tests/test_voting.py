@@ -8,6 +8,8 @@ from helpers import constant_site, noise, write_task
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.methods.voting.ensemble import site_vote
+from oneshotfl.methods.voting.objective import VotingObjective
+from oneshotfl.methods.voting.recipes import RECIPES
 from oneshotfl.methods.voting.scores import divergence_from_uniform
 
 
@@ -87,6 +89,13 @@ def test_the_rotation_check_drops_pictures_with_no_upright(digits):
     assert upright["bar"] is not None
     symmetric = details(np.maximum(fours, np.rot90(fours, 2, (1, 2))))
     assert not symmetric["rotation_kept"]
+
+
+def test_the_rotation_check_is_not_misled_by_the_first_steps_of_a_short_run():
+    objective = VotingObjective(RECIPES["fedadav"], mirror=False, several_classes=False)
+    objective._rotation_losses += torch.tensor([1.4, 0.9, 0.3, 0.1])
+    objective.end_epoch(1, 3)
+    assert objective.rotating
 
 
 def test_the_bar_comes_from_held_out_rows_where_there_are_enough(federation):

@@ -109,7 +109,9 @@ def study(
         str | None,
         Argument(metavar="STUDY", help="A name or a .toml file. Leave out to list them."),
     ] = None,
-    size: Annotated[str, Option("--size", metavar="SIZE", help="reduced or full.")] = "reduced",
+    size: Annotated[
+        str, Option("--size", metavar="SIZE", help="reduced, medium or full.")
+    ] = "reduced",
     show: Annotated[bool, Option("--show", help="Print its config, to copy and edit.")] = False,
     data_dir: DataDir = None,
     output: Work = None,

@@ -14,16 +14,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from oneshotfl.devices import keep_freed_memory
 from oneshotfl.errors import OneShotError
 
 BANK_SHA256 = "51b8ad5301e989901459b2888447066401a28bbaeee323e59a0fad72366081de"
 PATCH = 5
-POSITIONS = 28
-CELL = 14
-CELL_STARTS = (0, 7, 14)
+BLOCK, BLOCKS = 7, 4
+POSITIONS = BLOCKS * BLOCK
 THRESHOLD = 0.5
 VARIANCE_FLOOR = 1e-3
-FEATURES_PER_FILTER = 2 * len(CELL_STARTS) ** 2
+FEATURES_PER_FILTER = 2 * (BLOCKS - 1) ** 2
 
 
 def filter_bank() -> Tensor:
@@ -38,40 +38,44 @@ def filter_bank() -> Tensor:
 class PatchEncoder:
     def __init__(self, filters: int, mirror: bool, device: torch.device) -> None:
         self.mirror = mirror
-        self.filters = filter_bank()[:filters].to(device, memory_format=torch.channels_last)
-        line = torch.zeros(len(CELL_STARTS), POSITIONS)
-        for cell, start in enumerate(CELL_STARTS):
-            line[cell, start : start + CELL] = 1 / CELL
-        self.cells = torch.kron(line, line).to(device)
+        self.filters = filter_bank()[:filters].flatten(1).T.contiguous().to(device)
         # On a CPU, the responses to a few pictures fit in the cache.
-        self.chunk = 8 if device.type == "cpu" else 512
+        self.chunk = 4 if device.type == "cpu" else 512
+        if device.type == "cpu":
+            keep_freed_memory()
 
     def __call__(self, images: Tensor) -> Tensor:
-        # CUDA would otherwise convolve in TF32, and sums would depend on the device.
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            pooled = self._pooled(images)
-            if self.mirror:
-                pooled = (pooled + self._pooled(images.flip(-1))) / 2
+        pooled = self._pooled(images)
+        if self.mirror:
+            pooled = (pooled + self._pooled(images.flip(-1))) / 2
         return functional.normalize(pooled.sqrt_(), dim=1)
 
     def _pooled(self, images: Tensor) -> Tensor:
-        centred = images - 0.5  # keeps the variance below from cancelling badly
-        variance = _patch_mean(centred.square()) - _patch_mean(centred).square()
-        deviations = (variance + VARIANCE_FLOOR).sqrt().flatten(1)
-        centred = centred.contiguous(memory_format=torch.channels_last)
-        chunks = zip(centred.split(self.chunk), deviations.split(self.chunk), strict=True)
-        return torch.cat([self._pooled_chunk(*chunk) for chunk in chunks])
+        return torch.cat([self._pooled_batch(batch) for batch in images.split(16 * self.chunk)])
 
-    def _pooled_chunk(self, images: Tensor, deviations: Tensor) -> Tensor:
-        responses = functional.conv2d(images, self.filters).permute(0, 2, 3, 1).flatten(1, 2)
-        # relu(r / s − b) = relu(r − b s) / s, so the division moves into the small pooling matrix.
-        pooling = self.cells / deviations[:, None]
-        threshold = THRESHOLD * deviations[..., None]
-        positive = pooling @ (responses - threshold).clamp_(min=0)
-        negative = pooling @ responses.add_(threshold).clamp_(max=0)
-        return torch.cat([positive, negative.abs_()], 2).flatten(1)
+    def _pooled_batch(self, images: Tensor) -> Tensor:
+        centred = (images - 0.5).contiguous()  # keeps the variance below from cancelling badly
+        variance = _patch_mean(centred.square()) - _patch_mean(centred).square()
+        scales = (variance + VARIANCE_FLOOR).rsqrt().contiguous()
+        chunks = zip(centred.split(self.chunk), scales.split(self.chunk), strict=True)
+        blocks = torch.cat([self._block_sums(*chunk) for chunk in chunks])
+        strips = blocks[:, 1:] + blocks[:, :-1]
+        cells = strips[:, :, 1:] + strips[:, :, :-1]
+        area = (2 * BLOCK) ** 2
+        # relu(r − b) = max(r, b) − b. Subtracting before dividing leaves an empty cell exactly 0.
+        return cells.abs_().sub_(area * THRESHOLD).div_(area).flatten(1)
+
+    def _block_sums(self, images: Tensor, scales: Tensor) -> Tensor:
+        """N × 4 × 4 × 2K sums of max(r, b) and of min(r, −b). A cell is 2 × 2 of these blocks."""
+        windows = images.unfold(2, PATCH, 1).unfold(3, PATCH, 1).permute(1, 4, 5, 0, 2, 3)
+        patches = torch.mul(windows, scales, out=images.new_empty(windows.shape))
+        responses = patches.view(len(self.filters), -1).T @ self.filters
+        responses = responses.view(len(images), BLOCKS, BLOCK, BLOCKS, BLOCK, -1)
+        positive = responses.clamp(min=THRESHOLD).sum(2).sum(3)
+        negative = responses.clamp_(max=-THRESHOLD).sum(2).sum(3)
+        return torch.cat([positive, negative], 3)
 
 
 def _patch_mean(images: Tensor) -> Tensor:
-    columns = functional.avg_pool2d(images.mean(1, keepdim=True), (PATCH, 1), 1)
-    return functional.avg_pool2d(columns, (1, PATCH), 1)
+    columns = images.mean(1).unfold(1, PATCH, 1).sum(-1)
+    return columns.mT.contiguous().unfold(1, PATCH, 1).sum(-1).mT / PATCH**2

@@ -71,7 +71,7 @@ def _normalised_and_pooled(maps: Tensor, convolution: Layers, norm: Layers) -> T
         _track(norm, "running_var", variance * count / (count - 1))
     else:
         mean, variance = sign * (_joined(norm, "running_mean") - bias), _joined(norm, "running_var")
-    slope = sign * scale * (variance + norm[0].eps).rsqrt()
+    slope: Tensor = sign * scale * (variance + norm[0].eps).rsqrt()
     shift = _joined(norm, "bias") - slope * mean
     return (pooled * slope.view(-1, 1, 1, 1)).add_(shift.view(-1, 1, 1, 1))
 

@@ -111,7 +111,8 @@ def take_pixels(images: Tensor, sources: Draws) -> Tensor:
 def _reflected_shifts(side: int) -> Draws:
     """For each of the blur's offsets, the flattened matrix that moves a line by it."""
     reflected = side - 1 - np.abs(side - 1 - np.abs(_BLUR_OFFSETS[:, None] + np.arange(side)))
-    return np.take(np.eye(side, dtype=np.float32), reflected, 0).reshape(len(_BLUR_OFFSETS), -1)
+    shifts: Draws = np.eye(side, dtype=np.float32)[reflected]
+    return shifts.reshape(len(_BLUR_OFFSETS), -1)
 
 
 @cache

@@ -24,6 +24,7 @@ _PLANS: dict[str, Plan] = {
 }
 _LEADS = {
     "full": "This is the study's full protocol.",
+    "medium": "This is the medium protocol, for two cores: see the settings for what it shortens.",
     "reduced": "This is the reduced protocol: its figures are not comparable with published ones.",
 }
 
@@ -53,7 +54,7 @@ def study(
     csv: PathLike | None = None,
     device: str = "auto",
 ) -> Study:
-    """Run a built-in study by name, or a config file, at its `reduced` or `full` size.
+    """Run a built-in study by name, or a config file, at its `reduced`, `medium` or `full` size.
 
     Repeating an interrupted call resumes it. `output` is a folder that keeps every file; studies
     that are given the same folder share their trained sites.
@@ -104,4 +105,7 @@ def _facts(protocol: Protocol, materials: list[Material]) -> dict[str, str]:
             facts[f"{data.name}, {which}"] = text
     optional = {"Student's epochs": protocol.student_epochs, "Sites": protocol.sites}
     facts |= {name: str(value) for name, value in optional.items() if value}
-    return facts | {"Seeds": ", ".join(map(str, protocol.seeds))}
+    seeds = ", ".join(map(str, protocol.seeds))
+    if protocol.repeated:
+        seeds += f" for {', '.join(protocol.repeated)}; {protocol.seeds[0]} for the others"
+    return facts | {"Seeds": seeds}

@@ -20,6 +20,8 @@ def plan(protocol: Protocol, data: Material) -> Experiment:
     for partition, method, rule, normalise, seed in product(
         protocol.partitions, protocol.methods, protocol.rules, protocol.normalise, protocol.seeds
     ):
+        if seed not in protocol.seeds_of(method):
+            continue
         choices = Choices(rule=None if rule == "default" else rule, normalise=normalise)
         design = Design(
             protocol.task(method, data.name), partition, protocol.sites, choices, baselines=False

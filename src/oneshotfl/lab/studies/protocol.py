@@ -1,4 +1,4 @@
-"""A study's config file: shared settings, then what its full and reduced sizes change."""
+"""A study's config file: shared settings, then what each of its sizes changes."""
 
 import os
 from collections.abc import Iterator
@@ -16,10 +16,11 @@ from oneshotfl.methods import complete_task, family_of
 from oneshotfl.task import Images, Task, read_toml
 from oneshotfl.validation import Count, Name, Record, one_of
 
-SIZES = ("reduced", "full")
+SIZES = ("reduced", "medium", "full")
 _ONLY_FOR = {
     "partitions": ["accuracy", "monoclass"],
     "sites": ["accuracy", "monoclass"],
+    "repeated": ["accuracy"],
     "rules": ["accuracy"],
     "normalise": ["accuracy"],
     "student_epochs": ["monoclass"],
@@ -35,6 +36,8 @@ class Protocol(Record):
     data: Names
     methods: Names
     seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0,)
+    repeated: Names | None = None
+    """If set, only these methods run with every seed, and the others with the first."""
     partitions: Names = ("classes:1",)
     sites: Count | None = None
     rules: Names = ("default",)
@@ -63,7 +66,12 @@ class Protocol(Record):
                 raise ValueError(f"'{name}' does not apply to a study of the kind {self.kind}")
         if isinstance(self.network, dict) and (missing := set(self.data) - set(self.network)):
             raise ValueError(f"'network' names none for {min(missing)}")
+        if strays := set(self.repeated or ()) - set(self.methods):
+            raise ValueError(f"'repeated' names {min(strays)}, which is not among the methods")
         return self
+
+    def seeds_of(self, method: str) -> tuple[int, ...]:
+        return self.seeds if method in (self.repeated or self.methods) else self.seeds[:1]
 
     def task(self, method: str, data: str) -> Task:
         """A setting that only some of the study's methods have is given to those alone."""
@@ -104,14 +112,15 @@ def find_study(study: PathLike) -> Path:
 
 
 def read_protocol(path: Path, size: str) -> Protocol:
-    """The protocol at one size. Both are checked, so that a fault shows before the long run."""
+    """The protocol at one size. All are checked, so that a fault shows before the long run."""
     one_of(size, SIZES, "size", "--size")
     shared = read_toml(path)
-    changes: dict[str, Any] = {name: shared.pop(name, {}) for name in SIZES}
+    sizes = [name for name in SIZES if name in shared or name != "medium"]
+    if size not in sizes:
+        raise OneShotError(path, f"has no [{size}] size", "Use --size reduced or full")
+    changes: dict[str, Any] = {name: shared.pop(name, {}) for name in sizes}
     if not all(isinstance(table, dict) for table in changes.values()):
-        raise OneShotError(
-            path, "'reduced' and 'full' must be tables", "Write [reduced] and [full]"
-        )
+        raise OneShotError(path, "its sizes must be tables", "Write [reduced] and [full]")
     protocols = {}
     for name, table in changes.items():
         settings = shared | table

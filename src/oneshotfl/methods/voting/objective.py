@@ -69,7 +69,9 @@ class VotingObjective(Objective[Network]):
     def end_epoch(self, done: int, epochs: int) -> None:
         limit = self.recipe.rotation_check
         if self.rotating and limit and done == max(1, epochs // 4):
-            self.rotating = float(torch.stack(self._rotation_losses).mean()) <= limit
+            # In a short run this is the first epoch, whose early steps say nothing about the data.
+            latest = self._rotation_losses[len(self._rotation_losses) // 2 :]
+            self.rotating = float(torch.stack(latest).mean()) <= limit
         self._rotation_losses.clear()
 
     def _augmented(self, images: Tensor, rng: Generator) -> Tensor:

@@ -1,0 +1,144 @@
+"""Each fast path against the plain modules that it stands for, in float64."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+from oneshotfl import networks
+from oneshotfl.methods.monoclass import TeacherObjective
+from oneshotfl.networks import Architecture, Network, Team, hidden_together, stacked
+from oneshotfl.networks.folded import convolve_and_pool, pictures_first, pictures_last
+from oneshotfl.training.losses import enhance, unknown_loss
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
+def unusual(name):
+    """A network without dropout, whose norms have scales of both signs and moved statistics."""
+    network = Network(Architecture.of(name, 2)).double()
+    for layer in network.modules():
+        if isinstance(layer, nn.Dropout):
+            layer.p = 0.0
+        if isinstance(layer, nn.BatchNorm2d | nn.LayerNorm):
+            nn.init.normal_(layer.weight)
+            nn.init.normal_(layer.bias, std=0.3)
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.running_mean.normal_(std=0.2)
+            layer.running_var.uniform_(0.5, 2)
+    return network
+
+
+def plain_hidden(network, images):
+    return network.body((images - 0.5) / 0.25)
+
+
+def some_pictures(count, kind="colour"):
+    images = torch.rand(count, 1 if kind == "grey" else 3, 32, 32, dtype=torch.float64)
+    if kind == "flat":
+        images[:, :, :20] = 0  # every pooling window there is a four-way tie
+    return images.expand(-1, 3, -1, -1).contiguous()
+
+
+@given(
+    groups=st.integers(1, 3),
+    channels=st.integers(1, 3),
+    outputs=st.integers(1, 4),
+    size=st.sampled_from([3, 5]),
+    padding=st.integers(0, 1),
+    sides=st.tuples(*[st.sampled_from([6, 8, 14])] * 2),
+    pictures=st.integers(1, 5),
+)
+def test_folding_equals_convolution_then_pooling(
+    groups, channels, outputs, size, padding, sides, pictures
+):
+    seeded = {"generator": torch.Generator().manual_seed(0), "dtype": torch.float64}
+    images = torch.randn(pictures, groups * channels, *sides, **seeded, requires_grad=True)
+    kernels = torch.randn(groups * outputs, channels, size, size, **seeded, requires_grad=True)
+    responses = functional.conv2d(images, kernels, padding=padding, groups=groups)
+    moments = torch.stack([responses.mean((0, 2, 3)), responses.square().mean((0, 2, 3))])
+    expected = functional.max_pool2d(responses, 2).permute(1, 2, 3, 0), moments
+    found = convolve_and_pool(pictures_last(images), kernels, padding, moments=True)
+    assert_close(found, expected)
+    upstream = [torch.randn(result.shape, **seeded) for result in expected]
+    assert_close(*(torch.autograd.grad(r, (images, kernels), upstream) for r in (found, expected)))
+
+
+@pytest.mark.parametrize("count", [1, 7])
+def test_pictures_move_last_and_back(count):
+    images = some_pictures(count).contiguous(memory_format=torch.channels_last)
+    assert torch.equal(pictures_last(images), images.permute(1, 2, 3, 0))
+    assert torch.equal(pictures_first(pictures_last(images)), images)
+
+
+@pytest.mark.parametrize("name", ["lenet", "small"])
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("kind", ["colour", "grey", "flat"])
+def test_a_stack_equals_its_networks_one_by_one(name, count, training, kind):
+    fast = [unusual(name).train(training) for _ in range(count)]
+    plain, images = copy.deepcopy(fast), some_pictures(6, kind)
+    assert fast[0].is_stackable(images)
+    found = hidden_together(fast, images)
+    expected = torch.stack([plain_hidden(network, images) for network in plain])
+    assert_close(found, expected)
+
+    upstream = torch.randn_like(expected)
+    found.backward(upstream)
+    expected.backward(upstream)
+    for ours, theirs in zip(fast, plain, strict=True):
+        assert_close(networks.stored_state(ours), networks.stored_state(theirs))
+        for own, other in zip(ours.body.parameters(), theirs.body.parameters(), strict=True):
+            # Batch norm cancels the bias before it, which the fast path then never reads.
+            assert_close(torch.zeros_like(own) if own.grad is None else own.grad, other.grad)
+
+
+def test_a_large_batch_is_predicted_in_parts_alike(monkeypatch):
+    monkeypatch.setattr(networks, "_MOST_PASSES", 1)
+    team, images = [unusual("small").eval() for _ in range(2)], some_pictures(70)
+    expected = torch.stack([plain_hidden(network, images) for network in team])
+    assert_close(hidden_together(team, images), expected)
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    dropped = stacked._dropped(torch.ones(2, 100_000), [nn.Dropout(0.3)] * 2)
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7])
+    assert float((dropped == 0).float().mean()) == pytest.approx(0.3, abs=0.005)
+
+
+@pytest.mark.parametrize("name", ["lenet", "small"])
+@pytest.mark.parametrize("kind", ["colour", "grey", "flat"])
+def test_enhancing_equals_signed_steps_by_autograd(name, kind):
+    network, images = unusual(name), some_pictures(5, kind)
+    found = enhance(network, images, 5, 0.002)
+    assert network.training
+    expected = images
+    for _ in range(5):
+        expected = expected.detach().requires_grad_()
+        loss = unknown_loss(network.head(plain_hidden(network.eval(), expected))).sum()
+        expected = expected + 0.002 * 0.25 * torch.autograd.grad(loss, expected)[0].sign()
+    assert_close(found, expected)
+    assert not torch.equal(found, images)
+
+
+def test_a_teacher_in_a_team_gets_the_gradient_that_it_would_get_alone():
+    teachers, images, labels = [unusual("small") for _ in range(3)], some_pictures(8), [0, 1, 2, 3]
+    alone, labels = copy.deepcopy(teachers), torch.tensor(labels * 2)
+    objective = TeacherObjective(1, mirror=False, other_is_destroyed=False)
+    objective.losses(Team(teachers), images, labels, np.random.default_rng(0)).mean().backward()
+    for own_class, (member, teacher) in enumerate(zip(teachers, alone, strict=True), 1):
+        logits = teacher.head(plain_hidden(teacher, images))
+        functional.cross_entropy(logits, (labels != own_class).long()).backward()
+        assert_close(member.head.weight.grad, teacher.head.weight.grad)
+        assert_close(member.body[0][0].weight.grad, teacher.body[0][0].weight.grad)
