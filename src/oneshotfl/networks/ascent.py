@@ -19,14 +19,15 @@ def climbed(
     network: Network, images: Tensor, to_hidden: ToHidden, steps: int, step_size: float
 ) -> Tensor:
     """The pictures after `steps` steps, each of `step_size` in normalised units."""
-    stride = step_size * INPUT_DEVIATION
     if network.is_stackable(images) and network.body.together is stacked.lenet:
-        maps, gradient = pictures_last(images), _LenetGradient(network.body, len(images))
+        gradient = _LenetGradient(network.body, len(images))
+        maps = pictures_last((images - INPUT_MEAN).div_(INPUT_DEVIATION))
         for _ in range(steps):
-            maps = maps.add(gradient(maps, to_hidden).sign_(), alpha=stride)
-        return pictures_first(maps)
+            maps.add_(gradient(maps, to_hidden).sign_(), alpha=step_size)
+        return pictures_first(maps).mul_(INPUT_DEVIATION).add_(INPUT_MEAN)
     for _ in range(steps):
-        images = images.add(_by_autograd(network, images, to_hidden).sign_(), alpha=stride)
+        signs = _by_autograd(network, images, to_hidden).sign_()
+        images = images.add(signs, alpha=step_size * INPUT_DEVIATION)
     return images
 
 
@@ -39,7 +40,7 @@ def _by_autograd(network: Network, images: Tensor, to_hidden: ToHidden) -> Tenso
 
 
 class _LenetGradient:
-    """The same for `lenet`, up to a positive factor, pictures last. The steps share all set-up."""
+    """The same for `lenet`, on normalised maps with pictures last. The steps share all set-up."""
 
     def __init__(self, body: Any, pictures: int) -> None:
         first, _, _, second, _, _, _, wide, _, last, _ = body
@@ -49,7 +50,7 @@ class _LenetGradient:
         self._linears = [(layer.bias[:, None], layer.weight) for layer in (wide, last)]
 
     def __call__(self, maps: Tensor, to_hidden: ToHidden) -> Tensor:
-        values, outputs = (maps - INPUT_MEAN).div_(INPUT_DEVIATION), []
+        values, outputs = maps, []
         for layer, bias in zip(self._layers, self._biases, strict=True):
             outputs.append(values := layer(values).add_(bias).relu_())
         for bias, weight in self._linears:

@@ -33,7 +33,7 @@ class Hooks:
 class Recipe(Schedule):
     """Augmentation, loss terms, score and threshold. A term whose weight is 0 is left out."""
 
-    epochs: Count = 12
+    epochs: Count = 8
     batch_size: Count = 64
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.005
     decay: Literal["none", "cosine"] = "cosine"
@@ -94,6 +94,7 @@ class Recipe(Schedule):
 _FEDOV_EXTRAS = {"masked_weight": 1.0, "mixed_weight": 0.01, "enhanced_weight": 1.0}
 _FEDOV = {"destroyed_weight": 1.0, **_FEDOV_EXTRAS}
 _ROTPRED = {"rotation_weight": 1.0, "score": "rotpred"}
+_FEDADAV = {"rotation_weight": 1.0, "rotation_check": 0.5, "score": "rotation", "rule": "tpr:0.8"}
 _LOGITNORM = {"logit_temperature": 0.04}
 _PAPER = {
     "epochs": 200,
@@ -106,7 +107,7 @@ _PAPER = {
 RECIPES = {
     name: Recipe.model_validate(settings)
     for name, settings in {
-        "fedadav": _FEDOV | {"rotation_weight": 1.0, "rotation_check": 0.5, "score": "rotation"},
+        "fedadav": _FEDOV | _FEDADAV,
         "fedov": _FEDOV | {"score": "known", "rule": "confidence"},
         "rotpred": _ROTPRED,
         "msp": {},
