@@ -25,7 +25,7 @@ def network_with(head):
     def undecided(hidden):
         return hidden.new_zeros(*hidden.shape[:-1], 4)
 
-    return SimpleNamespace(hidden=lambda images: images, head=head, rotation_head=undecided)
+    return SimpleNamespace(hidden=torch.nn.Flatten(), head=head, rotation_head=undecided)
 
 
 @pytest.fixture
@@ -149,9 +149,9 @@ def test_fractals_come_from_the_seed_and_have_structure():
     assert all(len(picture[0].unique()) > 30 for picture in first)
 
 
-def brightness_logits(images):
+def brightness_logits(pixels):
     """Logits (3 b, 4 b) for a picture of mean brightness b."""
-    return images.mean((1, 2, 3))[:, None] * torch.tensor([3.0, 4.0])
+    return pixels.mean(1, keepdim=True) * torch.tensor([3.0, 4.0])
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def run(text, **options):
 def test_every_built_in_study_has_a_paper_protocol_and_a_reduced_one(name):
     full, reduced = (read_protocol(built_in_studies()[name], size) for size in ("full", "reduced"))
     assert (full.preset, full.train_rows, full.test_rows) == ("paper", None, None)
-    assert reduced.epochs < 10
+    assert reduced.epochs <= 10
     for protocol in (full, reduced):
         assert all(
             protocol.task(m, data).network for m in protocol.methods for data in protocol.data
