@@ -72,7 +72,7 @@ def more_rows(rows: int, folder: Path, encoder: str) -> None:
 
 def more_sites(sites: int, folder: Path, encoder: str) -> None:
     heading(f"{sites // 10:,} and {sites:,} sites")
-    models, pictures = [folder / "small", folder / "large"], colour_noise(512)
+    models, pictures = [folder / "small", folder / "large"], colour_noise(64)
     for method in ("ridge", "fedadav"):
         files = copies_of(one_class_site(method, folder, encoder), sites, folder)
         pairs = zip((files[: sites // 10], files), models, strict=True)
