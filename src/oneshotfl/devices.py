@@ -33,6 +33,11 @@ def sent(values: Tensor, device: torch.device) -> Tensor:
     return values.to(device)
 
 
+def gpu_room(device: torch.device) -> int:
+    """Bytes that rows or networks may keep on a GPU. The rest is left for the passes."""
+    return torch.cuda.mem_get_info(device)[0] // 2
+
+
 def half_precision(device: torch.device) -> torch.dtype | None:
     """The type for mixed-precision training: bfloat16, whose range needs no scaling of the loss."""
     is_native = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8

@@ -12,11 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from oneshotfl.devices import sent
+from oneshotfl.devices import gpu_room, sent
 from oneshotfl.errors import OneShotError
 
 MOST_BYTES_IN_MEMORY = 2**30
-_SHARE_OF_GPU = 0.5
 _CPU = torch.device("cpu")
 
 
@@ -33,7 +32,7 @@ class RowStore:
         self._row_bytes = 4 * math.prod(shape[1:])
         size = shape[0] * self._row_bytes
         self._rows: Tensor | BinaryIO
-        if device.type == "cuda" and size <= _SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]:
+        if device.type == "cuda" and size <= gpu_room(device):
             self._rows = torch.empty(shape, device=device)
         elif size <= (MOST_BYTES_IN_MEMORY if most_bytes is None else most_bytes):
             self._rows = torch.empty(shape)

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import torch
 
+from oneshotfl.devices import gpu_room
 from oneshotfl.files.container import StoredFile
 from oneshotfl.networks import Architecture, Network, body_of
 
 MOST_RESIDENT_BYTES = 2**29
 _MOST_TEAM_BYTES = 2**25
 _LARGEST_TEAM = 20
-_SHARE_OF_GPU = 0.5
 
 
 class StoredNetworks:
@@ -35,9 +35,7 @@ class StoredNetworks:
         for place, architecture in enumerate(architectures.values()):
             alike[architecture.name, kinds[place] if kinds else None].append(place)
 
-        room: float = MOST_RESIDENT_BYTES
-        if device.type == "cuda":
-            room = _SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]
+        room = gpu_room(device) if device.type == "cuda" else MOST_RESIDENT_BYTES
         self._teams: list[tuple[list[int], list[Network] | None]] = []
         for (name, _), places in alike.items():
             each = 4 * sum(map(math.prod, body_of(name).shapes.values())) or 1
