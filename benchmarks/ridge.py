@@ -10,13 +10,13 @@ from PIL import Image
 from timing import colour_noise, heading, race, show, timed
 
 from oneshotfl.data import Data, dataset, open_data
-from oneshotfl.encoders import encoder_of, patches
+from oneshotfl.encoders import ENCODERS, patches
 from oneshotfl.methods.ridge.sums import accumulate
 from oneshotfl.task import Task
 
 ROWS, SIDE, PHOTO = 4096, 2048, (160, 120)
 CPU = torch.device("cpu")
-ENCODER = encoder_of(None)
+ENCODER = ENCODERS["patches-v1"]
 # Only the arithmetic that any design needs: the filters, and one triangle of the products.
 _FILTERS = ENCODER.features // patches.FEATURES_PER_FILTER
 _FILTERING = 2 * patches.POSITIONS**2 * 3 * patches.PATCH**2 * _FILTERS

@@ -114,4 +114,4 @@ def test_shift_and_mirror_move_each_picture_on_its_own(rng):
     assert {tuple(move) for move in moves.tolist()} == {
         (y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)
     }
-    assert augmentation.mirror(GRIDS, rng)[:, 1, 0, 0].unique().tolist() == [0, 31]
+    assert augmentation.mirrored(GRIDS, rng)[:, 1, 0, 0].unique().tolist() == [0, 31]

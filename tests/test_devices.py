@@ -11,7 +11,8 @@ from oneshotfl import OneShotError
 from oneshotfl.data import open_data
 from oneshotfl.devices import choose_device
 from oneshotfl.files.container import open_file
-from oneshotfl.methods.monoclass import TeacherObjective
+from oneshotfl.methods.monoclass.objective import TeacherObjective
+from oneshotfl.methods.monoclass.recipes import teacher_recipe
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import RECIPES, first_trained_alike
 from oneshotfl.networks import Architecture, Network, Team
@@ -20,13 +21,15 @@ from oneshotfl.training import loop
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 TRAININGS = [*dict.fromkeys(map(first_trained_alike, RECIPES)), "monoclass"]
+_REMEDIES = ["destroyed", "turned", "warped", "synthetic", "entropy", "contrastive"]
+EVERY_REMEDY = teacher_recipe(Task(recipe={f"{name}_weight": 0.1 for name in _REMEDIES}), 1)
 
 
 def learner(name, network="small"):
     """How to build a method's network, and its objective."""
     architecture = Architecture.of(network, 2 + (name != "monoclass"), rotation_head=True)
     if name == "monoclass":
-        objective = TeacherObjective(0, mirror=True, other_is_destroyed=True)
+        objective = TeacherObjective(EVERY_REMEDY, torch.eye(2).bool(), None, mirror=True)
         return lambda: Team([Network(architecture) for _ in range(2)]), objective
     recipe = RECIPES[name].model_copy(update={"shift": 2, "rotation_check": 0})
     return lambda: Network(architecture), VotingObjective(recipe, mirror=True, several_classes=True)

@@ -12,9 +12,11 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from oneshotfl import networks
-from oneshotfl.methods.monoclass import TeacherObjective
+from oneshotfl.methods.monoclass.objective import TeacherObjective
+from oneshotfl.methods.monoclass.recipes import teacher_recipe
 from oneshotfl.networks import Architecture, Network, Team, hidden_together, stacked
 from oneshotfl.networks.folded import convolve_and_pool, pictures_first, pictures_last
+from oneshotfl.task import Task
 from oneshotfl.training.losses import enhance, unknown_loss
 
 
@@ -135,7 +137,9 @@ def test_enhancing_equals_signed_steps_by_autograd(name, kind):
 def test_a_teacher_in_a_team_gets_the_gradient_that_it_would_get_alone():
     teachers, images, labels = [unusual("small") for _ in range(3)], some_pictures(8), [0, 1, 2, 3]
     alone, labels = copy.deepcopy(teachers), torch.tensor(labels * 2)
-    objective = TeacherObjective(1, mirror=False, other_is_destroyed=False)
+    objective = TeacherObjective(
+        teacher_recipe(Task(), 1), torch.eye(4).bool()[:, 1:], None, mirror=False
+    )
     objective.losses(Team(teachers), images, labels, np.random.default_rng(0)).mean().backward()
     for own_class, (member, teacher) in enumerate(zip(teachers, alone, strict=True), 1):
         logits = teacher.head(plain_hidden(teacher, images))

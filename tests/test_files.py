@@ -161,14 +161,27 @@ def test_a_hopeless_output_is_refused_before_the_data_is_read(output):
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/*")), ids=lambda path: path.name)
 def test_stored_files_of_every_format_still_give_their_answers(folder, digits):
     expected = json.loads((folder / "expected.json").read_text())
-    models = [folder / "model.safetensors"]
+    stored = oneshotfl.inspect(folder / "model.safetensors")
+    models = [stored]
     if sites := sorted(folder.glob("site*.safetensors")):
         models.append(oneshotfl.combine(sites, "model"))
     for model in models:
         predictions = oneshotfl.predict(model, digits.x[-20:])
         assert predictions.labels == expected["labels"]
-        assert predictions.unknown.tolist() == expected["unknown"]
-        np.testing.assert_allclose(predictions.confidence, expected["confidence"], atol=2e-3)
+        # A new model sets its bar by --reject, where one without a calibration has its family's.
+        if (model.card["calibration"] is None) == (stored.card["calibration"] is None):
+            assert predictions.unknown.tolist() == expected["unknown"]
+            np.testing.assert_allclose(predictions.confidence, expected["confidence"], atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "file", FIXTURES.glob("format-*/*/counts.json"), ids=lambda path: path.name
+)
+def test_stored_counts_still_merge(file, digits):
+    figures = oneshotfl.evaluate(
+        file.parent / "model.safetensors", (digits.x[-20:], digits.y[-20:])
+    )
+    assert oneshotfl.merge(file).per_class == figures.per_class
 
 
 def test_a_forgotten_output_name_destroys_nothing(federation, digits):

@@ -65,14 +65,16 @@ def test_a_student_follows_a_model_of_any_family(federation, method, digits):
     model, (x, _) = federation(method).model, digits.train(0, 1, 2, 3, 4)
     # Loading these labels would be refused, so the student cannot have seen them.
     np.savez("unlabelled.npz", x=x, y=np.array([None] * len(x)))
-    student = oneshotfl.distill(model, "unlabelled.npz", "student", epochs=15)
+    student = oneshotfl.distill(model, "unlabelled.npz", "student", epochs=15, network="lenet")
     assert (student.kind, student.classes) == ("student", ["0", "1", "2", "3", "4"])
     assert student.bytes < model.stat().st_size
     assert agreement(model, student, digits.test(0, 1, 2, 3, 4)[0]) > 0.7
 
 
 def test_a_student_learns_what_its_model_calls_unknown(federation, digits):
-    student = oneshotfl.distill(federation("ridge").model, digits.train(), "student", epochs=15)
+    student = oneshotfl.distill(
+        federation("ridge").model, digits.train(), "student", epochs=15, network="lenet"
+    )
     figures = oneshotfl.evaluate(student, digits.test())
     assert figures.false_unknown_rate < 0.3 < 0.7 < figures.true_unknown_rate
 

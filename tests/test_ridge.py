@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import SMALL, noise, pictures, rewrite
 from numpy.lib.stride_tricks import sliding_window_view
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeCV
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
@@ -38,13 +38,6 @@ def test_the_encoder_equals_its_definition_patch_by_patch():
     np.testing.assert_allclose(encoded[0], expected / np.linalg.norm(expected), atol=1e-5)
 
 
-def test_with_mirroring_a_picture_and_its_mirror_encode_alike():
-    images = torch.rand(2, 3, 32, 32)
-    mirrored, plain = (ENCODERS[SMALL].load(mirror, CPU) for mirror in (True, False))
-    torch.testing.assert_close(mirrored(images), mirrored(images.flip(-1)))
-    assert not torch.allclose(plain(images), plain(images.flip(-1)), atol=1e-3)
-
-
 def test_a_site_file_holds_the_packed_sums(digits):
     x, y = digits.train()  # more rows than one update takes
     tensors = open_file(oneshotfl.train((x, y), "site", encoder=SMALL)).tensors()
@@ -56,10 +49,12 @@ def test_a_site_file_holds_the_packed_sums(digits):
 
 def test_the_federation_equals_scikit_learns_ridge_on_the_pooled_rows(federation, digits):
     x, y = digits.train(0, 1, 2, 3, 4)
-    model = open_file(federation("ridge").model)
+    model = open_file(oneshotfl.combine(federation("ridge").files, "model", priors="rows"))
     pooled = Ridge(alpha=model.card.details["penalty"]).fit(features(x), np.eye(5)[y])
-    np.testing.assert_allclose(model.tensors()["weights"], pooled.coef_.T, atol=1e-3)
     test, _ = digits.test()
+    held = model.tensors()
+    scores = (features(test).numpy() - held["centre"]) @ held["weights"] + held["priors"]
+    np.testing.assert_allclose(scores, pooled.predict(features(test)), atol=1e-3)
     expected = pooled.predict(features(test)).argmax(1)
     assert oneshotfl.predict(model.path, test).labels == [str(label) for label in expected]
 
@@ -70,6 +65,28 @@ def test_unseen_digits_and_noise_are_unknown(federation, digits, sites):
     figures = oneshotfl.evaluate(model, digits.test())
     assert figures.false_unknown_rate < 0.3 < 0.75 < figures.true_unknown_rate
     assert oneshotfl.predict(model, noise(20, 32)).unknown.all()
+
+
+@pytest.mark.parametrize("wrong_share", [0, 0.5])
+def test_the_penalty_is_near_the_one_that_leave_one_out_would_choose(digits, wrong_share):
+    x, y = digits.train()
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random(len(y)) < wrong_share, rng.permutation(y), y)
+    model = oneshotfl.combine(oneshotfl.train((x, y), "site", encoder=SMALL), "model")
+    exact = RidgeCV(np.logspace(-5, 2, 29)).fit(features(x), np.eye(10)[y])
+    assert 1 / 3 < model.card["details"]["penalty"] / exact.alpha_ < 3
+
+
+def test_rare_classes_are_not_drowned_by_common_ones(digits):
+    x, y = digits.train()
+    rare = [np.flatnonzero(y == label)[:5] for label in range(5, 10)]
+    rows = np.concatenate([np.flatnonzero(y < 5), *rare])
+    site = oneshotfl.train((x[rows], y[rows]), "site", encoder=SMALL)
+    equal, by_rows = (
+        oneshotfl.evaluate(oneshotfl.combine(site, "model", priors=priors), digits.test()).accuracy
+        for priors in (None, "rows")
+    )
+    assert equal > by_rows + 0.04
 
 
 def test_blank_pictures_give_numbers():

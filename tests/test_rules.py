@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import oneshotfl
 from oneshotfl import OneShotError
+from oneshotfl.methods.score_table import ScoreTable
 from oneshotfl.methods.voting.ensemble import Opinion, tally
-from oneshotfl.methods.voting.rules import ScoreTable, parse_rule
+from oneshotfl.methods.voting.rules import parse_rule
 from oneshotfl.receiver.figures import split_loss, wilson_interval
 
 CLASSES = 4
@@ -38,7 +39,8 @@ def test_one_file_serves_every_rule(digits):
     site = oneshotfl.train(own, "site", task=task)
 
     def accepted(rule):
-        return 1 - oneshotfl.evaluate(oneshotfl.combine(site, "model", rule=rule), own).unknown_rate
+        model = oneshotfl.combine(site, "model", rule=rule)
+        return oneshotfl.evaluate(model, own).voices[0].own_rate
 
     assert [accepted("tpr:0.4"), accepted("tpr:0.9")] == pytest.approx([0.4, 0.9], abs=0.01)
     assert 0.7 < accepted("sigma:1") < accepted("sigma:4") <= 1

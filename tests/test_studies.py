@@ -26,7 +26,8 @@ def run(text, **options):
 @pytest.mark.parametrize("name", built_in_studies())
 def test_every_built_in_study_has_a_paper_protocol_and_a_reduced_one(name):
     full, reduced = (read_protocol(built_in_studies()[name], size) for size in ("full", "reduced"))
-    assert (full.preset, full.train_rows, full.test_rows) == ("paper", None, None)
+    assert (full.train_rows, full.test_rows) == (None, None)
+    assert full.preset == "paper" or full.kind == "remedies"  # which the paper never ran
     assert reduced.epochs <= 10
     for protocol in (full, reduced):
         assert all(
@@ -59,6 +60,23 @@ def test_a_sweep_trains_each_site_once_and_shows_published_figures(cli, training
     assert f"{100 * mean:.1f} ±" in line
     assert line.endswith("(12.3)")
     assert "Threshold curve, setup:B" in Path("r.html").read_text()
+
+
+def test_an_ablation_shares_sites_between_variants_that_differ_at_the_receiver(trainings):
+    result = run(
+        'kind = "remedies"\nmethods = ["monoclass"]\npartitions = ["groups"]\nstudent_epochs = 1\n'
+        'outside = { digits = "digits" }\ngroups = { low = ["0", "1"], high = ["8", "9"] }\n'
+        '[variants]\nplain = {}\nbalanced = { student = { balance = "weights" } }\n'
+        'hierarchy = { recipe = { score = "hierarchy" }, student = false }\n'
+        "outside = { recipe = { outside_weight = 1 }, student = false }"
+    )
+    assert len(trainings) == 4
+    assert [(row["variant"], row["model"]) for row in result.records][2:] == [
+        ("balanced", "aggregate"),
+        ("balanced", "student"),
+        ("hierarchy", "aggregate"),
+        ("outside", "aggregate"),
+    ]
 
 
 def test_the_monoclass_study_gives_all_four_figures(trainings):

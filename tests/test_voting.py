@@ -45,7 +45,10 @@ def test_when_all_abstain_the_picture_is_unknown_and_the_guess_is_ungated():
 
 
 def test_a_picture_that_every_site_calls_unknown_is_unknown():
-    files = [constant_site("one", ["a"], [0.3, 0.7]), constant_site("two", ["b"], [0.1, 0.9])]
+    files = [
+        constant_site("one", ["a"], [0.3, 0.7], bar=0.5),
+        constant_site("two", ["b"], [0.1, 0.9], bar=0.5),
+    ]
     assert vote(files) == ({"a": 0.75, "b": 0.25}, True)
 
 

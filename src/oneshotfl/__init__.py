@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from oneshotfl.errors import OneShotError, OneShotWarning
 
 if TYPE_CHECKING:
+    from oneshotfl.encoding import EncoderInfo, encoder
     from oneshotfl.extension import register_network, register_recipe
     from oneshotfl.inspection import FileInfo, inspect
     from oneshotfl.lab.datasets import dataset
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from oneshotfl.lab.studies import Study, study
     from oneshotfl.lab.summary import Simulation
     from oneshotfl.receiver.combining import combine
+    from oneshotfl.receiver.comparison import Distillation
+    from oneshotfl.receiver.contribution import Contribution, contributions
+    from oneshotfl.receiver.counts import MergedEvaluation, merge
     from oneshotfl.receiver.distillation import distill
     from oneshotfl.receiver.evaluation import evaluate
     from oneshotfl.receiver.figures import Evaluation
@@ -27,9 +31,13 @@ if TYPE_CHECKING:
     from oneshotfl.site.training import train
 
 __all__ = [
+    "Contribution",
     "Demo",
+    "Distillation",
+    "EncoderInfo",
     "Evaluation",
     "FileInfo",
+    "MergedEvaluation",
     "OneShotError",
     "OneShotWarning",
     "Predictions",
@@ -37,12 +45,15 @@ __all__ = [
     "SiteData",
     "Study",
     "combine",
+    "contributions",
     "dataset",
     "demo",
     "distill",
+    "encoder",
     "evaluate",
     "init",
     "inspect",
+    "merge",
     "predict",
     "register_network",
     "register_recipe",
@@ -53,6 +64,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "encoding": ("EncoderInfo", "encoder"),
     "extension": ("register_network", "register_recipe"),
     "inspection": ("FileInfo", "inspect"),
     "lab.datasets": ("dataset",),
@@ -62,6 +74,9 @@ _MODULES = {
     "lab.studies": ("Study", "study"),
     "lab.summary": ("Simulation",),
     "receiver.combining": ("combine",),
+    "receiver.comparison": ("Distillation",),
+    "receiver.contribution": ("Contribution", "contributions"),
+    "receiver.counts": ("MergedEvaluation", "merge"),
     "receiver.distillation": ("distill",),
     "receiver.evaluation": ("evaluate",),
     "receiver.figures": ("Evaluation",),

@@ -4,8 +4,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from oneshotfl.files.card import Card
 from oneshotfl.files.output import PathLike
 from oneshotfl.methods import open_checked
+from oneshotfl.task import Task
+from oneshotfl.wording import counted
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,27 @@ def inspect(file: PathLike) -> FileInfo:
         sources={source.title: list(source.classes) for source in card.sources},
         bytes=stored.path.stat().st_size,
         digest=stored.digest,
-        holds=description.holds,
+        holds=[*description.holds, *_encoder_words(card.task), *_calibration_words(card)],
         discloses=[origin, *description.discloses],
         warnings=description.warnings,
         card=card.plain(),
     )
+
+
+def _encoder_words(task: Task) -> list[str]:
+    if task.fingerprint is None:
+        return []
+    return [
+        f"The fingerprint of its pretrained encoder, {task.fingerprint}, but not the encoder, "
+        "which whoever predicts must have."
+    ]
+
+
+def _calibration_words(card: Card) -> list[str]:
+    if (calibration := card.calibration) is None:
+        return []
+    bar = f"A bar meant to flag {100 * calibration.reject:.3g}% of its classes' rows as unknown."
+    if calibration.rows is None:
+        return [f"{bar} That rate and its confidence are estimates; --calibrate measures them."]
+    rows = counted(calibration.rows, "labelled row")
+    return [f"{bar} The bar is conformal, and its confidence is calibrated, on {rows}."]

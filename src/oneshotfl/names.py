@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from oneshotfl.errors import OneShotError
+
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
@@ -62,3 +64,10 @@ def spreadsheet_text(text: str) -> str:
     text = printable(text)
     is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if is_formula and not _PLAIN_NUMBER.fullmatch(text) else text
+
+
+def check_site_name(site: str | None) -> None:
+    if site is not None and not is_name(site):
+        raise OneShotError(
+            "--site", "the name is blank or garbled", "Give a name, or leave --site out"
+        )

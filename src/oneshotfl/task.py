@@ -9,13 +9,17 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 
 from oneshotfl.errors import OneShotError, unreadable
 from oneshotfl.names import join_names, name_key
-from oneshotfl.validation import Count, Name, Record
+from oneshotfl.validation import Count, Digest, Name, Record
+
+Preset = Literal["default", "paper", "remedied"]
+Fields = dict[str, bool | int | float | str]
 
 
 class Images(Record):
     """How pictures become numbers."""
 
-    preparation: Literal["rgb32-v1"] = "rgb32-v1"
+    preparation: Literal["rgb32-v1", "rgb224-v1"] = "rgb32-v1"
+    """Follows the encoder: pretrained ones take the larger pictures."""
     mirror: StrictBool = False
     pixel_range: tuple[float, float] | None = None
 
@@ -32,28 +36,35 @@ class Task(Record):
 
     method: Name | None = None
     encoder: Name | None = None
+    fingerprint: Digest | None = None
+    """Pins a pretrained encoder's weights. `encoder` then only says where to find them."""
     network: Name | None = None
-    preset: Literal["default", "paper"] | None = None
+    preset: Preset | None = None
     epochs: Count | None = None
     classes: tuple[Name, ...] = ()
     aliases: dict[Name, Name] = Field(default_factory=dict)
+    groups: dict[Name, tuple[Name, ...]] = Field(default_factory=dict)
+    """A hierarchy: each group's classes."""
     images: Images = Images()
-    recipe: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    recipe: Fields = Field(default_factory=dict)
 
-    @field_validator("classes", "aliases", mode="before")
+    @field_validator("classes", "aliases", "groups", mode="before")
     @classmethod
     def _integers_are_names(cls, names: Any) -> Any:
         def text(name: Any) -> Any:
             return str(name) if type(name) is int else name
 
         if isinstance(names, dict):
-            return {alias: text(name) for alias, name in names.items()}
+            return {key: cls._integers_are_names(text(name)) for key, name in names.items()}
         return [text(name) for name in names] if isinstance(names, list | tuple) else names
 
     @model_validator(mode="after")
     def _names_are_unambiguous(self) -> Self:
         if len(join_names(self.classes)) != len(self.classes):
             raise ValueError("'classes' lists one class twice")
+        grouped = [self.class_name(name) for names in self.groups.values() for name in names]
+        if len(join_names(grouped)) != len(grouped):
+            raise ValueError("'groups' lists one class twice")
         targets = self.alias_keys()
         for alias, name in self.aliases.items():
             key = name_key(name)
@@ -71,14 +82,22 @@ class Task(Record):
         key = name_key(label)
         return next((name for alias, name in self.aliases.items() if name_key(alias) == key), label)
 
+    def group_of(self, name: str) -> str | None:
+        for group, members in self.groups.items():
+            if name_key(name) in (name_key(self.class_name(member)) for member in members):
+                return group
+        return None
+
     def agreed_settings(self) -> dict[str, Any]:
         """What every file of one federation must share, by the option that sets it."""
         return {
             "--method": self.method,
-            "--encoder": self.encoder,
+            "--encoder": None if self.fingerprint else self.encoder,
+            "fingerprint": self.fingerprint,
             "--preset": self.preset,
             **{f"images.{name}": value for name, value in self.images.plain().items()},
             "aliases": self.alias_keys(),
+            "groups": {name: sorted(map(name_key, of)) for name, of in self.groups.items()},
             "recipe": self.recipe,
         }
 

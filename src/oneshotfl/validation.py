@@ -17,6 +17,9 @@ def _trimmed(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_trimmed)]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
 Count = Annotated[
     int,
     Field(strict=True, ge=1, le=2**53),

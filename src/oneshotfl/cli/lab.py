@@ -55,6 +55,9 @@ def simulate(
     score: options.Score = None,
     rule: options.Rule = None,
     normalise: options.Normalise = False,
+    teachers: options.Teachers = None,
+    priors: options.Priors = None,
+    outside: options.Outside = None,
     distill: Annotated[
         float, Option(metavar="SHARE", help="Keep this share, unlabelled, to distil a student.")
     ] = 0,
@@ -91,6 +94,9 @@ def simulate(
         score=score,
         rule=rule,
         normalise=normalise,
+        teachers=teachers,
+        priors=priors,
+        outside=outside,
         distill=distill,
         baselines=baselines,
         output=output,

@@ -26,13 +26,22 @@ Method = Annotated[
     ),
 ]
 Encoder = Annotated[
-    str | None, Option(metavar="ID", help="For ridge: patches-v1 (default) or patches-small-v1.")
+    str | None,
+    Option(
+        metavar="ID",
+        help="layers-v1 (ridge's default), layers-small-v1, patches-v1, patches-small-v1, a "
+        "Hugging Face name or a model's folder. Other methods then train a head on it.",
+    ),
 ]
 Network = Annotated[
-    str | None, Option(metavar="ID", help="lenet, small or resnet18. Not for ridge sites.")
+    str | None, Option(metavar="ID", help="lenet, small, compact or resnet18. Not for ridge sites.")
 ]
 Preset = Annotated[
-    str | None, Option(metavar="NAME", help="default, or paper for the published 200 epochs.")
+    str | None,
+    Option(
+        metavar="NAME",
+        help="default, paper (the published 200 epochs) or, for monoclass, remedied.",
+    ),
 ]
 Epochs = Annotated[
     int | None, Option(metavar="N", help="Passes over the data. By default the preset decides.")
@@ -44,7 +53,11 @@ AllowSmall = Annotated[
     Option("--allow-small-classes", help="Accept that ridge exposes a class of under five rows."),
 ]
 Score = Annotated[
-    str | None, Option(metavar="NAME", help="Voting: the familiarity score, if not the method's.")
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Voting: the familiarity score. monoclass: main, odds, calibrated or hierarchy.",
+    ),
 ]
 Rule = Annotated[
     str | None, Option("--rule", metavar="RULE", help="Voting: confidence, tpr:T or sigma:K.")
@@ -52,6 +65,26 @@ Rule = Annotated[
 Normalise = Annotated[
     bool, Option("--normalise", help="Voting: divide each class's votes by its number of holders.")
 ]
+Teachers = Annotated[
+    str | None, Option(metavar="HOW", help="monoclass: first, best or average, for each class.")
+]
+Priors = Annotated[
+    str | None,
+    Option(metavar="KIND", help="ridge: equal (default), or rows to favour the common classes."),
+]
+Outside = Annotated[
+    str | None, Option(metavar="DATA", help="monoclass: pictures of none of the classes.")
+]
+Reject = Annotated[
+    float | None, Option(metavar="SHARE", help="The share of known rows to call unknown (0.05).")
+]
+Calibrate = Annotated[
+    str | None,
+    Option(
+        metavar="DATA", help="Labelled rows, new to the model, that set its bar and confidence."
+    ),
+]
+Site = Annotated[str | None, Option(metavar="NAME", help="This site's name, stored in the file.")]
 Report = Annotated[str | None, Option(metavar="HTML", help="Write a self-contained report.")]
 Csv = Annotated[str | None, Option("--csv", metavar="FILE", help="Write the figures as CSV.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

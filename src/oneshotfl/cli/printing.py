@@ -8,7 +8,18 @@ from oneshotfl.names import printable
 from oneshotfl.wording import counted, listing, percent, size
 
 if TYPE_CHECKING:
-    from oneshotfl import Demo, Evaluation, FileInfo, Simulation, SiteData, Study
+    from oneshotfl import (
+        Contribution,
+        Demo,
+        Distillation,
+        Evaluation,
+        FileInfo,
+        MergedEvaluation,
+        Simulation,
+        SiteData,
+        Study,
+    )
+    from oneshotfl.receiver.figures import CountFigures
     from oneshotfl.report.blocks import Table
 
 _KINDS = {"site": "site file", "model": "model", "student": "student"}
@@ -23,6 +34,40 @@ def written(info: "FileInfo") -> None:
         f"Wrote {info.path} ({size(info.bytes)}): {info.method} {_KINDS[info.kind]} from {origin}, "
         f"with {counted(len(info.classes), 'class', 'classes')} ({listing(info.classes)})."
     )
+    if calibration := info.card["calibration"]:
+        basis = (
+            f"measured on {counted(calibration['rows'], 'row')}"
+            if calibration["rows"]
+            else "an estimate; --calibrate DATA measures it"
+        )
+        show(f"It calls {100 * calibration['reject']:.3g}% of known rows unknown ({basis}).")
+
+
+def distillation(student: "Distillation") -> None:
+    from oneshotfl.receiver.comparison import comparison_table, verdict
+
+    written(student)
+    show()
+    _table(comparison_table(student))
+    show(verdict(student))
+
+
+def contributions(sites: "list[Contribution]") -> None:
+    header = ["Site", "Only it holds", "Revision", "Classes", "Rows", "Share"]
+    rows = [
+        [
+            site.site,
+            listing(site.only_here) or "-",
+            *(f"{n:,}" for n in (site.revision, len(site.rows), sum(site.rows.values()))),
+            percent(site.share),
+        ]
+        for site in sites
+    ]
+    if sites[0].gain is not None:
+        header += ["Accuracy without it", "Gain (points)"]
+        for row, site in zip(rows, sites, strict=True):
+            row += [percent(site.accuracy_without), f"{100 * (site.gain or 0):+.2f}"]
+    show_table(header, rows, text_columns=2)
 
 
 def file_info(info: "FileInfo") -> None:
@@ -54,6 +99,25 @@ def evaluation(figures: "Evaluation") -> None:
     from oneshotfl.receiver.evaluation_page import summary_table
 
     _table(summary_table(figures))
+    _classes(figures)
+
+
+def merged(figures: "MergedEvaluation") -> None:
+    from oneshotfl.receiver.evaluation_page import count_rows
+
+    show_table(("Measure", "Value"), count_rows(figures))
+    show()
+    show_table(
+        ("Site", "Rows", "Accuracy", "Unknown"),
+        (
+            (name, f"{own.rows:,}", percent(own.accuracy), percent(own.unknown_rate))
+            for name, own in figures.sites.items()
+        ),
+    )
+    _classes(figures)
+
+
+def _classes(figures: "CountFigures") -> None:
     show()
     show_table(
         ("Class", "Rows", "Recall", "Precision", "Unknown"),

@@ -1,31 +1,96 @@
 """The commands that the receiver runs."""
 
 import sys
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Annotated
 
 from typer import Argument, Option
 
 import oneshotfl
 from oneshotfl.cli import options, printing, terminal
+from oneshotfl.errors import OneShotError
 from oneshotfl.wording import counted
+
+SiteFiles = Annotated[list[str], Argument(metavar="FILE...", help="The sites' files.")]
+Without = Annotated[
+    list[str] | None, Option(metavar="SITE", help="Leave this site out. May be given again.")
+]
+Newest = Annotated[bool, Option("--newest", help="Take each site's highest revision.")]
 
 
 def combine(
-    files: Annotated[list[str], Argument(metavar="FILE...", help="The sites' files.")],
+    files: SiteFiles,
     output: Annotated[str, options.output("The model to write.")],
     classes: Annotated[
         str | None, Option(metavar="A,B", help="Only these classes. By default, all on offer.")
     ] = None,
+    without: Without = None,
+    newest: Newest = False,
+    reject: options.Reject = None,
+    calibrate: options.Calibrate = None,
     score: options.Score = None,
     rule: options.Rule = None,
     normalise: options.Normalise = False,
+    teachers: options.Teachers = None,
+    priors: options.Priors = None,
+    device: options.Device = "auto",
 ) -> None:
     """Combine the sites' files into one model."""
     printing.written(
         oneshotfl.combine(
-            files, output, classes=classes, score=score, rule=rule, normalise=normalise
+            files,
+            output,
+            classes=classes,
+            without=without or (),
+            newest=newest,
+            reject=reject,
+            calibrate=calibrate,
+            score=score,
+            rule=rule,
+            normalise=normalise,
+            teachers=teachers,
+            priors=priors,
+            device=device,
         )
     )
+
+
+def contributions(
+    files: SiteFiles,
+    data: Annotated[
+        str | None,
+        Option(
+            "--data", metavar="DATA", help="Labelled rows on which to try leaving each site out."
+        ),
+    ] = None,
+    without: Without = None,
+    newest: Newest = False,
+    score: options.Score = None,
+    rule: options.Rule = None,
+    normalise: options.Normalise = False,
+    teachers: options.Teachers = None,
+    priors: options.Priors = None,
+    json: options.Json = False,
+    device: options.Device = "auto",
+) -> None:
+    """Show what each site brings, and what would be lost without it."""
+    sites = oneshotfl.contributions(
+        files,
+        data,
+        without=without or (),
+        newest=newest,
+        score=score,
+        rule=rule,
+        normalise=normalise,
+        teachers=teachers,
+        priors=priors,
+        device=device,
+    )
+    if json:
+        terminal.show_json([asdict(site) for site in sites])
+    else:
+        printing.contributions(sites)
 
 
 def predict(
@@ -49,41 +114,92 @@ def evaluate(
     json: options.Json = False,
     report: options.Report = None,
     csv: options.Csv = None,
+    counts: Annotated[
+        str | None, Option(metavar="FILE", help="Write counts alone, to send back for merge.")
+    ] = None,
+    site: options.Site = None,
     device: options.Device = "auto",
 ) -> None:
     """Measure a model on labelled pictures."""
-    figures = oneshotfl.evaluate(model, data, report=report, csv=csv, device=device)
+    figures = oneshotfl.evaluate(
+        model, data, report=report, csv=csv, counts=counts, site=site, device=device
+    )
     if json:
         terminal.show_json(figures.to_dict())
     else:
         printing.evaluation(figures)
 
 
+def merge(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="From evaluate --counts.")],
+    json: options.Json = False,
+) -> None:
+    """Add up the sites' evaluations of one model."""
+    figures = oneshotfl.merge(files)
+    if json:
+        terminal.show_json(figures.to_dict())
+    else:
+        printing.merged(figures)
+
+
 def distill(
-    model: options.ModelFile,
+    models: Annotated[list[str], Argument(metavar="MODEL...", help="Models of any families.")],
     data: options.Unlabelled,
     output: Annotated[str, options.output("The student to write.")],
     network: Annotated[
         str | None,
-        Option(metavar="ID", help="lenet (default), small or resnet18; monoclass keeps its own."),
+        Option(
+            metavar="ID",
+            help="compact (default), lenet, small or resnet18; monoclass keeps its own.",
+        ),
     ] = None,
     epochs: options.Epochs = None,
     targets: Annotated[
         str, Option(metavar="KIND", help="probabilities or, from monoclass, logits.")
     ] = "probabilities",
+    fields: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="FIELD=VALUE", help="Change the student's recipe. May be given again."
+        ),
+    ] = None,
+    reject: options.Reject = None,
+    calibrate: options.Calibrate = None,
+    test: Annotated[
+        str | None, Option(metavar="DATA", help="Labelled rows on which to compare accuracy.")
+    ] = None,
+    json: options.Json = False,
+    report: options.Report = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
 ) -> None:
-    """Train a small student from a model, on unlabelled pictures."""
-    printing.written(
-        oneshotfl.distill(
-            model,
-            data,
-            output,
-            network=network,
-            epochs=epochs,
-            targets=targets,
-            seed=seed,
-            device=device,
-        )
+    """Train one small student from one model or several, on unlabelled pictures."""
+    student = oneshotfl.distill(
+        models,
+        data,
+        output,
+        network=network,
+        epochs=epochs,
+        targets=targets,
+        recipe=dict(map(_field, fields or ())),
+        reject=reject,
+        calibrate=calibrate,
+        test=test,
+        report=report,
+        seed=seed,
+        device=device,
     )
+    if json:
+        terminal.show_json(student.to_dict())
+    else:
+        printing.distillation(student)
+
+
+def _field(text: str) -> tuple[str, object]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise OneShotError("--set", f"'{text}' has no value", "Write it as in shift=2")
+    for number in (int, float):
+        with suppress(ValueError):
+            return name, number(value)
+    return name, value

@@ -20,6 +20,9 @@ def init(
         tuple[float, float] | None,
         Option(metavar="BLACK WHITE", help="Pixel values, where their type does not say."),
     ] = None,
+    mirror: Annotated[
+        bool, Option("--mirror", help="A mirrored picture keeps its class, as in photographs.")
+    ] = False,
     force: Annotated[bool, Option("--force", help="Replace an existing task file.")] = False,
 ) -> None:
     """Write the commented task file that sites share."""
@@ -32,18 +35,25 @@ def init(
         preset=preset,
         epochs=epochs,
         pixel_range=pixel_range,
+        mirror=mirror,
         force=force,
     )
     terminal.show(f"Wrote {path}. Read it, then send the same copy to every site.")
+
+
+def encoder(
+    source: Annotated[str, Argument(metavar="SOURCE", help="A Hugging Face name, or a folder.")],
+) -> None:
+    """Make a pretrained encoder available on this machine."""
+    info = oneshotfl.encoder(source)
+    terminal.show(f"{source} is ready: {info.features:,} features, fingerprint {info.fingerprint}")
 
 
 def train(
     data: options.Labelled,
     output: Annotated[str, options.output("The site's file to write.")],
     task: options.Task = None,
-    site: Annotated[
-        str | None, Option(metavar="NAME", help="This site's name, stored in the file.")
-    ] = None,
+    site: options.Site = None,
     revision: Annotated[int, Option(metavar="N", help="Raise it when sending a newer file.")] = 1,
     method: options.Method = None,
     encoder: options.Encoder = None,
@@ -53,6 +63,7 @@ def train(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     allow_small_classes: options.AllowSmall = False,
+    outside: options.Outside = None,
 ) -> None:
     """Train once on this site's data, and write the file to send."""
     printing.written(
@@ -70,6 +81,7 @@ def train(
             seed=seed,
             device=device,
             allow_small_classes=allow_small_classes,
+            outside=outside,
         )
     )
 

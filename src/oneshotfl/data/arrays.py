@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from oneshotfl.data.dataset import Dataset, Indices, Labels
-from oneshotfl.data.preparation import prepare
+from oneshotfl.data.preparation import prepare, rows_at_once
 from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.output import write_arrays
 from oneshotfl.names import is_name
@@ -47,6 +47,7 @@ def from_chunks(
     name: str, shape: tuple[int, ...], chunks: Chunks, labels: Labels | None, task: Task
 ) -> Dataset:
     def read(size: int) -> Iterator[Tensor]:
+        size = rows_at_once(size, task.images)
         for chunk in chunks(max(1, min(size, _VALUES_PER_CHUNK // math.prod(shape[1:])))):
             yield prepare(_channels_last(chunk), task.images, name)
 

@@ -1,6 +1,6 @@
 """Rows of prepared pictures, read in order and a batch at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +59,7 @@ class Dataset:
     name: str
     ids: Sequence[str] | range
     read: Callable[[int], Iterator[Tensor]]
-    """Yields all rows as N × 3 × 32 × 32 batches of at most the given size."""
+    """Yields all rows as batches of prepared pictures, of at most the given size."""
     write: Callable[[Indices, Labels, Path], Path]
     """Copies rows, unprepared, to a new data set of the same form; may add a suffix to the path."""
     known_labels: Labels | None = None
@@ -72,7 +72,9 @@ class Dataset:
         assert self.known_labels is not None, "the data was opened without labels"
         return self.known_labels
 
-    def batches(self, description: str, size: int = 512) -> Iterator[tuple[slice, Tensor]]:
+    def batches(
+        self, description: str, size: int = 512
+    ) -> Generator[tuple[slice, Tensor], None, None]:
         """Each batch with the rows that it covers."""
         start = 0
         with working(description, len(self)) as advance:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.pictures import decode, is_picture
-from oneshotfl.data.preparation import prepare
+from oneshotfl.data.preparation import prepare, rows_at_once
 from oneshotfl.errors import OneShotError, unreadable, warn
 from oneshotfl.names import is_name, natural_order
 from oneshotfl.task import Task
@@ -103,7 +103,7 @@ def _labels(folder: Path, ids: Sequence[str], task: Task) -> Labels:
 
 
 def _batches(folder: Path, ids: Sequence[str], size: int, task: Task) -> Iterator[Tensor]:
-    exact = task.images.pixel_range is not None
+    exact, size = task.images.pixel_range is not None, rows_at_once(size, task.images)
     for start in range(0, len(ids), size):
         paths = [folder / name for name in ids[start : start + size]]
         yield torch.cat(

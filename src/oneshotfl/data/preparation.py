@@ -1,4 +1,4 @@
-"""`rgb32-v1`: pixels of any size and type become 3 × 32 × 32 float32 values in [0, 1].
+"""Pixels of any size and type become square RGB pictures of float32 values in [0, 1].
 
 Stored files depend on this function, so any change to its results needs a new id.
 """
@@ -16,7 +16,14 @@ from oneshotfl.task import Images
 
 SIDE = 32
 SHAPE = (3, SIDE, SIDE)
+_RESIZES = {"rgb32-v1": (SIDE, "bilinear"), "rgb224-v1": (224, "bicubic")}
 _ROUNDING = 1e-4
+
+
+def rows_at_once(size: int, settings: Images) -> int:
+    """How many prepared pictures take the memory of `size` small ones."""
+    side, _ = _RESIZES[settings.preparation]
+    return max(min(size, 16), size * SIDE**2 // side**2)
 
 
 def prepare(pixels: NDArray[Any], settings: Images, subject: str) -> Tensor:
@@ -35,9 +42,10 @@ def prepare(pixels: NDArray[Any], settings: Images, subject: str) -> Tensor:
             )
         values = values * opacity + (1 - opacity)  # on white, as viewers show it
     images = torch.from_numpy(values).permute(0, 3, 1, 2).contiguous()
-    if images.shape[2:] != (SIDE, SIDE):
-        images = functional.interpolate(images, (SIDE, SIDE), mode="bilinear", antialias=True)
-    return images.clamp_(0, 1).expand(-1, *SHAPE).contiguous()
+    side, mode = _RESIZES[settings.preparation]
+    if images.shape[2:] != (side, side):
+        images = functional.interpolate(images, (side, side), mode=mode, antialias=True)
+    return images.clamp_(0, 1).expand(-1, 3, side, side).contiguous()
 
 
 def _scaled(

@@ -55,25 +55,31 @@ class PatchEncoder:
 
     def _pooled_batch(self, images: Tensor) -> Tensor:
         centred = (images - 0.5).contiguous()  # keeps the variance below from cancelling badly
-        variance = _patch_mean(centred.square()) - _patch_mean(centred).square()
-        scales = (variance + VARIANCE_FLOOR).rsqrt().contiguous()
+        scales = patch_scales(centred, VARIANCE_FLOOR)
         chunks = zip(centred.split(self.chunk), scales.split(self.chunk), strict=True)
-        blocks = torch.cat([self._block_sums(*chunk) for chunk in chunks])
+        blocks = torch.cat([block_sums(*chunk, self.filters, BLOCK, THRESHOLD) for chunk in chunks])
         strips = blocks[:, 1:] + blocks[:, :-1]
-        cells = strips[:, :, 1:] + strips[:, :, :-1]
+        cells = strips[:, :, 1:] + strips[:, :, :-1]  # a cell is 2 × 2 blocks
         area = (2 * BLOCK) ** 2
         # relu(r − b) = max(r, b) − b. Subtracting before dividing leaves an empty cell exactly 0.
         return cells.abs_().sub_(area * THRESHOLD).div_(area).flatten(1)
 
-    def _block_sums(self, images: Tensor, scales: Tensor) -> Tensor:
-        """N × 4 × 4 × 2K sums of max(r, b) and of min(r, −b). A cell is 2 × 2 of these blocks."""
-        windows = images.unfold(2, PATCH, 1).unfold(3, PATCH, 1).permute(1, 4, 5, 0, 2, 3)
-        patches = torch.mul(windows, scales, out=images.new_empty(windows.shape))
-        responses = patches.view(len(self.filters), -1).T @ self.filters
-        responses = responses.view(len(images), BLOCKS, BLOCK, BLOCKS, BLOCK, -1)
-        positive = responses.clamp(min=THRESHOLD).sum(2).sum(3)
-        negative = responses.clamp_(max=-THRESHOLD).sum(2).sum(3)
-        return torch.cat([positive, negative], 3)
+
+def patch_scales(centred: Tensor, floor: float) -> Tensor:
+    """One over each patch's deviation."""
+    variance = _patch_mean(centred.square()) - _patch_mean(centred).square()
+    return (variance + floor).rsqrt().contiguous()
+
+
+def block_sums(images: Tensor, scales: Tensor, filters: Tensor, block: int, bar: float) -> Tensor:
+    """N × blocks × blocks × 2K sums of max(r, bar) and of min(r, −bar), for K zero-sum filters."""
+    windows = images.unfold(2, PATCH, 1).unfold(3, PATCH, 1).permute(1, 4, 5, 0, 2, 3)
+    patches = torch.mul(windows, scales, out=images.new_empty(windows.shape))
+    responses = patches.view(len(filters), -1).T @ filters
+    responses = responses.view(len(images), *[POSITIONS // block, block] * 2, -1)
+    positive = responses.clamp(min=bar).sum(2).sum(3)
+    negative = responses.clamp_(max=-bar).sum(2).sum(3)
+    return torch.cat([positive, negative], 3)
 
 
 def _patch_mean(images: Tensor) -> Tensor:

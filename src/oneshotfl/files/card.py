@@ -2,17 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from oneshotfl.names import join_names
 from oneshotfl.task import Task
-from oneshotfl.validation import Count, Name, Record
+from oneshotfl.validation import Count, Digest, Name, Record, Share
 
 FORMAT_VERSION = 1
 
 Kind = Literal["site", "model", "student"]
 Classes = Annotated[tuple[Name, ...], Field(min_length=1)]
-Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class Site(Record):
@@ -40,6 +39,28 @@ class Privacy(Record):
     mechanism: Literal["none"] = "none"
 
 
+class Calibration(Record):
+    """Laid over a model's own scores, whatever its family."""
+
+    reject: Annotated[float, Field(gt=0, lt=1)]
+    """The share of the known classes' rows that is meant to fall below `bar`, and be unknown."""
+    bar: float
+    familiarity: Annotated[tuple[float, ...], Field(min_length=101, max_length=101)]
+    """Its percentiles among the known classes' rows."""
+    rows: Count | None = None
+    """How many labelled rows this was measured on. None marks an estimate."""
+    sharpness: Annotated[float, Field(gt=0, le=1e4)] = 1
+    reliability: Annotated[tuple[tuple[Share, Share], ...], Field(max_length=100)] = ()
+    """Pairs of the top probability after sharpening, and the confidence to give for it."""
+
+    @field_validator("familiarity", "reliability")
+    @classmethod
+    def _rises(cls, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        if list(values) != sorted(values):
+            raise ValueError("its values must rise")
+        return values
+
+
 class Card(Record):
     """`details` belongs to the family: its recipe, networks and thresholds."""
 
@@ -51,6 +72,7 @@ class Card(Record):
     site: Site | None = None
     sources: tuple[Source, ...] = ()
     details: dict[str, Any]
+    calibration: Calibration | None = None
     privacy: Privacy = Privacy()
 
     @model_validator(mode="after")

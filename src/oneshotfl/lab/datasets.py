@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import http.client
-import os
 import tarfile
 import urllib.request
 import zlib
@@ -16,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from oneshotfl.cache import cache_folder
 from oneshotfl.data import Data
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.output import PathLike, check_folder, replacing, write_arrays
@@ -38,10 +38,6 @@ class Source:
     """By file name. `sha256:` is of the unzipped contents, which repackaged copies share too;
     `md5:` is the publisher's own, of the file itself."""
     read: Callable[[Sequence[Path], Part], Arrays]
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("ONESHOTFL_CACHE") or Path.home() / ".cache" / "oneshotfl")
 
 
 def dataset(name: str, data_dir: PathLike | None = None) -> DatasetPaths:

@@ -85,7 +85,9 @@ def _run(folder: Path, kept: bool) -> Demo:
         model = combine(files, folder / "model.safetensors")
         predict(model, test, folder / "predictions.csv")
         receiver_data = _save(folder / "unlabelled.npz", x=x[unlabelled])
-        student = distill(model, receiver_data, folder / "student.safetensors", epochs=60)
+        student = distill(
+            model, receiver_data, folder / "student.safetensors", network="lenet", epochs=60
+        )
         advance(1)
     return Demo(
         sites=alone,

@@ -1,8 +1,8 @@
 """One simulated federation: split, train each site, combine and evaluate, through real files."""
 
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from oneshotfl.inspection import FileInfo
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import partition_rows
 from oneshotfl.lab.splitting import site_names
-from oneshotfl.lab.workbench import Job, Share, Workbench, is_intact
+from oneshotfl.lab.workbench import Job, Outside, Share, Workbench, is_intact
 from oneshotfl.methods import family_of, supervised_task
 from oneshotfl.methods.interface import Choices
 from oneshotfl.progress import working
@@ -78,6 +78,11 @@ class Design:
     baselines: bool
     receiver_share: float = 0
     student_epochs: int | None = None
+    student_recipe: Mapping[str, object] | None = field(default_factory=dict)
+    """With None, the receiver's rows are set aside and no student is trained."""
+    supervised: bool = True
+    """Whether a student gets its supervised reference."""
+    outside: Outside | None = None
 
 
 class Federation:
@@ -92,7 +97,7 @@ class Federation:
             labels.of_rows(self.at_sites.rows), design.partition, design.sites, seed
         )
         self.jobs = [
-            Job(name, Share(train.pool, self.at_sites.rows[rows]), self.task, seed)
+            Job(name, Share(train.pool, self.at_sites.rows[rows]), self.task, seed, design.outside)
             for name, rows in zip(site_names(len(shares)), shares, strict=True)
         ]
 
@@ -100,8 +105,9 @@ class Federation:
         combined = self._measured(bench, self.key, lambda: self._combine(bench))
         pooled = student = supervised = None
         if self.design.baselines:
-            pooled = self._alone(bench, Job("pooled", self.at_sites, self.task, self.seed))
-        if self.design.receiver_share:
+            everyone = Job("pooled", self.at_sites, self.task, self.seed, self.design.outside)
+            pooled = self._alone(bench, everyone)
+        if self.design.receiver_share and self.design.student_recipe is not None:
             student, supervised = self._student_and_reference(bench)
         sites = [
             SiteRun(
@@ -144,9 +150,9 @@ class Federation:
 
         return self._measured(bench, key, make)
 
-    def _student_and_reference(self, bench: Workbench) -> tuple[Outcome, Outcome]:
-        epochs = self.design.student_epochs
-        key = key_of(self.key, self.receiver.key, self.seed, epochs)
+    def _student_and_reference(self, bench: Workbench) -> tuple[Outcome, Outcome | None]:
+        epochs, recipe = self.design.student_epochs, self.design.student_recipe
+        key = key_of(self.key, self.receiver.key, self.seed, epochs, recipe)
         output = bench.path("students", key)
 
         def make() -> Made:
@@ -156,11 +162,19 @@ class Federation:
             with self.receiver.on_its_own() as data:
                 return _timed(
                     lambda: distill(
-                        model, data, output, epochs=epochs, seed=self.seed, device=bench.device
+                        model,
+                        data,
+                        output,
+                        epochs=epochs,
+                        recipe=recipe,
+                        seed=self.seed,
+                        device=bench.device,
                     )
                 )
 
         student = self._measured(bench, key, make)
+        if not self.design.supervised:
+            return student, None
         if not is_intact(output):
             make()
         reference = Job("receiver", self.receiver, supervised_task(output), self.seed)

@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
+from oneshotfl.cache import cache_folder
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotWarning
 from oneshotfl.files.output import PathLike, check_folder, write_text
-from oneshotfl.lab.datasets import cache_folder
 from oneshotfl.lab.workbench import Workbench
 from oneshotfl.report import Records, records_csv
 from oneshotfl.task import Task

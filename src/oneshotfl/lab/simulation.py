@@ -11,7 +11,7 @@ from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.running import hardware, keep_results, task_facts, workbench
 from oneshotfl.lab.simulation_page import simulation_page
 from oneshotfl.lab.summary import Simulation
-from oneshotfl.lab.workbench import Share
+from oneshotfl.lab.workbench import Outside, Share
 from oneshotfl.methods import settle_task
 from oneshotfl.methods.interface import Choices
 from oneshotfl.names import absent
@@ -40,6 +40,9 @@ def simulate(
     score: str | None = None,
     rule: str | None = None,
     normalise: bool = False,
+    teachers: str | None = None,
+    priors: str | None = None,
+    outside: Data | None = None,
     distill: float = 0,
     baselines: bool = True,
     output: PathLike | None = None,
@@ -56,7 +59,7 @@ def simulate(
     settings, _ = settle_task(
         task, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
     )
-    outputs, machine = Outputs.checked(report, csv, train, test, task), hardware(device)
+    outputs, machine = Outputs.checked(report, csv, train, test, task, outside), hardware(device)
     seeds = [whole_number(seed, "--seeds", least=0) for seed in seeds]
     if not seeds or len(set(seeds)) < len(seeds):
         raise OneShotError("--seeds", "must list each seed once", "Give them as in 0,1,2")
@@ -67,7 +70,15 @@ def simulate(
     check_listed(training.pool.dataset, settings)
     _warn_of_test_data(training, testing)
 
-    design = Design(settings, partition, sites, Choices(score, rule, normalise), baselines, distill)
+    design = Design(
+        settings,
+        partition,
+        sites,
+        Choices(score, rule, normalise, teachers, priors),
+        baselines,
+        distill,
+        outside=None if outside is None else Outside.of(by_name(outside, "train"), settings),
+    )
     federations = [Federation(design, training, testing, seed) for seed in seeds]
     key = key_of([federation.key for federation in federations], testing.key, baselines)
     with workbench(output, key, device) as bench:
@@ -96,6 +107,10 @@ def _design_facts(federation: Federation) -> dict[str, str]:
     if choices.rule is not None:
         divided = ", each class divided by its holders" * choices.normalise
         facts["Vote"] = f"{choices.rule} on the score {choices.score}{divided}"
+    if choices.teachers is not None:
+        facts["Teachers"] = f"chosen by {choices.teachers}, read by {choices.score}"
+    if federation.design.outside is not None:
+        facts["Outside pictures"] = "given to every site"
     if unlabelled := len(federation.receiver.rows):
         facts["Receiver's unlabelled rows"] = f"{unlabelled:,}"
     return facts

@@ -27,7 +27,7 @@ from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import sample_rows
 from oneshotfl.methods import family_of
 from oneshotfl.receiver.combining import fold
-from oneshotfl.site.training import train
+from oneshotfl.site.training import open_outside, train
 from oneshotfl.task import Task
 
 Kept = TypeVar("Kept")
@@ -44,14 +44,34 @@ class Pool:
 
     @classmethod
     def of(cls, source: Data, task: Task) -> "Pool":
-        dataset = open_data(source, task, labelled=True)
-        digests = [
-            hashlib.sha256(image.data).digest()
-            for _, images in dataset.batches("Checking pictures")
-            for image in images.numpy()
-        ]
+        small = task.images.model_copy(
+            update={"preparation": "rgb32-v1"}
+        )  # enough to tell rows apart
+        dataset = open_data(source, task.model_copy(update={"images": small}), labelled=True)
+        digests = _row_digests(dataset)
         pictures, labels = np.frombuffer(b"".join(digests), np.uint8), dataset.labels
         return cls(source, dataset, digests, key_of(pictures, labels.classes, labels.indices))
+
+
+def _row_digests(dataset: Dataset) -> list[bytes]:
+    return [
+        hashlib.sha256(image.data).digest()
+        for _, images in dataset.batches("Checking pictures")
+        for image in images.numpy()
+    ]
+
+
+@dataclass(frozen=True)
+class Outside:
+    """Pictures of none of the classes, which every site has."""
+
+    source: Data
+    key: str
+
+    @classmethod
+    def of(cls, source: Data, task: Task) -> "Outside":
+        digests = b"".join(_row_digests(open_outside(source, task)))
+        return cls(source, hashlib.sha256(digests).hexdigest())
 
 
 @dataclass(frozen=True)
@@ -95,11 +115,13 @@ class Job:
     share: Share
     task: Task
     seed: int
+    outside: Outside | None = None
 
     @cached_property
     def key(self) -> str:
         definition = family_of(self.task.method).definition(self.task)
-        return key_of(self.name, self.share.key, self.task, self.seed, definition)
+        outside = self.outside and self.outside.key
+        return key_of(self.name, self.share.key, self.task, self.seed, definition, outside)
 
 
 @dataclass(frozen=True)
@@ -176,6 +198,7 @@ class Workbench:
                 seed=job.seed,
                 device=self.device,
                 allow_small_classes=allow,
+                outside=job.outside.source if job.outside else None,
             )
             return Trained(file.bytes, time.perf_counter() - started, has_small_classes=allow)
 

@@ -1,5 +1,6 @@
 """The families of methods. Nothing outside this package branches on a method's name."""
 
+from oneshotfl.encoders import pinned
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import StoredFile, open_file
 from oneshotfl.files.output import PathLike
@@ -37,7 +38,7 @@ def complete_task(task: Task) -> tuple[Task, Family]:
                 f"the setting '{name}' does not apply to the method {method}",
                 "Leave it out, or choose another method",
             )
-    return family.complete(task.model_copy(update={"method": method})), family
+    return pinned(family.complete(task.model_copy(update={"method": method}))), family
 
 
 def settle_task(path: PathLike | None, **options: str | int | None) -> tuple[Task, Family]:
@@ -46,7 +47,8 @@ def settle_task(path: PathLike | None, **options: str | int | None) -> tuple[Tas
     try:
         return complete_task(task)
     except OneShotError as error:
-        if path is None or options.get(error.subject.removeprefix("--")) is not None:
+        is_setting = error.subject.startswith(("--", "["))  # not an encoder's name or folder
+        if path is None or not is_setting or options.get(error.subject[2:]) is not None:
             raise
         raise OneShotError(path, error.cause, error.remedy) from None
 
@@ -61,7 +63,7 @@ def supervised_task(student: PathLike) -> Task:
         network=recipe.network,
         images=file.card.task.images,
         aliases=file.card.task.aliases,
-        recipe=schedule | {"bar_rows": "training"},
+        recipe=schedule | {"bar_rows": "training", "shift": recipe.shift},
     )
 
 

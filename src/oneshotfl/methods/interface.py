@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from oneshotfl.data import Dataset
@@ -17,7 +18,7 @@ from oneshotfl.names import natural_order
 from oneshotfl.networks import Network, body_of
 from oneshotfl.task import Task
 from oneshotfl.training.loop import Schedule
-from oneshotfl.validation import Record
+from oneshotfl.validation import Record, Weight
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Payload:
 
     details: Record
     tensors: Mapping[str, NDArray[Any]]
+    familiar: NDArray[Any] | None = None
+    """For a model: the percentiles of familiarity that its classes' rows are expected to have."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class SiteOptions:
     rng: Generator
     device: torch.device
     allow_small_classes: bool
+    outside: Dataset | None = None
+    """Pictures of none of the classes."""
 
 
 @dataclass(frozen=True)
@@ -42,15 +47,19 @@ class Choices:
     score: str | None = None
     rule: str | None = None
     normalise: bool = False
+    teachers: str | None = None
+    priors: str | None = None
 
-    def refuse_all(self, method: str) -> None:
+    def refuse_all(self, method: str, but: Collection[str] = ()) -> None:
         for choice in fields(self):
-            if getattr(self, choice.name) != choice.default:
+            if choice.name not in but and getattr(self, choice.name) != choice.default:
+                takers = _TAKERS.get(choice.name, "voting methods")
                 raise OneShotError(
-                    f"--{choice.name}",
-                    f"applies to voting methods, not to {method}",
-                    "Leave it out",
+                    f"--{choice.name}", f"applies to {takers}, not to {method}", "Leave it out"
                 )
+
+
+_TAKERS = {"score": "voting methods and monoclass", "teachers": "monoclass", "priors": "ridge"}
 
 
 @dataclass(frozen=True)
@@ -100,10 +109,32 @@ class StudentRecipe(Schedule):
     network: str
     loss: Literal["cross-entropy", "squared-error"]
     targets: Literal["probabilities", "logits"] = "probabilities"
+    shift: int = Field(default=0, strict=True, ge=0, le=16)
+    sharpen: float = Field(default=1, gt=0, le=100)
+    """The power to which the model's probabilities are raised."""
+    balance: Literal["none", "weights", "answers"] = "none"
+    """Give every class the same weight in the loss, or the same share of the answers."""
+    self_weight: float = Field(default=0, ge=0, lt=1)
+    """Self-training: the share of each answer that is the student's own running opinion."""
+    margin_weight: Weight = 0
+    entropy_weight: Weight = 0
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.loss == "cross-entropy" and self.targets == "logits":
+            raise ValueError("logits can only be learned by squared error")
+        reshapes = self.sharpen != 1 or self.self_weight or self.balance == "answers"
+        if self.loss == "squared-error" and reshapes:
+            raise ValueError(
+                "sharpen, self_weight and balanced answers need the cross-entropy loss"
+            )
+        return self
 
 
 DEFAULT_STUDENT = StudentRecipe(
-    network="lenet",
+    network="compact",
+    shift=2,
+    balance="weights",
     loss="cross-entropy",
     epochs=30,
     batch_size=64,
@@ -116,6 +147,7 @@ class Predictor(ABC):
     """Whatever can stand behind a model file."""
 
     name: str
+    gives_logits = False
 
     @abstractmethod
     def shapes(self, file: StoredFile) -> Shapes:
@@ -131,7 +163,7 @@ class Predictor(ABC):
         return DEFAULT_STUDENT
 
     def site_network(self, file: StoredFile, device: torch.device) -> Network | None:
-        """The network in a site's file, where there is exactly one."""
+        """The network in a site's file, where there is exactly one and it takes pictures."""
         return None
 
     def voices(self, model: StoredFile) -> list[Voice]:
@@ -143,6 +175,7 @@ class Family(Predictor):
 
     ignored_settings: tuple[str, ...]
     """The settings of a task that mean nothing to this family."""
+    takes_outside = False
 
     @abstractmethod
     def methods(self) -> Collection[str]: ...
@@ -155,7 +188,9 @@ class Family(Predictor):
     def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload: ...
 
     @abstractmethod
-    def select(self, files: Sequence[StoredFile], classes: Sequence[str]) -> list[StoredFile]:
+    def select(
+        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
+    ) -> list[StoredFile]:
         """The files that go into a model of these classes, in the order to combine them."""
 
     @abstractmethod
@@ -174,7 +209,7 @@ class Family(Predictor):
 
     def definition(self, task: Task) -> list[object]:
         """The records and functions that a task's ids stand for, which users may redefine."""
-        return [body_of(task.network).build] if task.network else []
+        return [body_of(task.network).build] if task.network and not task.encoder else []
 
     def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload | None:
         """One site file that stands for several, where the family's files add up."""

@@ -8,7 +8,7 @@ import torch
 
 from oneshotfl.devices import gpu_room
 from oneshotfl.files.container import StoredFile
-from oneshotfl.networks import Architecture, Network, body_of
+from oneshotfl.networks import Architecture, Network
 
 MOST_RESIDENT_BYTES = 2**29
 _MOST_TEAM_BYTES = 2**25
@@ -33,12 +33,12 @@ class StoredNetworks:
         self._path = str(model.path)
         alike = defaultdict(list)
         for place, architecture in enumerate(architectures.values()):
-            alike[architecture.name, kinds[place] if kinds else None].append(place)
+            alike[architecture.body(), kinds[place] if kinds else None].append(place)
 
         room = gpu_room(device) if device.type == "cuda" else MOST_RESIDENT_BYTES
         self._teams: list[tuple[list[int], list[Network] | None]] = []
-        for (name, _), places in alike.items():
-            each = 4 * sum(map(math.prod, body_of(name).shapes.values())) or 1
+        for (body, _), places in alike.items():
+            each = 4 * sum(map(math.prod, body.shapes.values())) or 1
             size = min(_LARGEST_TEAM, max(1, _MOST_TEAM_BYTES // each))
             for start in range(0, len(places), size):
                 team = places[start : start + size]

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from oneshotfl.devices import keep_freed_memory
@@ -46,15 +46,26 @@ BODIES = {
     "lenet": Body(bodies.lenet, 84, "none"),
     "resnet18": Body(bodies.resnet18, 512, "batch"),
     "small": Body(bodies.small, 16, "batch"),
+    "compact": Body(bodies.compact, 104, "batch"),
 }
+HEAD = "head"
+"""The network that takes a frozen encoder's features in place of pictures."""
+_HEAD_WIDTH = 128
 
 
-def body_of(name: str, subject: str = "--network") -> Body:
+def body_of(name: str, subject: str = "--network", inputs: int | None = None) -> Body:
+    if name == HEAD and inputs is not None:
+        return _head(inputs)
     try:
         return BODIES[one_of(name, BODIES, "network", subject)]
     except OneShotError as error:
         remedy = f"{error.remedy}, or load the code that registers it with --plugin"
         raise OneShotError(subject, error.cause, remedy) from None
+
+
+@cache
+def _head(inputs: int) -> Body:
+    return Body(partial(bodies.head, inputs, _HEAD_WIDTH), _HEAD_WIDTH, "none")
 
 
 def stored_state(module: nn.Module) -> dict[str, Tensor]:
@@ -69,19 +80,33 @@ class Architecture(Record):
     normalisation: Normalisation
     outputs: Annotated[int, Field(strict=True, ge=1, le=2**20)]
     rotation_head: bool = False
+    inputs: Annotated[int, Field(strict=True, ge=1, le=2**16)] | None = None
+    """For a head, the number of its encoder's features."""
 
     @classmethod
-    def of(cls, name: str, outputs: int, rotation_head: bool = False) -> "Architecture":
+    def of(
+        cls, name: str, outputs: int, rotation_head: bool = False, inputs: int | None = None
+    ) -> "Architecture":
         return cls(
             name=name,
-            normalisation=body_of(name).normalisation,
+            normalisation=body_of(name, inputs=inputs).normalisation,
             outputs=outputs,
             rotation_head=rotation_head,
+            inputs=inputs,
         )
+
+    @model_validator(mode="after")
+    def _only_heads_take_features(self) -> Self:
+        if (self.name == HEAD) != (self.inputs is not None):
+            raise ValueError("a head, and no other network, must give its number of inputs")
+        return self
+
+    def body(self, subject: str = "--network") -> Body:
+        return body_of(self.name, subject, self.inputs)
 
     def shapes(self, prefix: str, subject: str) -> dict[str, tuple[int, ...]]:
         """The stored tensors' shapes, found without allocating what a card may declare."""
-        body = body_of(self.name, subject)
+        body = self.body(subject)
         one_of(self.normalisation, [body.normalisation], "variant", subject)
         shapes = {f"body.{name}": shape for name, shape in body.shapes.items()}
         heads = {"head": self.outputs} | ({"rotation_head": TURNS} if self.rotation_head else {})
@@ -123,7 +148,7 @@ class Network(Trainable):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        body = body_of(architecture.name)
+        body = architecture.body()
         self.body = body.build()
         self.head = nn.Linear(body.width, architecture.outputs)
         if architecture.rotation_head:
@@ -150,19 +175,25 @@ class Team(Trainable):
 
     def __init__(self, members: Sequence[Network]) -> None:
         super().__init__()
-        self.members = list(members)
-        self.registered = nn.ModuleList(members)
+        self.members = cast(Sequence[Network], nn.ModuleList(members))
+
+    def hidden(self, images: Tensor) -> Tensor:
+        return hidden_together(self.members, images)
+
+    def heads(self, features: Tensor) -> Tensor:
+        pairs = zip(self.members, features, strict=True)
+        return torch.stack([member.head(hidden) for member, hidden in pairs], 1)
 
     def forward(self, images: Tensor) -> Tensor:
         """Pictures × members × outputs."""
-        features = hidden_together(self.members, images)
-        pairs = zip(self.members, features, strict=True)
-        return torch.stack([member.head(hidden) for member, hidden in pairs], 1)
+        return self.heads(self.hidden(images))
 
 
 def hidden_together(networks: Sequence[Network], images: Tensor) -> Tensor:
     """Networks × pictures × last hidden features, for networks with one kind of body."""
     first, modules = networks[0], [network.body for network in networks]
+    if images.dim() == 2:  # features of unit length, scaled so that each is of about unit size
+        return torch.stack([module(images * images.shape[1] ** 0.5) for module in modules])
     normalised = (images - INPUT_MEAN).div_(INPUT_DEVIATION)
     if first.is_stackable(images):
         together = cast(bodies.Stackable, first.body).together

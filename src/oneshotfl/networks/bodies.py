@@ -60,6 +60,34 @@ def small() -> nn.Module:
     )
 
 
+def compact() -> nn.Module:
+    """The default student: the most that fits in a file of 1 MB, with up to a hundred classes."""
+
+    def block(inputs: int, outputs: int, *, pooled: bool) -> nn.Module:
+        # Pooling first leaves a quarter as much to normalise.
+        return nn.Sequential(
+            nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+            nn.MaxPool2d(2) if pooled else nn.Identity(),
+            nn.BatchNorm2d(outputs),
+            nn.ReLU(),
+        )
+
+    return nn.Sequential(
+        block(3, 24, pooled=True),
+        block(24, 48, pooled=True),
+        block(48, 96, pooled=True),
+        block(96, 96, pooled=False),
+        block(96, 104, pooled=False),
+        nn.MaxPool2d(4),
+        nn.Flatten(),
+    )
+
+
+def head(inputs: int, width: int) -> nn.Module:
+    """One hidden layer on a frozen encoder's features."""
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU())
+
+
 def resnet18() -> nn.Module:
     """ResNet-18 with a 3 × 3 stem and no first pooling, as is usual for CIFAR."""
     layers: list[nn.Module] = [_convolution(3, 64, 3, 1), nn.ReLU()]

@@ -1,68 +1,121 @@
-"""Distilling a model of any family into a small student."""
+"""Distilling models of any family into one small student."""
 
-import torch
+from collections.abc import Iterable, Mapping
 
-from oneshotfl.data import Data
-from oneshotfl.data.preparation import SHAPE
-from oneshotfl.data.store import RowStore
+import numpy as np
+
+from oneshotfl.data import Data, open_data
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.container import write_file
+from oneshotfl.files.card import Calibration, Card
 from oneshotfl.files.output import PathLike
-from oneshotfl.inspection import FileInfo, inspect
-from oneshotfl.methods.interface import StudentRecipe
-from oneshotfl.methods.student import Student, fit_student, student_targets
+from oneshotfl.inspection import inspect
+from oneshotfl.methods.interface import DEFAULT_STUDENT, StudentRecipe
+from oneshotfl.methods.schooling import Lessons, Schooled, fit_student
+from oneshotfl.methods.score_table import LEVELS
+from oneshotfl.methods.student import Student
+from oneshotfl.methods.temperature import best_sharpness
+from oneshotfl.methods.tuning import changed
 from oneshotfl.networks import body_of
+from oneshotfl.receiver.calibration import DEFAULT_REJECT, checked_rate, estimated
+from oneshotfl.receiver.comparison import Distillation, compare, comparison_page
+from oneshotfl.receiver.faculty import Answers, Faculty
+from oneshotfl.receiver.finishing import CalibrationRows, write_calibrated
 from oneshotfl.receiver.model import Model, check_model_output
+from oneshotfl.receiver.site_files import listed
+from oneshotfl.report import Outputs
 from oneshotfl.training.loop import generator
 from oneshotfl.validation import one_of, whole_number
 
 
 def distill(
-    model: PathLike,
+    model: PathLike | Iterable[PathLike],
     data: Data,
     output: PathLike,
     *,
     network: str | None = None,
     epochs: int | None = None,
     targets: str = "probabilities",
+    recipe: Mapping[str, object] | None = None,
+    reject: float | None = None,
+    calibrate: Data | None = None,
+    test: Data | None = None,
+    report: PathLike | None = None,
     seed: int = 0,
     device: str = "auto",
-) -> FileInfo:
-    """Train a student on the model's answers for `data`, whose labels are never read.
+) -> Distillation:
+    """Train a student on the answers of one model, or several, for `data`. Its labels are not read.
 
-    `targets` is `probabilities` or, for a `monoclass` model, `logits`.
+    `recipe` changes fields of the student's recipe. `targets` is `probabilities` or, for one
+    `monoclass` model, `logits`. `reject` and `calibrate` are as in `combine`; the rate defaults to
+    the first model's. The result compares sizes and speeds and, with labelled `test`, accuracies.
     """
-    path = check_model_output(output, model, data)
-    teacher = Model(model, device)
-    dataset = teacher.open(data, labelled=False)
-    recipe = _recipe(teacher, len(dataset), network, epochs, targets)
+    paths, reject = listed(model, "distill"), checked_rate(reject)
+    inputs = (*paths, data, calibrate, test)
+    path, outputs = check_model_output(output, *inputs), Outputs.checked(report, None, *inputs)
+    if outputs.report is not None and outputs.report.resolve() == path.resolve():
+        raise OneShotError(path, "is given for both the student and its report", "Give two paths")
+    faculty = Faculty([Model(one, device) for one in paths])
+    task, first = faculty.student_task(), faculty.models[0]
+    dataset = open_data(data, task, labelled=False)
+    settings = _recipe(faculty, len(dataset), network, epochs, targets, recipe or {})
     rng = generator(seed, "student")
+    models_rate = first.card.calibration.reject if first.card.calibration else DEFAULT_REJECT
+    reject, rows = reject or models_rate, None
+    if calibrate is not None:
+        rows = CalibrationRows.of(calibrate, task, faculty.classes, reject)
+    if test is not None:
+        open_data(test, task, labelled=True)
 
-    images, answers, flagged = RowStore((len(dataset), *SHAPE), teacher.device), [], 0
-    for rows, batch, scores in teacher.scored(dataset):
-        images.put(rows, batch)
-        answers.append(student_targets(scores, recipe))
-        flagged += int(scores.unknown.sum())
-    mirror = teacher.card.task.images.mirror
-    payload = fit_student(images, torch.cat(answers), flagged, recipe, mirror, rng)
-    card = teacher.card.model_copy(
-        update={"kind": "student", "family": Student.name, "details": payload.details.plain()}
+    answers = faculty.answers(data, settings)
+    lessons = Lessons(answers.targets, answers.unknown)
+    student = fit_student(dataset.stored(first.device), lessons, settings, task.images.mirror, rng)
+    card = Card(
+        kind="student",
+        family=Student.name,
+        task=task,
+        classes=faculty.classes,
+        sources=faculty.sources,
+        details=student.payload.details.plain(),
+        calibration=_estimate(student, answers, models_rate, reject),
     )
-    write_file(path, card, payload.tensors)
-    return inspect(path)
+    write_calibrated(path, card, student.payload, rows, device)
+    measures = compare([*faculty.models, Model(path, device)], data, test)
+    result = Distillation(**vars(inspect(path)), comparison=measures)
+    outputs.write(lambda: comparison_page(result), list)
+    return result
 
 
 def _recipe(
-    teacher: Model, rows: int, network: str | None, epochs: int | None, targets: str
+    faculty: Faculty,
+    rows: int,
+    network: str | None,
+    epochs: int | None,
+    targets: str,
+    fields: Mapping[str, object],
 ) -> StudentRecipe:
-    recipe = teacher.predictor.student_recipe(teacher.file)
+    first, is_alone = faculty.models[0], len(faculty.models) == 1
+    usual = first.predictor.student_recipe(first.file) if is_alone else DEFAULT_STUDENT
     one_of(targets, ("probabilities", "logits"), "kind of target", "--targets")
-    if targets == "logits" and recipe.loss != "squared-error":
-        raise OneShotError("--targets", "only monoclass models give logits", "Leave it out")
-    changes: dict[str, object] = {"network": network or recipe.network, "targets": targets}
-    body_of(network or recipe.network)
+    changes = {"targets": targets, **fields}
+    if changes["targets"] == "logits" and not (is_alone and first.predictor.gives_logits):
+        raise OneShotError("--targets", "only a monoclass model gives logits", "Leave it out")
+    if network is not None:
+        changes["network"] = network
     if epochs is not None:
         changes["epochs"] = whole_number(epochs, "--epochs", least=1)
-    recipe = recipe.model_copy(update=changes)
-    is_published = teacher.card.task.preset == "paper"
+    recipe = changed(usual, changes, "--set")
+    body_of(recipe.network)
+    is_published = is_alone and first.card.task.preset == "paper"
     return recipe if is_published else recipe.for_small_sites(rows, fixed=changes)
+
+
+def _estimate(
+    student: Schooled, answers: Answers, models_rate: float, reject: float
+) -> Calibration:
+    """Takes the models' word for which pictures are of known classes, and for how sure to be."""
+    # The pictures that the models passed are all but `models_rate` of the known ones.
+    rows = len(answers.unknown)
+    known = max(1.0, min(rows, int((~answers.unknown).sum()) / (1 - models_rate)))
+    familiar = np.quantile(student.familiarity.numpy(), 1 - (1 - LEVELS) * known / rows)
+    sharpness = best_sharpness(student.logits, answers.probabilities.double())
+    return estimated(familiar, reject, sharpness)

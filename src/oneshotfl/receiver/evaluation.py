@@ -1,17 +1,20 @@
 """Scoring a model on labelled pictures."""
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 
 from oneshotfl.data import Data, Dataset
-from oneshotfl.errors import warn
+from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.output import PathLike
 from oneshotfl.methods.interface import Scores
-from oneshotfl.names import absent, positions
+from oneshotfl.names import absent, check_site_name, positions
 from oneshotfl.receiver import figures
+from oneshotfl.receiver.counts import Counts
 from oneshotfl.receiver.evaluation_page import evaluation_page
-from oneshotfl.receiver.figures import ClassFigures, Evaluation, VoiceFigures, mean
-from oneshotfl.receiver.model import Model
+from oneshotfl.receiver.figures import Evaluation, VoiceFigures
+from oneshotfl.receiver.model import Model, check_model_output
 from oneshotfl.report import Outputs
 from oneshotfl.wording import counted, listing
 
@@ -22,24 +25,48 @@ def evaluate(
     *,
     report: PathLike | None = None,
     csv: PathLike | None = None,
+    counts: PathLike | None = None,
+    site: str | None = None,
     device: str = "auto",
 ) -> Evaluation:
-    """Measure a model on labelled data. `report` writes an HTML page, `csv` a row per class."""
+    """Measure a model on labelled data. `report` writes an HTML page, `csv` a row per class.
+
+    `counts` writes a file of counts alone, under the name `site`, for the receiver to `merge`.
+    """
     outputs = Outputs.checked(report, csv, model, data)
+    counts_path = None if counts is None else check_model_output(counts, model, data)
+    if counts_path and counts_path.resolve() in [Path(p).resolve() for p in (report, csv) if p]:
+        raise OneShotError(counts_path, "is given for two outputs", "Give each its own path")
+    if site is not None and counts is None:
+        raise OneShotError("--site", "only names a file of counts", "Add --counts FILE")
+    check_site_name(site)
     opened = Model(model, device)
     dataset = opened.open(data, labelled=True)
-    tally = _Tally(opened, dataset)
+    result = measure(opened, dataset)
+    if counts_path is not None:
+        Counts(
+            model=opened.file.digest,
+            site=site,
+            classes=opened.card.classes,
+            true_classes=tuple(result.per_class),
+            confusion=tuple(map(tuple, result.confusion)),
+            unknown=tuple(round(own.unknown_rate * own.rows) for own in result.per_class.values()),
+        ).write(counts_path)
+    outputs.write(lambda: evaluation_page(result, opened.file, dataset.name), result.records)
+    return result
+
+
+def measure(model: Model, dataset: Dataset) -> Evaluation:
+    tally = _Tally(model, dataset)
     if not tally.known.all():
         warn(
             f"{dataset.name}: the model lacks {listing(absent(tally.names, tally.classes))}, so "
             f"{counted(int((~tally.known).sum()), 'row')} will count as wrong. Its classes are "
             f"{listing(tally.classes)}."
         )
-    for rows, _, scores in opened.scored(dataset):
+    for rows, _, scores in model.scored(dataset):
         tally.add(rows, scores)
-    result = tally.result()
-    outputs.write(lambda: evaluation_page(result, opened.file, dataset.name), result.records)
-    return result
+    return tally.result()
 
 
 class _Tally:
@@ -55,7 +82,7 @@ class _Tally:
         self.holds_label = self._held(self.classes)
         self.claimed = np.zeros(self.holds.shape, np.int64)
         self.guess, self.flagged = np.empty(len(data), np.int64), np.empty(len(data), bool)
-        self.familiarity = np.empty(len(data))
+        self.familiarity, self.confidence = np.empty((2, len(data)))
         self.vote_sums: list[NDArray[np.float64]] = []
 
     def _held(self, names: tuple[str, ...]) -> NDArray[np.bool_]:
@@ -65,6 +92,7 @@ class _Tally:
     def add(self, rows: slice, scores: Scores) -> None:
         truth = self.truth[rows]
         self.guess[rows] = scores.probabilities.argmax(1).numpy()
+        self.confidence[rows] = scores.probabilities.amax(1).numpy()
         self.flagged[rows] = scores.unknown.numpy()
         self.familiarity[rows] = scores.familiarity.numpy()
         if scores.claims is None:  # the model's answer counts as a claim by its class's holders
@@ -79,43 +107,19 @@ class _Tally:
             self.vote_sums.append(np.stack(sums)[:, self.known[rows]])
 
     def result(self) -> Evaluation:
-        known, flagged = self.known, self.flagged
+        known = self.known
         right = self.guess == self.places[self.truth]
         confusion = np.zeros((len(self.names), len(self.classes)), np.int64)
         np.add.at(confusion, (self.truth, self.guess), 1)
-        per_class = {
-            self.classes[place] if place >= 0 else name: self._class_figures(label, right)
-            for label, (name, place) in enumerate(zip(self.names, self.places, strict=True))
-        }
+        unknown = np.bincount(self.truth[self.flagged], minlength=len(self.names))
         has_votes = bool(self.vote_sums) and known.any()
         return Evaluation(
-            accuracy=float(right.mean()),
-            accuracy_interval=figures.wilson_interval(float(right.mean()), len(right)),
-            balanced_accuracy=float(np.mean([own.recall for own in per_class.values()])),
-            known_accuracy=mean(right[known]),
-            rows=len(right),
-            unknown_rate=float(flagged.mean()),
-            false_unknown_rate=mean(flagged[known]),
-            true_unknown_rate=mean(flagged[~known]),
+            **vars(figures.count_figures(self.classes, self.names, confusion, unknown)),
             auroc=figures.auroc(self.familiarity, known),
+            calibration_error=figures.calibration_error(self.confidence[known], right[known]),
             loss=figures.split_loss(*np.hstack(self.vote_sums)) if has_votes else None,
-            classes=list(self.classes),
-            per_class=per_class,
-            confusion=confusion.tolist(),
             voices=[self._voice_figures(index) for index in range(len(self.voices))],
             thresholds=figures.threshold_curve(self.familiarity, right, known),
-        )
-
-    def _class_figures(self, label: int, right: NDArray[np.bool_]) -> ClassFigures:
-        own = self.truth == label
-        rows, recall = int(own.sum()), float(right[own].mean())
-        return ClassFigures(
-            rows=rows,
-            known=bool(self.places[label] >= 0),
-            recall=recall,
-            recall_interval=figures.wilson_interval(recall, rows),
-            precision=mean(right[self.guess == self.places[label]]),
-            unknown_rate=float(self.flagged[own].mean()),
         )
 
     def _voice_figures(self, index: int) -> VoiceFigures:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from oneshotfl.files.container import StoredFile
 from oneshotfl.names import positions
-from oneshotfl.receiver.figures import Evaluation
+from oneshotfl.receiver.figures import CountFigures, Evaluation
 from oneshotfl.report.blocks import Bar, Bars, Block, Cell, Grid, Page, Plot, Section, Series, Table
 from oneshotfl.wording import counted, percent
 
@@ -29,7 +29,7 @@ def evaluation_page(figures: Evaluation, model: StoredFile, data: str) -> Page:
     )
 
 
-def summary_table(figures: Evaluation) -> Table:
+def count_rows(figures: CountFigures) -> list[tuple[str, str]]:
     low, high = figures.accuracy_interval
     rows = [
         ("Rows", f"{figures.rows:,}"),
@@ -38,13 +38,21 @@ def summary_table(figures: Evaluation) -> Table:
         ("Balanced accuracy", percent(figures.balanced_accuracy)),
         ("Flagged unknown", percent(figures.unknown_rate)),
     ]
-    if figures.auroc is not None:
+    if None not in (figures.true_unknown_rate, figures.false_unknown_rate):
         rows += [
             ("Accuracy on the model's classes", percent(figures.known_accuracy)),
             ("Flagged unknown, of the model's classes", percent(figures.false_unknown_rate)),
             ("Flagged unknown, of other classes", percent(figures.true_unknown_rate)),
-            ("AUROC, its classes against others", f"{figures.auroc:.3f}"),
         ]
+    return rows
+
+
+def summary_table(figures: Evaluation) -> Table:
+    rows = count_rows(figures)
+    if figures.auroc is not None:
+        rows.append(("AUROC, its classes against others", f"{figures.auroc:.3f}"))
+    if figures.calibration_error is not None:
+        rows.append(("Expected calibration error", f"{figures.calibration_error:.3f}"))
     if (loss := figures.loss) is not None and loss.total is not None:
         rows += [
             ("Loss from a holder's wrong class (nats)", f"{loss.classification:.3f}"),

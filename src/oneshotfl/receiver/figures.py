@@ -1,14 +1,19 @@
 """The figures that `evaluate` returns, and the arithmetic behind them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from oneshotfl.names import positions
+
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
+Tallies = NDArray[np.int64]
+_CONFIDENCE_BINS = 15
 _Z_95 = 1.959964
 
 
@@ -63,7 +68,7 @@ class ThresholdPoint:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class CountFigures:
     """Rates are fractions. Accuracy scores the best known class, flagged unknown or not."""
 
     accuracy: float
@@ -80,17 +85,11 @@ class Evaluation:
     """Rows of the model's classes that were flagged unknown."""
     true_unknown_rate: float | None
     """Rows of other classes that were flagged unknown."""
-    auroc: float | None
-    """How well familiarity ranks the model's classes above the others."""
-    loss: LossParts | None
-    """For voting models."""
     classes: list[str]
     """The model's classes: the columns of `confusion`."""
     per_class: dict[str, ClassFigures]
     """The data's classes: the rows of `confusion`."""
     confusion: list[list[int]]
-    voices: list[VoiceFigures]
-    thresholds: list[ThresholdPoint]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -113,6 +112,58 @@ class Evaluation:
         ]
 
 
+@dataclass(frozen=True)
+class Evaluation(CountFigures):
+    """Adds what takes each row's scores."""
+
+    auroc: float | None
+    """How well familiarity ranks the model's classes above the others."""
+    calibration_error: float | None
+    """The mean gap between confidence and accuracy, over 15 bins, on the model's classes."""
+    loss: LossParts | None
+    """For voting models."""
+    voices: list[VoiceFigures]
+    thresholds: list[ThresholdPoint]
+
+
+def count_figures(
+    classes: Sequence[str], names: Sequence[str], confusion: Tallies, unknown: Tallies
+) -> CountFigures:
+    """`confusion` is the data's `names` × the model's `classes`; `unknown` is by name."""
+    places = np.array(positions(names, classes))
+    known, rows, guessed = places >= 0, confusion.sum(1), confusion.sum(0)[places]
+    right = confusion[np.arange(len(names)), places] * known
+    per_class = {
+        classes[place] if known[own] else names[own]: ClassFigures(
+            rows=int(rows[own]),
+            known=bool(known[own]),
+            recall=float(right[own] / rows[own]),
+            recall_interval=wilson_interval(float(right[own] / rows[own]), int(rows[own])),
+            precision=_share(right[own], guessed[own] * known[own]),
+            unknown_rate=float(unknown[own] / rows[own]),
+        )
+        for own, place in enumerate(places)
+    }
+    accuracy = float(right.sum() / rows.sum())
+    return CountFigures(
+        accuracy=accuracy,
+        accuracy_interval=wilson_interval(accuracy, int(rows.sum())),
+        balanced_accuracy=float((right / rows).mean()),
+        known_accuracy=_share(right, rows[known]),
+        rows=int(rows.sum()),
+        unknown_rate=float(unknown.sum() / rows.sum()),
+        false_unknown_rate=_share(unknown[known], rows[known]),
+        true_unknown_rate=_share(unknown[~known], rows[~known]),
+        classes=list(classes),
+        per_class=per_class,
+        confusion=confusion.tolist(),
+    )
+
+
+def _share(part: Tallies, whole: Tallies) -> float | None:
+    return float(part.sum() / whole.sum()) if whole.any() else None
+
+
 def mean(values: NDArray[Any]) -> float | None:
     return float(values.mean()) if len(values) else None
 
@@ -122,6 +173,13 @@ def wilson_interval(share: float, rows: int) -> list[float]:
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return [max(0.0, centre - reach), min(1.0, centre + reach)]
+
+
+def calibration_error(confidence: Floats, right: Flags) -> float | None:
+    if not len(right):
+        return None
+    bins = np.minimum((confidence * _CONFIDENCE_BINS).astype(int), _CONFIDENCE_BINS - 1)
+    return float(np.abs(np.bincount(bins, right - confidence)).sum() / len(right))
 
 
 def split_loss(true_votes: Floats, holders_weight: Floats, all_weight: Floats) -> LossParts:

@@ -13,6 +13,7 @@ from oneshotfl.files.container import open_file
 from oneshotfl.files.output import PathLike, check_output
 from oneshotfl.methods import open_checked
 from oneshotfl.methods.interface import Scores
+from oneshotfl.receiver.calibration import applied
 
 
 def check_model_output(output: PathLike, *inputs: object) -> Path:
@@ -49,8 +50,11 @@ class Model:
     def scored(self, data: Dataset) -> Iterator[tuple[slice, Tensor, Scores]]:
         """Each batch's rows, pictures and scores, on the CPU."""
         for rows, images in data.batches("Scoring pictures", 256):
-            with torch.no_grad():
-                scores = self._scorer(images.to(self.device))
-            if not scores.probabilities.isfinite().all():
-                raise self.file.refusal("its weights give scores that are not numbers")
-            yield rows, images, scores.on_cpu()
+            yield rows, images, self.score(images)
+
+    def score(self, images: Tensor) -> Scores:
+        with torch.no_grad():
+            scores = self._scorer(images.to(self.device))
+        if not scores.probabilities.isfinite().all():
+            raise self.file.refusal("its weights give scores that are not numbers")
+        return applied(scores.on_cpu(), self.card.calibration)

@@ -22,10 +22,9 @@ _TEMPLATE = """\
 # classes = ["cat", "dog"]
 
 [images]
-# Every picture becomes 32 x 32 RGB.
-preparation = "{images.preparation}"
+# Every picture becomes 32 x 32 RGB, or 224 x 224 for a pretrained encoder.
 # Set to true if a mirrored picture keeps its class: animals do; digits and text do not.
-mirror = false
+mirror = {mirror}
 # The values of black and white, for every picture at every site. Without it, they follow the
 # pixel type: 0 to 255 for 8 bits, 0 to 65535 for 16 bits, 0 to 1 for floats.
 {pixel_range}
@@ -34,6 +33,7 @@ mirror = false
 # Other names for a class. Letter case and outer spaces never matter.
 # "kitten" = "cat"
 """
+_PRESETS = "default is short; paper is the published protocol; monoclass also has remedied."
 _RECIPE = """
 [recipe]
 # Changes to the method's recipe, for every site.
@@ -51,6 +51,7 @@ def init(
     preset: str | None = None,
     epochs: int | None = None,
     pixel_range: tuple[float, float] | None = None,
+    mirror: bool = False,
     force: bool = False,
 ) -> Path:
     """Check that a sample of data can be read, and write a task file for it.
@@ -60,7 +61,11 @@ def init(
     task, _ = settle_task(
         None, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
     )
-    images = Images.checked({"pixel_range": pixel_range}, "--pixel-range", "Give BLACK WHITE")
+    images = Images.checked(
+        task.images.plain() | {"pixel_range": pixel_range, "mirror": bool(mirror)},
+        "--pixel-range",
+        "Give BLACK WHITE",
+    )
     task = task.model_copy(update={"images": images})
     path = check_output(output, data)
     if path.exists() and not force:
@@ -73,19 +78,28 @@ def init(
 
 def _text(task: Task) -> str:
     choices = [_setting("method", task.method, f"One of: {', '.join(families_by_method())}.")]
-    if task.encoder:
-        choices.append(_setting("encoder", task.encoder, f"One of: {', '.join(ENCODERS)}."))
+    if task.fingerprint:
+        where = "A site that has it in a folder first runs: oneshotfl encoder FOLDER"
+        choices += [
+            _setting("encoder", task.encoder, f"A pretrained encoder. {where}"),
+            _setting("fingerprint", task.fingerprint, "Only these very weights are accepted."),
+        ]
+    elif task.encoder:
+        known = f"One of: {', '.join(ENCODERS)}. For a pretrained one, run init with --encoder."
+        choices.append(_setting("encoder", task.encoder, known))
+    if task.network and not task.encoder:
+        known = f"One of: {', '.join(BODIES)}. Sites may differ."
+        choices.append(_setting("network", task.network, known))
     if task.network:
         choices += [
-            _setting("network", task.network, f"One of: {', '.join(BODIES)}. Sites may differ."),
-            _setting("preset", task.preset, "default is short; paper is the published protocol."),
+            _setting("preset", task.preset, _PRESETS),
             "# Without this, the preset decides. Sites may differ.\n"
             + (f"epochs = {task.epochs}\n" if task.epochs else "# epochs = 12\n"),
         ]
     bounds = task.images.pixel_range
     text = _TEMPLATE.format(
         choices="\n".join(choices),
-        images=task.images,
+        mirror=str(task.images.mirror).lower(),
         pixel_range=f"pixel_range = {list(bounds)}" if bounds else "# pixel_range = [0, 4095]",
     )
     return text + (_RECIPE if task.network else "")

@@ -9,7 +9,15 @@ from oneshotfl.networks import TURNS
 from oneshotfl.training.destruction import beside, take_pixels
 
 
-def mirror(images: Tensor, rng: Generator) -> Tensor:
+def varied(images: Tensor, rng: Generator, *, mirror: bool, most_shift: int) -> Tensor:
+    """Features pass unchanged: their encoder has already seen to mirroring."""
+    if images.dim() == 2:
+        return images
+    images = mirrored(images, rng) if mirror else images
+    return shift(images, most_shift, rng) if most_shift else images
+
+
+def mirrored(images: Tensor, rng: Generator) -> Tensor:
     """Mirror half of the pictures, left to right."""
     chosen = beside(images, rng.random((len(images), 1, 1, 1)) < 0.5)
     return torch.where(chosen, images.flip(-1), images)

@@ -12,6 +12,7 @@ import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from oneshotfl.devices import sent
 
@@ -19,10 +20,19 @@ Draws = NDArray[Any]
 Operation = Callable[[Tensor, Generator], Tensor]
 
 _BLUR_OFFSETS = np.arange(-4, 5)
+_LEAST_MOVED = 0.5
 
 
 def destroy(images: Tensor, rng: Generator) -> Tensor:
-    return apply_drawn(OPERATIONS, images, rng)
+    return scramble(images, rng) if images.dim() == 2 else apply_drawn(OPERATIONS, images, rng)
+
+
+def scramble(features: Tensor, rng: Generator) -> Tensor:
+    """For an encoder's features: put half or more of each row's values in the wrong places."""
+    count, width = features.shape
+    is_moved = rng.random((count, width), np.float32) < rng.uniform(_LEAST_MOVED, 1, (count, 1))
+    moved = features[:, beside(features, rng.permutation(width))]
+    return functional.normalize(torch.where(beside(features, is_moved), moved, features), dim=1)
 
 
 def apply_drawn(operations: Mapping[Operation, int], images: Tensor, rng: Generator) -> Tensor:

@@ -7,9 +7,35 @@ from torch.nn import functional
 from oneshotfl.networks import TURNS, Network
 from oneshotfl.networks.ascent import climbed
 
+_CONTRAST_TEMPERATURE = 0.2
+
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return functional.cross_entropy(logits, labels, reduction="none")
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """Subtracted from a loss, this is the confidence penalty of Pereyra et al. (2017)."""
+    logs = logits.log_softmax(-1)
+    return -(logs.exp() * logs).sum(-1)
+
+
+def hinge_loss(outputs: Tensor, labels: Tensor) -> Tensor:
+    """How far the label's output falls short of leading every other by one."""
+    rivals = outputs.scatter(1, labels[:, None], -torch.inf).amax(1)
+    return (1 + rivals - outputs.gather(1, labels[:, None])[:, 0]).relu()
+
+
+def contrastive_loss(hidden: Tensor, is_main: Tensor, rows: int) -> Tensor:
+    """Supervised contrastive loss (Khosla et al., 2020), as networks × the first `rows` rows.
+
+    Only rows of "main" are anchors: "other" is many things, and need not gather in one place.
+    """
+    unit = functional.normalize(hidden, dim=2)
+    itself = torch.eye(rows, hidden.shape[1], dtype=torch.bool, device=hidden.device)
+    likeness = (unit[:, :rows] @ unit.mT / _CONTRAST_TEMPERATURE).masked_fill(itself, -1e4)
+    pairs = is_main[:, :rows, None] & is_main[:, None] & ~itself
+    return -(likeness.log_softmax(2) * pairs).sum(2) / pairs.sum(2).clamp(min=1)
 
 
 def normalised_logits(logits: Tensor, temperature: float) -> Tensor:

@@ -7,7 +7,7 @@ from oneshotfl.files.output import PathLike
 from oneshotfl.lab.datasets import dataset
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.running import hardware, keep_results, task_facts, workbench
-from oneshotfl.lab.studies import accuracy, epoch_time, known_classes, monoclass
+from oneshotfl.lab.studies import accuracy, epoch_time, known_classes, monoclass, remedies
 from oneshotfl.lab.studies.findings import Material, Plan
 from oneshotfl.lab.studies.protocol import Protocol, blaming, find_study, read_protocol
 from oneshotfl.lab.workbench import Share
@@ -19,6 +19,7 @@ from oneshotfl.training.loop import generator
 _PLANS: dict[str, Plan] = {
     "accuracy": accuracy.plan,
     "monoclass": monoclass.plan,
+    "remedies": remedies.plan,
     "known-classes": known_classes.plan,
     "epoch-time": epoch_time.plan,
 }
@@ -86,7 +87,8 @@ def _material(name: str, protocol: Protocol, data_dir: PathLike | None) -> Mater
     for path, rows in zip(dataset(name, data_dir), limits, strict=True):
         share = Share.of_all(path, Task(images=protocol.images))
         shares.append(share if rows is None else share.sample(rows, generator(0, "study")))
-    return Material(name, *shares)
+    outside = dataset(protocol.outside[name], data_dir).train if name in protocol.outside else None
+    return Material(name, shares[0], shares[1], outside)
 
 
 def _facts(protocol: Protocol, materials: list[Material]) -> dict[str, str]:

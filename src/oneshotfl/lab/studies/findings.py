@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from oneshotfl.data import Data
 from oneshotfl.errors import OneShotError
 from oneshotfl.lab.federation import Design, Federation
 from oneshotfl.lab.studies.protocol import Protocol
@@ -25,6 +26,7 @@ class Material:
     name: str
     train: Share
     test: Share
+    outside: Data | None = None
 
     def first_classes(self, count: int) -> Share:
         """The training rows of the first classes, in the data set's own numbering."""

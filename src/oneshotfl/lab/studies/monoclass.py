@@ -13,7 +13,7 @@ from oneshotfl.progress import working
 from oneshotfl.receiver.evaluation_page import confusion_grid
 from oneshotfl.report.blocks import Section
 
-_RECEIVER_SHARE = 0.2
+RECEIVER_SHARE = 0.2
 
 
 def plan(protocol: Protocol, data: Material) -> Experiment:
@@ -24,7 +24,7 @@ def plan(protocol: Protocol, data: Material) -> Experiment:
             protocol.sites,
             Choices(),
             baselines=False,
-            receiver_share=_RECEIVER_SHARE,
+            receiver_share=RECEIVER_SHARE,
             student_epochs=protocol.student_epochs,
         )
         for method, partition in product(protocol.methods, protocol.partitions)

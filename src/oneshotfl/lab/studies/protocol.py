@@ -13,26 +13,42 @@ from pydantic import Field, StrictBool, model_validator
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.output import PathLike
 from oneshotfl.methods import complete_task, family_of
-from oneshotfl.task import Images, Task, read_toml
+from oneshotfl.networks import HEAD
+from oneshotfl.task import Fields, Images, Preset, Task, read_toml
 from oneshotfl.validation import Count, Name, Record, one_of
 
 SIZES = ("reduced", "medium", "full")
 _ONLY_FOR = {
-    "partitions": ["accuracy", "monoclass"],
-    "sites": ["accuracy", "monoclass"],
+    "partitions": ["accuracy", "monoclass", "remedies"],
+    "sites": ["accuracy", "monoclass", "remedies"],
     "repeated": ["accuracy"],
     "rules": ["accuracy"],
     "normalise": ["accuracy"],
-    "student_epochs": ["monoclass"],
+    "student_epochs": ["monoclass", "remedies"],
+    "variants": ["remedies"],
+    "groups": ["remedies"],
+    "outside": ["remedies"],
     "known": ["known-classes", "epoch-time"],
 }
 Names = Annotated[tuple[Name, ...], Field(min_length=1)]
 Seed = Annotated[int, Field(strict=True, ge=0)]
 
 
+class Variant(Record):
+    """One row of an ablation: what it changes in the study's settings."""
+
+    partition: Name | None = None
+    encoder: Name | None = None
+    network: Name | None = None
+    preset: Preset | None = None
+    recipe: Fields = Field(default_factory=dict)
+    student: Fields | Literal[False] = Field(default_factory=dict)
+    """Fields of the student's recipe, or false for no student."""
+
+
 class Protocol(Record):
     title: str
-    kind: Literal["accuracy", "monoclass", "known-classes", "epoch-time"]
+    kind: Literal["accuracy", "monoclass", "known-classes", "epoch-time", "remedies"]
     data: Names
     methods: Names
     seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0,)
@@ -47,10 +63,15 @@ class Protocol(Record):
     encoder: Name | None = None
     network: Name | dict[str, Name] | None = None
     """One network, or one for each data set."""
-    preset: Literal["default", "paper"] | None = None
+    preset: Preset | None = None
     epochs: Count | None = None
     student_epochs: Count | None = None
-    recipe: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    recipe: Fields = Field(default_factory=dict)
+    variants: dict[Name, Variant] = Field(default_factory=dict)
+    groups: dict[Name, Names] = Field(default_factory=dict)
+    """A hierarchy of classes. The partition `groups` then gives each group to one site."""
+    outside: dict[Name, Name] = Field(default_factory=dict)
+    """For each data set, another whose pictures serve the recipes that have an outside_weight."""
     images: Images = Images()
     train_rows: Count | None = None
     test_rows: Count | None = None
@@ -66,6 +87,8 @@ class Protocol(Record):
                 raise ValueError(f"'{name}' does not apply to a study of the kind {self.kind}")
         if isinstance(self.network, dict) and (missing := set(self.data) - set(self.network)):
             raise ValueError(f"'network' names none for {min(missing)}")
+        if self.kind == "remedies" and not self.variants:
+            raise ValueError("a study of the kind remedies needs [variants]")
         if strays := set(self.repeated or ()) - set(self.methods):
             raise ValueError(f"'repeated' names {min(strays)}, which is not among the methods")
         return self
@@ -73,15 +96,23 @@ class Protocol(Record):
     def seeds_of(self, method: str) -> tuple[int, ...]:
         return self.seeds if method in (self.repeated or self.methods) else self.seeds[:1]
 
-    def task(self, method: str, data: str) -> Task:
+    def task(self, method: str, data: str, variant: Variant | None = None) -> Task:
         """A setting that only some of the study's methods have is given to those alone."""
+        variant = variant or Variant()
+        network = self.network[data] if isinstance(self.network, dict) else self.network
         settings: dict[str, Any] = {
-            "encoder": self.encoder,
-            "network": self.network[data] if isinstance(self.network, dict) else self.network,
-            "preset": self.preset,
+            "encoder": variant.encoder or self.encoder,
+            "network": variant.network or network,
+            "preset": variant.preset or self.preset,
             "epochs": self.epochs,
-            "recipe": self.recipe,
+            "recipe": self.recipe | variant.recipe,
+            "groups": self.groups,
         }
+        has_network = {
+            name: "network" not in family_of(name).ignored_settings for name in self.methods
+        }
+        if has_network[method] and not all(has_network.values()) and settings["network"] != HEAD:
+            settings["encoder"] = None
         for name in family_of(method).ignored_settings:
             if any(name not in family_of(other).ignored_settings for other in self.methods):
                 del settings[name]
@@ -129,6 +160,7 @@ def read_protocol(path: Path, size: str) -> Protocol:
                 settings[key] = shared[key] | table[key]
         protocol = protocols[name] = Protocol.checked(settings, str(path), "Correct the study file")
         with blaming(path):
-            for method, data in product(protocol.methods, protocol.data):
-                protocol.task(method, data)
+            variants = [None, *protocol.variants.values()]
+            for method, data, variant in product(protocol.methods, protocol.data, variants):
+                protocol.task(method, data, variant)
     return protocols[size]

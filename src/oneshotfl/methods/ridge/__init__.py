@@ -5,14 +5,16 @@ Sums do not depend on who held which row, so the model equals one trained on the
 
 import math
 from collections.abc import Collection, Sequence
+from statistics import NormalDist
 from typing import Annotated
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from oneshotfl.data import Dataset
-from oneshotfl.encoders import DEFAULT_ENCODER, Encoder, encoder_of
+from oneshotfl.encoders import DEFAULT_ENCODER, built_in, load_encoder
 from oneshotfl.errors import OneShotError, SmallClassError
 from oneshotfl.files.container import Shapes, StoredFile
 from oneshotfl.methods.interface import (
@@ -25,24 +27,31 @@ from oneshotfl.methods.interface import (
     SiteOptions,
     in_fixed_order,
 )
-from oneshotfl.methods.ridge.solve import SKETCH, solve
+from oneshotfl.methods.ridge.penalty import SKETCH
+from oneshotfl.methods.ridge.solve import solve
 from oneshotfl.methods.ridge.sums import accumulate, add_files, pack, triangle_size, unpack
+from oneshotfl.methods.score_table import LEVELS
 from oneshotfl.names import join_names, positions
 from oneshotfl.progress import working
 from oneshotfl.task import Task
-from oneshotfl.validation import Record
+from oneshotfl.validation import Record, Weight, one_of
 from oneshotfl.wording import counted, listing
 
 LEAST_CLASS_ROWS = 5
 _DEVIATIONS_BELOW = 2.0
 _MOST_DISTANCE = 3.0
-_LOG_DISTANCE_DEVIATION = 0.4  # puts the two margins on one scale; it never changes a flag
+_LOG_DISTANCE_DEVIATION = 0.4
+_DISTANCE_WEIGHT = 1.5
+_FAMILIARITY = {True: NormalDist(2.2, 1.3), False: NormalDist(2.7, 1.0)}
+"""Of new known rows, with and without a telling score, as seen on validation rows."""
 
 Positive = Annotated[float, Field(gt=0)]
 
 
 class Sums(Record):
     fingerprint: str
+    features: Annotated[int, Field(strict=True, ge=1, le=2**16)] | None = None
+    """Needed only for a pretrained encoder, which the receiver need not have."""
 
 
 class Classifier(Sums):
@@ -51,17 +60,18 @@ class Classifier(Sums):
     most_distance: Positive
     score_is_telling: bool
     """False when the sites held one class between them, whose score is then always 1."""
+    distance_weight: Weight = 0
+    is_balanced: bool = False
 
 
 class Ridge(Family):
     name = "ridge"
-    ignored_settings = ("network", "epochs", "preset", "recipe")
+    ignored_settings = ("network", "epochs", "preset", "recipe", "groups")
 
     def methods(self) -> Collection[str]:
         return ["ridge"]
 
     def complete(self, task: Task) -> Task:
-        encoder_of(task.encoder)
         return task.model_copy(update={"encoder": task.encoder or DEFAULT_ENCODER})
 
     def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
@@ -72,26 +82,29 @@ class Ridge(Family):
                 f"a class of under {LEAST_CLASS_ROWS} rows would be exposed by the file: {small}",
                 "Add rows, leave the class out, or accept that with --allow-small-classes",
             )
-        encoder = encoder_of(task.encoder)
-        encode = encoder.load(task.images.mirror, options.device)
-        gram, class_sums = accumulate(data, encode, encoder.features, options.device)
+        encoder = load_encoder(task, options.device)
+        gram, class_sums = accumulate(data, encoder.encode, encoder.features, options.device)
         tensors = {"gram": pack(gram), "class_sums": class_sums.numpy()}
-        return Payload(Sums(fingerprint=encoder.fingerprint), tensors)
+        return Payload(Sums(fingerprint=encoder.fingerprint, features=encoder.features), tensors)
 
-    def select(self, files: Sequence[StoredFile], classes: Sequence[str]) -> list[StoredFile]:
+    def select(
+        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
+    ) -> list[StoredFile]:
         # Rows of classes that were not requested teach the model what to call unknown.
         return in_fixed_order(files)
 
     def combine(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> Payload:
-        choices.refuse_all("ridge")
-        encoder = _encoder(files[0])
+        is_balanced = _is_balanced(choices)
+        features = _features(files[0])
+        if odd := [file for file in files if _features(file) != features]:
+            raise odd[0].refusal(f"has another number of features than {files[0].path}")
         held = join_names(name for file in files for name in file.card.classes)
         triangle, class_sums, counts = add_files(files, held)
         try:
             with working("Solving", 1):
-                solution = solve(unpack(triangle, encoder.features), class_sums, counts)
+                solution = solve(unpack(triangle, features), class_sums, counts)
         except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
             raise OneShotError(
                 listing(str(file.path) for file in files),
@@ -100,11 +113,14 @@ class Ridge(Family):
             ) from None
         kept = positions(classes, held)
         details = Classifier(
-            fingerprint=encoder.fingerprint,
+            fingerprint=files[0].details(Sums).fingerprint,
+            features=features,
             penalty=solution.penalty,
             sharpness=solution.sharpness,
             most_distance=_MOST_DISTANCE,
             score_is_telling=len(held) > 1,
+            distance_weight=_DISTANCE_WEIGHT,
+            is_balanced=is_balanced,
         )
         model = {
             "centre": solution.centre,
@@ -114,46 +130,59 @@ class Ridge(Family):
             "deviations": solution.own_deviation[kept],
             "sketch": solution.sketch,
         }
-        return Payload(details, {name: value.numpy() for name, value in model.items()})
+        if is_balanced:
+            model["gains"] = solution.gains[kept]
+        expected = _FAMILIARITY[details.score_is_telling]
+        familiar = np.array([expected.inv_cdf(level) for level in LEVELS.clip(1e-3, 1 - 1e-3)])
+        return Payload(details, {name: value.numpy() for name, value in model.items()}, familiar)
+
+    def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
+        _is_balanced(choices)
+        return task, choices
 
     def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload:
         triangle, class_sums, _ = add_files(files, classes)
         return Payload(files[0].details(Sums), {"gram": triangle, "class_sums": class_sums.numpy()})
 
     def shapes(self, file: StoredFile) -> Shapes:
-        encoder, classes = _encoder(file), len(file.card.classes)
-        is_site = file.card.kind == "site"
-        if file.details(Sums if is_site else Classifier).fingerprint != encoder.fingerprint:
-            raise file.refusal(f"was made with other filters than {file.card.task.encoder} has")
-        features = encoder.features
-        if is_site:
+        features, classes = _features(file), len(file.card.classes)
+        if file.card.kind == "site":
             return {"gram": (triangle_size(features),), "class_sums": (classes, features)}
+        by_class = ["priors", "bars", "deviations"] + ["gains"] * file.details(
+            Classifier
+        ).is_balanced
         return {
             "centre": (features,),
             "weights": (features, classes),
             "sketch": (features, SKETCH),
-            **dict.fromkeys(("priors", "bars", "deviations"), (classes,)),
+            **dict.fromkeys(by_class, (classes,)),
         }
 
     def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
         details = model.details(Classifier)
-        encode = _encoder(model).load(model.card.task.images.mirror, device)
+        encoder = load_encoder(model.card.task, device, str(model.path))
+        if encoder.features != _features(model):
+            raise model.refusal("its weights do not fit its encoder")
         held = {name: torch.from_numpy(value).to(device) for name, value in model.tensors().items()}
 
         def score(images: Tensor) -> Scores:
-            centred = encode(images) - held["centre"]
-            scores = (centred @ held["weights"] + held["priors"]).double()
-            distance = (centred @ held["sketch"]).double().square().sum(1).clamp(min=1e-12)
-            margin = (math.log(details.most_distance) - distance.log()) / _LOG_DISTANCE_DEVIATION
+            centred = encoder.encode(images) - held["centre"]
+            evidence = (centred @ held["weights"]).double()
+            scores = evidence + held["priors"]
+            ranked = evidence * held["gains"] if details.is_balanced else scores
+            distance = (centred @ held["sketch"]).double().square().sum(1).clamp(min=1e-12).log()
+            margin = (math.log(details.most_distance) - distance) / _LOG_DISTANCE_DEVIATION
             if details.score_is_telling:
-                top, label = scores.max(1)
-                margin = margin.minimum((top - held["bars"][label]) / held["deviations"][label])
-            return Scores((details.sharpness * scores).softmax(1), margin, margin < 0)
+                label = ranked.argmax(1)
+                top = scores.gather(1, label[:, None])[:, 0]
+                above_bar = (top - held["bars"][label]) / held["deviations"][label]
+                margin = margin.minimum(above_bar - details.distance_weight * distance)
+            return Scores((details.sharpness * ranked).softmax(1), margin, margin < 0)
 
         return score
 
     def describe(self, file: StoredFile) -> Description:
-        features = _encoder(file).features
+        features = _features(file)
         if file.card.kind == "model":
             return Description(
                 [f"A linear classifier on {features:,} features, and its tests for unknown."],
@@ -181,8 +210,24 @@ class Ridge(Family):
         )
 
 
-def _encoder(file: StoredFile) -> Encoder:
-    return encoder_of(file.card.task.encoder, str(file.path))
+def _is_balanced(choices: Choices) -> bool:
+    choices.refuse_all("ridge", but=("priors",))
+    return (
+        one_of(choices.priors or "equal", ("equal", "rows"), "kind of priors", "--priors")
+        == "equal"
+    )
+
+
+def _features(file: StoredFile) -> int:
+    """How many its encoder gives, once the file is seen to have been made with that encoder."""
+    task, details = file.card.task, file.details(Sums if file.card.kind == "site" else Classifier)
+    fingerprint, features = task.fingerprint, details.features
+    if fingerprint is None:
+        encoder = built_in(task.encoder, str(file.path))
+        fingerprint, features = encoder.fingerprint, encoder.features
+    if details.fingerprint != fingerprint or features is None:
+        raise file.refusal(f"was made with other filters than {task.encoder} has")
+    return features
 
 
 def _small_classes(classes: Sequence[str], counts: Sequence[int]) -> str:

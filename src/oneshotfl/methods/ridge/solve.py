@@ -3,14 +3,10 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-import torch
 from torch import Tensor
 
-SKETCH = 128
-_PENALTY = 0.01
-_PENALTY_PER_ROW = 1e-8  # stays above the rounding of float32 sums, however many rows they hold
-_MOST_LEVERAGE = 0.9
+from oneshotfl.methods.ridge.penalty import Fit, best_fit
+
 _LEAST_VARIANCE = 1e-3
 
 
@@ -22,6 +18,8 @@ class Solution:
     centre: Tensor
     weights: Tensor
     priors: Tensor
+    gains: Tensor
+    """Factors that give every class's score one spread, however few rows the class has."""
     own_mean: Tensor
     """For each class, the mean score that its new rows are expected to get."""
     own_deviation: Tensor
@@ -40,20 +38,12 @@ def solve(gram: Tensor, class_sums: Tensor, counts: Tensor) -> Solution:
     priors, centre = counts / rows, class_sums.sum(0) / rows
     scatter = gram.addr_(centre, centre, alpha=-rows)
     moments = (class_sums - counts[:, None] * centre).T
-    penalty = _PENALTY + _PENALTY_PER_ROW * rows
-    regularised = scatter.clone()
-    regularised.diagonal().add_(penalty)
-    factor = torch.linalg.cholesky(regularised)
-    weights = torch.cholesky_solve(moments, factor)
-
-    probes = torch.from_numpy(np.random.default_rng(0).normal(size=(len(gram), SKETCH)))
-    sketch = torch.linalg.solve_triangular(factor.T, probes / math.sqrt(SKETCH), upper=True)
-    leverage = min(_MOST_LEVERAGE, (float((scatter @ sketch * sketch).sum()) + 1) / rows)
+    fit = best_fit(scatter, moments, counts)
+    weights, leverage = fit.weights, fit.leverage
 
     # A row's leave-one-out error is its training error over (1 − leverage); use the mean leverage.
     explained = (moments * weights).sum(0)
-    squared_errors = counts * (1 - priors) - 2 * explained + (scatter @ weights * weights).sum(0)
-    squared_errors /= (1 - leverage) ** 2
+    squared_errors = fit.squared_errors
     shortfall = ((1 - priors - explained / counts) / (1 - leverage)).clamp(0, 1)
     # Scores sum to one, so about half of a row's squared error falls on its own class. On hard
     # tasks it is more and this estimate collapses; the floor's form was chosen on validation rows.
@@ -63,17 +53,28 @@ def solve(gram: Tensor, class_sums: Tensor, counts: Tensor) -> Solution:
     # The bar is on the top score, which on those tasks varies less than the true class's score.
     top_variances = variances.clamp(min=variance).maximum(floor / 3)
     return Solution(
-        penalty=penalty,
+        penalty=fit.penalty,
         centre=centre,
         weights=weights,
         priors=priors,
+        gains=_gains(fit, moments, counts),
         own_mean=1 - shortfall,
         own_deviation=top_variances.sqrt(),
         sharpness=_sharpness(
             float(priors @ shortfall), max(variance, float(priors @ floor)), len(counts)
         ),
-        sketch=sketch * math.sqrt((1 - leverage) / leverage),
+        sketch=fit.sketch * math.sqrt((1 - leverage) / leverage),
     )
+
+
+def _gains(fit: Fit, moments: Tensor, counts: Tensor) -> Tensor:
+    """Least squares shrinks a rare class's score, signal and noise alike. This undoes that."""
+    weights = fit.weights
+    total = ((moments - fit.penalty * weights) * weights).sum(0)
+    between = ((moments.T @ weights).square() / counts[:, None]).sum(0)
+    # The second term steadies a class whose rows are all fitted exactly.
+    within = ((total - between).clamp(min=0) + 1e-3 * total).clamp(min=1e-12).sqrt()
+    return (counts / counts.sum()) @ within / within
 
 
 def _sharpness(shortfall: float, variance: float, classes: int) -> float:

@@ -17,6 +17,7 @@ from oneshotfl.methods.interface import (
     SiteOptions,
     in_fixed_order,
 )
+from oneshotfl.methods.score_table import TABLE_SIZE, ScoreTable, mixed_quantiles
 from oneshotfl.methods.tuning import with_network
 from oneshotfl.methods.voting.ensemble import Ballot, Ensemble, Member, member_prefix
 from oneshotfl.methods.voting.recipes import (
@@ -27,7 +28,7 @@ from oneshotfl.methods.voting.recipes import (
     first_trained_alike,
     recipe_for,
 )
-from oneshotfl.methods.voting.rules import TABLE_SIZE, ScoreTable, parse_rule
+from oneshotfl.methods.voting.rules import parse_rule
 from oneshotfl.methods.voting.scores import available_scores
 from oneshotfl.methods.voting.voter import NETWORK_PREFIX, Voter, fit_voter
 from oneshotfl.names import positions
@@ -39,20 +40,22 @@ from oneshotfl.wording import counted, listing
 
 class Voting(Family):
     name = "voting"
-    ignored_settings = ("encoder",)
+    ignored_settings = ("groups",)
 
     def methods(self) -> Collection[str]:
         return RECIPES
 
     def complete(self, task: Task) -> Task:
-        task = with_network(task, "lenet")
+        task = with_network(task, "lenet", ("default", "paper"))
         recipe_for(task, rows=1)
         return task
 
     def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
         return fit_voter(data, task, options)
 
-    def select(self, files: Sequence[StoredFile], classes: Sequence[str]) -> list[StoredFile]:
+    def select(
+        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
+    ) -> list[StoredFile]:
         return in_fixed_order([f for f in files if max(positions(f.card.classes, classes)) >= 0])
 
     def combine(
@@ -60,7 +63,7 @@ class Voting(Family):
     ) -> Payload:
         recipe = files[0].details(Voter).recipe
         score, rule = _score_and_rule(recipe, choices)
-        members = []
+        members, familiar = [], []
         tensors: Tensors = {}
         for index, file in enumerate(files):
             voter, stored = file.details(Voter), file.tensors()
@@ -82,11 +85,17 @@ class Voting(Family):
                     deviation=table.deviation,
                 )
             )
+            if rule == "confidence":
+                own = "known" if recipe.has_unknown else "msp"
+                familiar.append(ScoreTable.unpacked(stored[f"table.{own}"]).floors())
+            else:
+                familiar.append(members[-1].standardised(table.floors()))
             tensors |= renamed(stored, NETWORK_PREFIX, member_prefix(index))
         details = Ensemble(
             score=score, rule=rule, normalise=choices.normalise, members=tuple(members)
         )
-        return Payload(details, tensors)
+        rows = [sum(file.site.rows) for file in files]
+        return Payload(details, tensors, mixed_quantiles(familiar, rows))
 
     def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
         recipe = recipe_for(task, rows=1)
@@ -116,8 +125,9 @@ class Voting(Family):
     def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
         return Ballot(model, device)
 
-    def site_network(self, file: StoredFile, device: torch.device) -> Network:
-        return file.details(Voter).architecture.restore(file.tensors(), NETWORK_PREFIX, device)
+    def site_network(self, file: StoredFile, device: torch.device) -> Network | None:
+        built = file.details(Voter).architecture
+        return None if built.inputs else built.restore(file.tensors(), NETWORK_PREFIX, device)
 
     def describe(self, file: StoredFile) -> Description:
         if file.card.kind == "model":
@@ -134,7 +144,9 @@ class Voting(Family):
             f"A {voter.architecture.name} network, trained for {counted(recipe.epochs, 'epoch')}.",
             f"Percentiles of its familiarity scores on {voter.bar_rows} rows.",
         ]
-        if recipe.rotation_weight and recipe.rotation_check:
+        if recipe.rotation_weight and voter.architecture.inputs:
+            holds.append("Rotation does not apply to a head on an encoder, and was left out.")
+        elif recipe.rotation_weight and recipe.rotation_check:
             holds.append(
                 "The rotation check passed: the site can tell when its pictures are upright."
                 if voter.rotation_kept
@@ -146,6 +158,7 @@ class Voting(Family):
 
 
 def _score_and_rule(recipe: Recipe, choices: Choices) -> tuple[str, str]:
+    choices.refuse_all("voting methods", but=("score", "rule", "normalise"))
     offered = available_scores(recipe.has_unknown, recipe.rotation_weight > 0)
     rule = choices.rule or recipe.rule
     parse_rule(rule)

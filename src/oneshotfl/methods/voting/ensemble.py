@@ -1,13 +1,16 @@
 """The vote: F(x) = Σ uᵢ(x) fᵢ(x) / Σ uᵢ(x), over the sites that pass their bars."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
 from oneshotfl.files.container import StoredFile
+from oneshotfl.methods.inputs import input_maker
 from oneshotfl.methods.interface import Scores
 from oneshotfl.methods.stored_networks import StoredNetworks
 from oneshotfl.methods.voting.scores import SCORES, Evidence, observe
@@ -19,6 +22,10 @@ from oneshotfl.validation import Record
 _TIE_BREAK = 1e-9
 _TINY = 1e-300
 _SURE = 0.5
+_UNREQUESTED = 5.0
+"""Deviations of familiarity lost each time that the requested classes' share falls by e."""
+
+Values = TypeVar("Values", Tensor, NDArray[np.float64])
 
 
 class Member(Record):
@@ -29,6 +36,9 @@ class Member(Record):
     bar: float | None
     mean: float
     deviation: float
+
+    def standardised(self, score: Values) -> Values:
+        return (score - self.mean) / max(self.deviation, 1e-6)
 
 
 class Ensemble(Record):
@@ -85,6 +95,7 @@ class Ballot:
     def __init__(self, model: StoredFile, device: torch.device) -> None:
         self.ensemble = model.details(Ensemble)
         members = self.ensemble.members
+        self.inputs = input_maker(model, [m.voter.architecture for m in members], device)
         self.networks = StoredNetworks(
             model,
             {member_prefix(index): m.voter.architecture for index, m in enumerate(members)},
@@ -101,7 +112,7 @@ class Ballot:
         self.holders = torch.cat(self.columns).bincount(minlength=self.classes)[: self.classes]
 
     def __call__(self, images: Tensor) -> Scores:
-        opinions = self._opinions(images)
+        opinions = self._opinions(self.inputs(images))
         votes, weights = tally(opinions, self.columns, self.classes)
         claims, familiarities = [], []
         tie_break = votes.new_zeros(len(images), self.classes + 1)
@@ -115,7 +126,8 @@ class Ballot:
             is_gate_alone = member.bar is not None and not member.voter.recipe.has_unknown
             whole = opinion.vote.sum(1) if is_gate_alone else 1
             claims.append(opinion.passes & (requested >= _SURE * whole))
-            standardised = (opinion.score - member.mean) / max(member.deviation, 1e-6)
+            share = (requested + _TINY) / (opinion.vote.sum(1) + _TINY)
+            standardised = member.standardised(opinion.score) + _UNREQUESTED * share.log()
             familiarities.append(requested if self.ensemble.rule == "confidence" else standardised)
 
         shares = votes / self.holders if self.ensemble.normalise else votes

@@ -20,13 +20,19 @@ _FRACTALS = 128
 
 class VotingObjective(Objective[Network]):
     def __init__(
-        self, recipe: Recipe, hooks: Hooks | None = None, *, mirror: bool, several_classes: bool
+        self,
+        recipe: Recipe,
+        hooks: Hooks | None = None,
+        *,
+        mirror: bool,
+        several_classes: bool,
+        can_turn: bool = True,
     ) -> None:
         self.recipe = recipe
         self.hooks = hooks or Hooks()
         self.mirror = mirror
         self.several_classes = several_classes
-        self.rotating = recipe.rotation_weight > 0
+        self.rotating = recipe.rotation_weight > 0 and can_turn
         self._rotation_losses: list[Tensor] = []
         self._fractals: Tensor | None = None
 
@@ -37,7 +43,9 @@ class VotingObjective(Objective[Network]):
         if recipe.mixup_weight:
             partners = beside(images, rng.permutation(len(images)))
             shares = beside(images, rng.beta(recipe.mixup_beta, recipe.mixup_beta, len(images)))
-            copies["mixup"] = torch.lerp(images[partners], images, shares[:, None, None, None])
+            copies["mixup"] = torch.lerp(
+                images[partners], images, shares.view(-1, *[1] * (images.dim() - 1))
+            )
         # One pass for all copies, so that batch norm cannot tell them apart by their statistics.
         features = network.hidden(torch.cat(list(copies.values())))
         hidden = dict(zip(copies, features.split([len(x) for x in copies.values()]), strict=True))
@@ -75,10 +83,7 @@ class VotingObjective(Objective[Network]):
         self._rotation_losses.clear()
 
     def _augmented(self, images: Tensor, rng: Generator) -> Tensor:
-        if self.mirror:
-            images = augmentation.mirror(images, rng)
-        if self.recipe.shift:
-            images = augmentation.shift(images, self.recipe.shift, rng)
+        images = augmentation.varied(images, rng, mirror=self.mirror, most_shift=self.recipe.shift)
         if self.recipe.pixmix:
             if self._fractals is None:
                 self._fractals = sent(make_fractals(_FRACTALS, rng), images.device)

@@ -15,9 +15,8 @@ from oneshotfl.methods.voting.scores import available_scores
 from oneshotfl.networks import body_of
 from oneshotfl.task import Task
 from oneshotfl.training.loop import Schedule
-from oneshotfl.validation import Count
+from oneshotfl.validation import Count, Weight
 
-Weight = Annotated[float, Field(ge=0)]
 Augment = Callable[[Tensor, Generator], Tensor]
 ExtraLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -139,6 +138,19 @@ def recipe_for(task: Task, rows: int) -> Recipe:
     recipe = RECIPES[task.method]
     if task.preset == "paper":
         recipe = recipe.model_copy(update=_PAPER)
-    if body_of(task.network).normalisation == "batch":  # as the FedAdav paper does
+    if task.encoder:
+        _refuse_picture_methods(task.method)
+    elif body_of(task.network).normalisation == "batch":  # as the FedAdav paper does
         recipe = recipe.model_copy(update=dict.fromkeys(_FEDOV_EXTRAS, 0.0))
-    return tuned(recipe, task, rows)
+    return tuned(recipe, task, rows, need_pictures=("shift", "pixmix"))
+
+
+def _refuse_picture_methods(method: str) -> None:
+    """FedAdav is let through, since it is made to work at sites that drop rotation."""
+    recipe, augment = RECIPES[method], HOOKS.get(method, Hooks()).augment
+    if recipe.pixmix or augment or (recipe.rotation_weight and not recipe.rotation_check):
+        raise OneShotError(
+            "--encoder",
+            f"{method} turns or changes pictures, and a head on an encoder sees only features",
+            "Leave out the encoder, or choose a method such as fedov",
+        )

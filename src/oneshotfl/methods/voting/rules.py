@@ -2,38 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oneshotfl.errors import OneShotError
-
-LEVELS = np.linspace(0, 1, 101)
-
-
-@dataclass(frozen=True)
-class ScoreTable:
-    """How a site's own rows score: enough for the receiver to apply any rule."""
-
-    quantiles: NDArray[Any]
-    mean: float
-    deviation: float
-
-    @classmethod
-    def of(cls, scores: NDArray[Any]) -> "ScoreTable":
-        values = scores.astype(np.float64)
-        return cls(np.quantile(values, LEVELS), float(values.mean()), float(values.std()))
-
-    @classmethod
-    def unpacked(cls, stored: NDArray[Any]) -> "ScoreTable":
-        return cls(stored[:-2], float(stored[-2]), float(stored[-1]))
-
-    def packed(self) -> NDArray[np.float32]:
-        return np.array([*self.quantiles, self.mean, self.deviation], np.float32)
-
-
-TABLE_SIZE = len(LEVELS) + 2
+from oneshotfl.methods.score_table import LEVELS, ScoreTable
 
 
 @dataclass(frozen=True)

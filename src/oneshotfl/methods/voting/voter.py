@@ -4,17 +4,17 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
-from numpy.random import Generator
 from pydantic import Field, model_validator
 from torch import Tensor
 
 from oneshotfl.data import Dataset
-from oneshotfl.data.dataset import Indices
 from oneshotfl.errors import warn
+from oneshotfl.methods.inputs import input_width, stored_inputs
 from oneshotfl.methods.interface import Payload, SiteOptions
+from oneshotfl.methods.score_table import MOST_SCORED_ROWS, ScoreTable, held_out_rows
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import HOOKS, Recipe, recipe_for
-from oneshotfl.methods.voting.rules import ScoreTable, parse_rule
+from oneshotfl.methods.voting.rules import parse_rule
 from oneshotfl.methods.voting.scores import SCORES, Evidence, available_scores, observe
 from oneshotfl.names import positions
 from oneshotfl.networks import Architecture, Network
@@ -23,9 +23,6 @@ from oneshotfl.training.loop import Examples, fit_network
 from oneshotfl.validation import Record
 
 NETWORK_PREFIX = "network."
-_HELD_OUT_SHARE = 0.1
-_LEAST_HELD_OUT = 20
-_MOST_SCORED_ROWS = 10_000
 _REACT_PERCENTILE = 90
 
 
@@ -68,19 +65,23 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
     if len(output_classes) == 1 and not (recipe.has_unknown or recipe.rotation_weight):
         warn(f"With one class, {task.method} has nothing to learn. Try ridge or fedadav.")
     class_outputs = positions(labels.classes, output_classes)
-    architecture = Architecture.of(
-        task.network, len(output_classes) + recipe.has_unknown, recipe.rotation_weight > 0
-    )
 
     held_out = np.zeros(len(data), bool)
     if recipe.bar_rows == "held-out":
-        held_out[_rows_to_hold_out(labels.indices, options.rng)] = True
-    images = data.stored(options.device)
+        held_out = held_out_rows(labels.indices, options.rng)
+    images = stored_inputs(data, task, options.device)
     objective = VotingObjective(
         recipe,
         HOOKS.get(task.method or ""),
         mirror=task.images.mirror,
         several_classes=len(labels.classes) > 1,
+        can_turn=task.encoder is None,
+    )
+    architecture = Architecture.of(
+        task.network,
+        len(output_classes) + recipe.has_unknown,
+        objective.rotating,
+        input_width(images),
     )
     network = fit_network(
         lambda: Network(architecture),
@@ -92,7 +93,7 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
     )
 
     own_rows = np.flatnonzero(held_out) if held_out.any() else np.arange(len(data))
-    sample = images.batches(options.rng.permutation(own_rows)[:_MOST_SCORED_ROWS])
+    sample = images.batches(options.rng.permutation(own_rows)[:MOST_SCORED_ROWS])
     turns = torch.cat([observe([network], x, turning=objective.rotating)[0] for x in sample], 1)
     voter = Voter(
         recipe=recipe,
@@ -111,13 +112,6 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
         bar = parse_rule(recipe.rule).bar(ScoreTable.unpacked(tensors[f"table.{gate}"]))
         voter = voter.model_copy(update={"bar": bar})
     return Payload(voter, tensors)
-
-
-def _rows_to_hold_out(labels: Indices, rng: Generator) -> Indices:
-    """A tenth of each class, or nothing where that is too few rows for a quantile."""
-    by_class = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
-    chosen = np.concatenate([rows[: int(_HELD_OUT_SHARE * len(rows))] for rows in by_class])
-    return chosen if len(chosen) >= _LEAST_HELD_OUT else chosen[:0]
 
 
 def _activation_clip(hidden: Tensor) -> float:

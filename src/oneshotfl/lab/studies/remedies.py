@@ -1,0 +1,70 @@
+"""An ablation: the aggregate and the student under each variant of a recipe."""
+
+from itertools import product
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.lab.federation import Design, Federation
+from oneshotfl.lab.studies.findings import Experiment, Findings, Material, comparison, means
+from oneshotfl.lab.studies.monoclass import RECEIVER_SHARE
+from oneshotfl.lab.studies.protocol import Protocol
+from oneshotfl.lab.workbench import Outside, Workbench
+from oneshotfl.methods import family_of
+from oneshotfl.methods.interface import Choices
+from oneshotfl.progress import working
+
+
+def plan(protocol: Protocol, data: Material) -> Experiment:
+    federations, outside = [], None
+    for method, partition, (name, variant) in product(
+        protocol.methods, protocol.partitions, protocol.variants.items()
+    ):
+        task = protocol.task(method, data.name, variant)
+        takes_outside = task.recipe.get("outside_weight") and family_of(method).takes_outside
+        if takes_outside and outside is None:
+            if data.outside is None:
+                raise OneShotError("outside", f"names none for {data.name}", "Add it to [outside]")
+            outside = Outside.of(data.outside, task)
+        design = Design(
+            task,
+            _spelled_out(variant.partition or partition, protocol),
+            protocol.sites,
+            Choices(),
+            baselines=False,
+            receiver_share=RECEIVER_SHARE,
+            student_epochs=protocol.student_epochs,
+            student_recipe=None if variant.student is False else variant.student,
+            supervised=False,
+            outside=outside if takes_outside else None,
+        )
+        title = [method] * (len(protocol.methods) > 1) + [partition] * (
+            len(protocol.partitions) > 1
+        )
+        federations += [
+            (", ".join([*title, name]), Federation(design, data.train, data.test, seed))
+            for seed in protocol.seeds
+        ]
+
+    def experiment(bench: Workbench) -> Findings:
+        found = Findings()
+        with working(f"Variants on {data.name}", len(federations)) as advance:
+            for name, federation in federations:
+                run = federation.run(bench)
+                found.records += [
+                    {"variant": name, "seed": run.seed, "model": model}
+                    | {"accuracy": outcome.evaluation.accuracy}
+                    for model, outcome in (("aggregate", run.combined), ("student", run.student))
+                    if outcome is not None
+                ]
+                advance(1)
+        accuracies = means(found.records, "variant", "model", "accuracy")
+        published = protocol.published.get(data.name, {})
+        found.blocks.append(comparison("Accuracy (%)", "Variant", accuracies, published))
+        return found
+
+    return experiment
+
+
+def _spelled_out(partition: str, protocol: Protocol) -> str:
+    if partition != "groups" or not protocol.groups:
+        return partition
+    return "groups:" + "/".join(",".join(classes) for classes in protocol.groups.values())

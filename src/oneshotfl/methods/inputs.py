@@ -1,0 +1,47 @@
+"""What a site's network sees: pictures, or a frozen encoder's features of them."""
+
+from collections.abc import Sequence
+
+import torch
+
+from oneshotfl.data import Dataset
+from oneshotfl.data.store import RowStore
+from oneshotfl.encoders import Encode, load_encoder
+from oneshotfl.files.container import StoredFile
+from oneshotfl.networks import Architecture
+from oneshotfl.task import Task
+
+
+def stored_inputs(
+    data: Dataset, task: Task, device: torch.device, views: Sequence[Encode] = ()
+) -> RowStore:
+    """Every row, prepared and encoded once for the many passes of training.
+
+    With an encoder, each of `views` changes the pictures, and the result is encoded too: a row is
+    then (1 + views) × features.
+    """
+    if task.encoder is None:
+        return data.stored(device)
+    encoder = load_encoder(task, device)
+    shape = (1 + len(views), encoder.features) if views else (encoder.features,)
+    features = RowStore((len(data), *shape), device)
+    for rows, images in data.batches("Encoding pictures"):
+        images = images.to(device)
+        encoded = [encoder.encode(seen) for seen in (images, *(view(images) for view in views))]
+        features.put(rows, torch.stack(encoded, 1).view(-1, *shape).cpu())
+    return features
+
+
+def input_width(inputs: RowStore) -> int | None:
+    return inputs.shape[-1] if len(inputs.shape) < 4 else None
+
+
+def input_maker(
+    model: StoredFile, architectures: list[Architecture], device: torch.device
+) -> Encode:
+    """From prepared pictures to what the model's networks take."""
+    task = model.card.task
+    encoder = None if task.encoder is None else load_encoder(task, device, str(model.path))
+    if {built.inputs for built in architectures} != {encoder.features if encoder else None}:
+        raise model.refusal("its networks do not fit its encoder")
+    return encoder.encode if encoder else lambda images: images

@@ -1,0 +1,152 @@
+"""Monoclass teachers: for each class, a network that tells it ("main") from everything else."""
+
+from collections.abc import Collection, Sequence
+from typing import cast, get_args
+
+import torch
+
+from oneshotfl.data import Dataset
+from oneshotfl.files.container import Shapes, StoredFile
+from oneshotfl.methods.interface import (
+    NETWORK_DISCLOSURE,
+    Choices,
+    Description,
+    Family,
+    Payload,
+    Scorer,
+    SiteOptions,
+    StudentRecipe,
+    Voice,
+    in_fixed_order,
+)
+from oneshotfl.methods.monoclass.panel import Hearing, Panel, chosen_offers, seat_panel
+from oneshotfl.methods.monoclass.recipes import (
+    PRESETS,
+    REMEDIED_ENCODER,
+    ScoreChoice,
+    TeacherChoice,
+    TeacherRecipe,
+    student_recipe,
+    teacher_recipe,
+)
+from oneshotfl.methods.monoclass.teachers import (
+    Teachers,
+    fit_teachers,
+    own_groups,
+    table_name,
+    teacher_prefix,
+)
+from oneshotfl.methods.score_table import TABLE_SIZE
+from oneshotfl.methods.tuning import with_network
+from oneshotfl.networks import HEAD
+from oneshotfl.task import Task
+from oneshotfl.validation import one_of
+from oneshotfl.wording import counted, listing
+
+
+class Monoclass(Family):
+    name = "monoclass"
+    ignored_settings = ()
+    takes_outside = True
+    gives_logits = True
+
+    def methods(self) -> Collection[str]:
+        return ["monoclass"]
+
+    def complete(self, task: Task) -> Task:
+        if task.preset == "remedied" and task.network in (None, HEAD):
+            task = task.model_copy(update={"encoder": task.encoder or REMEDIED_ENCODER})
+        task = with_network(task, "small", PRESETS)
+        teacher_recipe(task, rows=1)
+        return task
+
+    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
+        return fit_teachers(data, task, options)
+
+    def select(
+        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
+    ) -> list[StoredFile]:
+        choice, _ = _settled(files[0].details(Teachers).recipe, choices)
+        ordered = files if choice == "first" else in_fixed_order(files)
+        sources = {offer.source for offer in chosen_offers(ordered, classes, choice)}
+        return [ordered[source] for source in sorted(sources)]
+
+    def combine(
+        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
+    ) -> Payload:
+        return seat_panel(files, classes, *_settled(files[0].details(Teachers).recipe, choices))
+
+    def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
+        choice, score = _settled(teacher_recipe(task, rows=1), choices)
+        at_sites = {k: v for k, v in task.recipe.items() if k not in ("teachers", "score")}
+        return task.model_copy(update={"recipe": at_sites}), Choices(score=score, teachers=choice)
+
+    def shapes(self, file: StoredFile) -> Shapes:
+        card = file.card
+        shapes: Shapes = {}
+        if card.kind == "site":
+            teachers = file.details(Teachers)
+            count = len(card.classes) + len(own_groups(card.task, card.classes))
+            architectures = [teachers.architecture] * count
+            if teachers.qualities is not None:
+                shapes = {table_name(index): (TABLE_SIZE,) for index in range(count)}
+            is_whole = teachers.qualities is None or len(teachers.qualities) == count
+        else:
+            panel, every = file.details(Panel), set(range(len(card.classes)))
+            architectures = [seat.architecture for seat in panel.teachers]
+            seats = list(zip(panel.teachers, panel.places(), strict=True))
+            is_whole = every == {
+                places[0] for seat, places in seats if not seat.is_of_group
+            } and all(
+                seat.source < len(card.sources) and every >= set(places) for seat, places in seats
+            )
+        if not is_whole or any(architecture.outputs != 2 for architecture in architectures):
+            raise file.refusal("it does not hold one two-output teacher for each class")
+        for index, architecture in enumerate(architectures):
+            shapes |= architecture.shapes(teacher_prefix(index), str(file.path))
+        return shapes
+
+    def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
+        return Hearing(model, device)
+
+    def voices(self, model: StoredFile) -> list[Voice]:
+        card, panel = model.card, model.details(Panel)
+        return [
+            Voice(card.sources[seat.source].title, tuple(card.classes[place] for place in places))
+            for seat, places in zip(panel.teachers, panel.places(), strict=True)
+        ]
+
+    def student_recipe(self, model: StoredFile) -> StudentRecipe:
+        return student_recipe(model.card.task.preset, model.details(Panel).teachers[0].architecture)
+
+    def describe(self, file: StoredFile) -> Description:
+        if file.card.kind == "model":
+            panel = file.details(Panel)
+            holds = [
+                f"The teacher of {listing(v.classes)}, from {v.site}." for v in self.voices(file)
+            ]
+            holds.append(f"Teachers are chosen by '{panel.choice}', and read by '{panel.score}'.")
+            return Description(holds, ["Every chosen teacher, whole. " + NETWORK_DISCLOSURE])
+        teachers, warnings = file.details(Teachers), []
+        if teachers.other_is_destroyed:
+            warnings.append(
+                "The site has one class, or one group of classes, so it learned 'other' from "
+                "destroyed copies of its own pictures."
+            )
+        holds = [
+            f"One {teachers.architecture.name} network for each class, trained for "
+            f"{counted(teachers.recipe.epochs, 'epoch')} to tell that class from the others."
+        ]
+        if groups := own_groups(file.card.task, file.card.classes):
+            holds.append(f"One more for each of these groups of classes: {listing(groups)}.")
+        if teachers.qualities:
+            holds.append("Each teacher's accuracy at the site, and percentiles of its margins.")
+        return Description(holds, [NETWORK_DISCLOSURE], warnings)
+
+
+def _settled(recipe: TeacherRecipe, choices: Choices) -> tuple[TeacherChoice, ScoreChoice]:
+    choices.refuse_all("monoclass", but=("teachers", "score"))
+    choice = choices.teachers or recipe.teachers
+    one_of(choice, get_args(TeacherChoice), "choice of teachers", "--teachers")
+    score = one_of(choices.score or recipe.score, get_args(ScoreChoice), "score", "--score")
+    return cast(TeacherChoice, choice), cast(ScoreChoice, score)

@@ -1,0 +1,210 @@
+"""The receiver's side: which teachers speak for each class, and how their outputs are read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.container import StoredFile, Tensors, renamed
+from oneshotfl.methods.inputs import input_maker
+from oneshotfl.methods.interface import Payload, Scores
+from oneshotfl.methods.monoclass.objective import MAIN
+from oneshotfl.methods.monoclass.recipes import ScoreChoice, TeacherChoice
+from oneshotfl.methods.monoclass.teachers import (
+    Teachers,
+    margins_of,
+    own_groups,
+    table_name,
+    teacher_prefix,
+)
+from oneshotfl.methods.score_table import ScoreTable, mixed_quantiles
+from oneshotfl.methods.stored_networks import StoredNetworks
+from oneshotfl.names import positions
+from oneshotfl.networks import Architecture, Team
+from oneshotfl.validation import Record
+
+Place = Annotated[int, Field(strict=True, ge=0)]
+_TYPICAL_MARGIN = 3.0
+_LEAST_DEVIATION = 0.1
+
+
+class Chosen(Record):
+    source: Place
+    architecture: Architecture
+    places: tuple[Place, ...] | None = None
+    """The model's classes that it calls "main". None stands for its own index in the panel."""
+    is_of_group: bool = False
+    scale: float = 1
+    shift: float = 0
+
+
+class Panel(Record):
+    teachers: tuple[Chosen, ...]
+    choice: TeacherChoice = "first"
+    score: ScoreChoice = "main"
+
+    def places(self) -> list[tuple[int, ...]]:
+        return [one.places or (index,) for index, one in enumerate(self.teachers)]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The teacher `own` of the file `source`."""
+
+    source: int
+    own: int
+    places: tuple[int, ...]
+    is_of_group: bool = False
+
+
+def chosen_offers(
+    files: Sequence[StoredFile], classes: Sequence[str], choice: TeacherChoice
+) -> list[Offer]:
+    """The class teachers to use, in the order of the classes."""
+    offers: list[list[Offer]] = [[] for _ in classes]
+    for source, file in enumerate(files):
+        for own, place in enumerate(positions(file.card.classes, classes)):
+            if place >= 0:
+                offers[place].append(Offer(source, own, (place,)))
+    if choice == "first":
+        return [rivals[0] for rivals in offers]
+    if choice == "average":
+        return [offer for rivals in offers for offer in rivals]
+    held = max(len(classes), *(len(file.card.classes) for file in files))
+    return [
+        max(rivals, key=lambda offer: _expected_accuracy(files[offer.source], offer.own, held))
+        for rivals in offers
+    ]
+
+
+def _expected_accuracy(file: StoredFile, own: int, classes: int) -> float:
+    """On "main" and on all other classes, taking it to guess on those that its site lacks."""
+    qualities = file.details(Teachers).qualities
+    if qualities is None:
+        raise _unmeasured(file, "--teachers best")
+    seen = (len(file.card.classes) - 1) / max(1, classes - 1)
+    return qualities[own].main + seen * (qualities[own].other or 0) + (1 - seen) / 2
+
+
+def _group_offers(files: Sequence[StoredFile], classes: Sequence[str]) -> list[Offer]:
+    offers = []
+    for source, file in enumerate(files):
+        card, places = file.card, positions(file.card.classes, classes)
+        groups = own_groups(card.task, card.classes).values()
+        for own, members in enumerate(groups, len(card.classes)):
+            if wanted := tuple(places[member] for member in members if places[member] >= 0):
+                offers.append(Offer(source, own, wanted, is_of_group=True))
+    if not offers:
+        raise OneShotError(
+            "--score",
+            "hierarchy needs teachers of groups, and no site has one",
+            "List the groups under [groups] in the task, before the sites train",
+        )
+    return offers
+
+
+def seat_panel(
+    files: Sequence[StoredFile], classes: Sequence[str], choice: TeacherChoice, score: ScoreChoice
+) -> Payload:
+    offers = chosen_offers(files, classes, choice)
+    if score == "hierarchy":
+        offers += _group_offers(files, classes)
+    tensors: Tensors = {}
+    seats, quantiles, rows = {}, [], []
+    for source, file in enumerate(files):
+        stored, teachers = file.tensors(), file.details(Teachers)
+        for index, offer in enumerate(offers):
+            if offer.source != source:
+                continue
+            tensors |= renamed(stored, teacher_prefix(offer.own), teacher_prefix(index))
+            table = (
+                ScoreTable.unpacked(stored[table_name(offer.own)]) if teachers.qualities else None
+            )
+            scale, shift = 1.0, 0.0
+            if score == "calibrated":
+                if table is None:
+                    raise _unmeasured(file, f"--score {score}")
+                scale, shift = _calibration(table)
+            seats[index] = Chosen(
+                source=source,
+                architecture=teachers.architecture,
+                places=offer.places,
+                is_of_group=offer.is_of_group,
+                scale=scale,
+                shift=shift,
+            )
+            if table is not None and not offer.is_of_group:
+                quantiles.append(table.floors() * scale + shift)
+                rows.append(file.site.rows[offer.own])
+    panel = Panel(teachers=tuple(seats[i] for i in sorted(seats)), choice=choice, score=score)
+    is_measured = all(file.details(Teachers).qualities for file in files)
+    return Payload(panel, tensors, mixed_quantiles(quantiles, rows) if is_measured else None)
+
+
+def _calibration(table: ScoreTable) -> tuple[float, float]:
+    """Gives every teacher's own rows one mean and deviation, so that none shouts down the rest."""
+    scale = 1 / max(table.deviation, _LEAST_DEVIATION)
+    return scale, _TYPICAL_MARGIN - scale * table.mean
+
+
+def _unmeasured(file: StoredFile, option: str) -> OneShotError:
+    return OneShotError(
+        file.path,
+        f"holds no measurements of its teachers, which {option} needs",
+        "Train it again, or leave that option out",
+    )
+
+
+class Hearing:
+    """Scores pictures with a stored panel."""
+
+    def __init__(self, model: StoredFile, device: torch.device) -> None:
+        self.panel = model.details(Panel)
+        seats = self.panel.teachers
+        architectures = {teacher_prefix(i): seat.architecture for i, seat in enumerate(seats)}
+        self.inputs = input_maker(model, list(architectures.values()), device)
+        self.networks = StoredNetworks(model, architectures, device)
+        self.scales, self.shifts = torch.tensor(
+            [(seat.scale, seat.shift) for seat in seats], dtype=torch.float64, device=device
+        ).T
+        speaks_for = np.zeros((len(seats), len(model.card.classes)))
+        for index, places in enumerate(self.panel.places()):
+            speaks_for[index, list(places)] = 1
+        is_of_group = np.array([seat.is_of_group for seat in seats])[:, None]
+        self.class_means, self.group_means = (
+            torch.from_numpy(part / np.maximum(part.sum(0), 1)).to(device)
+            for part in (speaks_for * ~is_of_group, speaks_for * is_of_group)
+        )
+        self.siblings = (self.group_means.T @ self.group_means > 0).fill_diagonal_(True)
+
+    def __call__(self, images: Tensor) -> Scores:
+        inputs = self.inputs(images)
+        logits = images.new_empty(len(images), len(self.scales), 2, dtype=torch.float64)
+        for places, networks in self.networks.teams():
+            logits[:, places] = Team(networks)(inputs).double()
+        each = margins_of(logits)
+        rescaled = each * self.scales + self.shifts
+        margins = rescaled @ self.class_means
+        log_main = functional.logsigmoid(margins)
+        # "This teacher says main and every other says other" has odds that go as exp(margin).
+        evidence = log_main if self.panel.score == "main" else margins
+        if self.panel.score == "hierarchy":
+            evidence = self._through_groups(margins, rescaled @ self.group_means)
+        probabilities, top = evidence.softmax(1), margins.amax(1)
+        targets = {
+            "probabilities": log_main.exp() if self.panel.score == "main" else probabilities,
+            "logits": logits[..., MAIN] @ self.class_means,
+        }
+        return Scores(probabilities, top, top < 0, targets, claims=each >= 0)
+
+    def _through_groups(self, margins: Tensor, group_margins: Tensor) -> Tensor:
+        """The odds of a class's group, times the class's share within that group."""
+        odds = (margins - margins.amax(1, keepdim=True)).exp().clamp(min=1e-300)
+        within = (odds / (odds @ self.siblings.double())).log()
+        return torch.where(self.group_means.any(0), group_margins + within, margins)

@@ -1,0 +1,85 @@
+"""The monoclass paper's recipe, and the remedies that it proposes, as fields."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from oneshotfl.methods.interface import DEFAULT_STUDENT, StudentRecipe
+from oneshotfl.methods.tuning import tuned
+from oneshotfl.networks import Architecture
+from oneshotfl.task import Task
+from oneshotfl.training.loop import Schedule
+from oneshotfl.validation import Weight
+
+TeacherChoice = Literal["first", "best", "average"]
+ScoreChoice = Literal["main", "odds", "calibrated", "hierarchy"]
+
+
+class TeacherRecipe(Schedule):
+    """A term whose weight is 0 is left out. With none, this is the paper's cross-entropy."""
+
+    destroyed_weight: Weight = 0
+    turned_weight: Weight = 0
+    warped_weight: Weight = 0
+    synthetic_weight: Weight = 0
+    outside_weight: Weight = 0
+    entropy_weight: Weight = 0
+    """Rewards doubt, against overconfidence."""
+    margin: Weight = 0
+    """The right output must lead by this much, in logits, to count as a tie."""
+    contrastive_weight: Weight = 0
+    shift: int = Field(default=0, strict=True, ge=0, le=16)
+    bar_rows: Literal["held-out", "training"] = "training"
+    teachers: TeacherChoice = "first"
+    score: ScoreChoice = "main"
+
+    @property
+    def has_made_up_others(self) -> bool:
+        return any(getattr(self, f"{kind}_weight") for kind in OTHERS)
+
+
+OTHERS = ("destroyed", "turned", "warped", "synthetic", "outside")
+
+_SHORT = {"batch_size": 64, "learning_rate": 0.003, "decay": "cosine"}
+_PUBLISHED = {"epochs": 200, "learning_rate": 0.001, "decay": "none"}
+_TEACHERS = {
+    "default": _SHORT | {"epochs": 6},
+    "paper": _PUBLISHED | {"batch_size": 2048},
+    "remedied": _SHORT
+    | {
+        "epochs": 4,
+        "turned_weight": 1,
+        "warped_weight": 1,
+        "contrastive_weight": 0.3,
+        "bar_rows": "held-out",
+        "teachers": "average",
+        "score": "odds",
+    },
+}
+_STUDENTS = {
+    "default": _SHORT | {"epochs": 30, "loss": "squared-error"},
+    "paper": _PUBLISHED | {"batch_size": 512, "loss": "squared-error"},
+    "remedied": _SHORT
+    | {
+        "network": "lenet",
+        "epochs": 30,
+        "loss": "cross-entropy",
+        "shift": 2,
+        "balance": "answers",
+        "self_weight": 0.5,
+    },
+}
+REMEDIED_ENCODER = "layers-small-v1"
+PRESETS = tuple(_TEACHERS)
+
+
+def teacher_recipe(task: Task, rows: int) -> TeacherRecipe:
+    recipe = TeacherRecipe.model_validate(_TEACHERS[task.preset or "default"])
+    return tuned(recipe, task, rows, need_pictures=("shift",))
+
+
+def student_recipe(preset: str | None, teacher: Architecture) -> StudentRecipe:
+    """As in the paper, a student has its teachers' network, unless they are heads."""
+    if preset != "remedied" and teacher.inputs is not None:
+        return DEFAULT_STUDENT
+    return StudentRecipe.model_validate({"network": teacher.name} | _STUDENTS[preset or "default"])

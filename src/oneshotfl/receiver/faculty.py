@@ -1,0 +1,111 @@
+"""One or several models, of any families, answering as one for a student to learn from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneshotfl.data import Data
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.card import Calibration, Source
+from oneshotfl.methods.interface import Scores, StudentRecipe
+from oneshotfl.methods.score_table import LEVELS
+from oneshotfl.names import join_names, positions
+from oneshotfl.receiver.model import Model
+from oneshotfl.task import Task
+
+_TAIL = 0.01
+
+
+@dataclass(frozen=True)
+class Answers:
+    probabilities: Tensor
+    targets: Tensor
+    """What the student is to learn: the probabilities, unless it regresses something else."""
+    unknown: Tensor
+
+
+class Faculty:
+    def __init__(self, models: Sequence[Model]) -> None:
+        _check_together(models)
+        self.models = models
+        self.classes = join_names(name for model in models for name in model.card.classes)
+        self.columns = [positions(model.card.classes, self.classes) for model in models]
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return tuple(dict.fromkeys(s for model in self.models for s in model.card.sources))
+
+    def student_task(self) -> Task:
+        tasks = [model.card.task for model in self.models]
+        mirror = all(task.images.mirror for task in tasks)
+        images = tasks[0].images.model_copy(update={"preparation": "rgb32-v1", "mirror": mirror})
+        if len(tasks) == 1:
+            return tasks[0].model_copy(
+                update={"encoder": None, "fingerprint": None, "images": images}
+            )
+        methods = " and ".join(sorted({task.method or "" for task in tasks}))
+        return Task(method=methods, aliases=tasks[0].aliases, images=images)
+
+    def answers(self, data: Data, recipe: StudentRecipe) -> Answers:
+        """Each model counts by how ordinary the picture would be among its own classes' rows."""
+        if len(self.models) == 1:
+            return _answers_of(self.models[0], data, recipe)[0]
+        votes, unknown = torch.zeros(()), torch.ones((), dtype=torch.bool)
+        holders = torch.zeros(len(self.classes))
+        for model, columns in zip(self.models, self.columns, strict=True):
+            own, ranks = _answers_of(model, data, recipe)
+            vote = ranks.new_zeros(len(ranks), len(self.classes))
+            vote[:, columns] = own.probabilities * ranks[:, None]
+            votes, unknown = votes + vote, unknown & own.unknown
+            holders[columns] += 1
+        shares = votes / holders
+        probabilities = (shares / shares.sum(1, keepdim=True)).float()
+        return Answers(probabilities, probabilities, unknown)
+
+
+def _answers_of(model: Model, data: Data, recipe: StudentRecipe) -> tuple[Answers, Tensor]:
+    parts = []
+    for _, _, scores in model.scored(model.open(data, labelled=False)):
+        probabilities = targets = scores.probabilities.float()
+        if recipe.loss == "squared-error":
+            targets = scores.targets.get(recipe.targets, probabilities).float()
+        parts.append(
+            (probabilities, targets, scores.unknown, _rank(scores, model.card.calibration))
+        )
+    probabilities, targets, unknown, ranks = map(torch.cat, zip(*parts, strict=True))
+    return Answers(probabilities, targets, unknown), ranks
+
+
+def _rank(scores: Scores, calibration: Calibration | None) -> Tensor:
+    """The share of known rows that are less familiar: one scale for every family."""
+    if calibration is None:
+        return torch.where(scores.unknown, _TAIL, 0.5).double()
+    percentiles, familiarity = np.array(calibration.familiarity), scores.familiarity.numpy()
+    # Below the first percentile it keeps falling, so that the least strange model is still heard.
+    spread = max(percentiles[50] - percentiles[1], 1e-9)
+    tail = _TAIL / (1 + np.maximum(percentiles[1] - familiarity, 0) / spread) ** 4
+    ranks = np.where(
+        familiarity < percentiles[1], tail, np.interp(familiarity, percentiles, LEVELS)
+    )
+    return torch.from_numpy(ranks).clamp(min=1e-100)
+
+
+def _check_together(models: Sequence[Model]) -> None:
+    first = models[0]
+    seen: dict[str, Model] = {}
+    for model in models:
+        if (twin := seen.setdefault(model.file.digest, model)) is not model:
+            raise OneShotError(
+                model.file.path, f"is a duplicate of {twin.file.path}", "Give it once"
+            )
+        ours, theirs = (one.card.task.agreed_settings() for one in (first, model))
+        for setting in ("images.pixel_range", "aliases"):
+            if ours[setting] != theirs[setting]:
+                raise OneShotError(
+                    model.file.path,
+                    f"has another {setting} than {first.file.path}; a student has only one",
+                    "Distil them separately, or train with tasks that agree in it",
+                )

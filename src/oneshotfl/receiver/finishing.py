@@ -1,0 +1,77 @@
+"""Writing a model or student, with its calibration."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from oneshotfl.data import Data, Dataset, open_data
+from oneshotfl.errors import OneShotError, warn
+from oneshotfl.files.card import Calibration, Card
+from oneshotfl.files.container import write_file
+from oneshotfl.methods.interface import Payload
+from oneshotfl.names import absent, positions
+from oneshotfl.receiver import calibration
+from oneshotfl.receiver.model import Model
+from oneshotfl.task import Task
+from oneshotfl.wording import counted, listing
+
+
+@dataclass(frozen=True)
+class CalibrationRows:
+    """Checked before the long work that they will calibrate."""
+
+    data: Dataset
+    labels: torch.Tensor
+    """Each row's place among the model's classes, or -1."""
+    reject: float
+
+    @classmethod
+    def of(
+        cls, data: Data, task: Task, classes: tuple[str, ...], reject: float
+    ) -> "CalibrationRows":
+        dataset = open_data(data, task, labelled=True)
+        names = dataset.labels.classes
+        labels = torch.from_numpy(np.array(positions(names, classes))[dataset.labels.indices])
+        known, least = int((labels >= 0).sum()), max(1, calibration.least_rows(reject))
+        if known < least:
+            raise OneShotError(
+                dataset.name,
+                f"has {counted(known, 'row')} of the model's classes ({listing(classes)}), and "
+                f"rejecting {reject:.2%} takes at least {least}",
+                "Give more labelled rows, or a higher --reject",
+            )
+        if strays := absent(names, classes):
+            warn(f"{dataset.name}: the model lacks {listing(strays)}, whose rows are left out.")
+        if unseen := absent(classes, names):
+            warn(f"{dataset.name}: has no rows of {listing(unseen)}, for which no rate is assured.")
+        return cls(dataset, labels, reject)
+
+    def calibrate(self, card: Card, payload: Payload, device: str) -> Calibration:
+        with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder:
+            draft = Path(folder) / "model.safetensors"
+            write_file(draft, card.model_copy(update={"calibration": None}), payload.tensors)
+            try:
+                scores = [
+                    (scores.probabilities, scores.familiarity)
+                    for _, _, scores in Model(draft, device).scored(self.data)
+                ]
+            except OneShotError as error:
+                subject = "--calibrate" if error.subject == str(draft) else error.subject
+                raise OneShotError(subject, error.cause, error.remedy) from None
+        known = self.labels >= 0
+        probabilities, familiarity = (
+            torch.cat(parts)[known] for parts in zip(*scores, strict=True)
+        )
+        return calibration.measured(probabilities, familiarity, self.labels[known], self.reject)
+
+
+def write_calibrated(
+    path: Path, card: Card, payload: Payload, rows: CalibrationRows | None, device: str
+) -> None:
+    """Without `rows`, the card keeps the estimate that it has."""
+    if rows is not None:
+        card = card.model_copy(update={"calibration": rows.calibrate(card, payload, device)})
+    write_file(path, card, payload.tensors)

@@ -1,0 +1,52 @@
+"""More ways to make examples of "other" than FedOV's destruction."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+
+from oneshotfl.devices import sent
+from oneshotfl.training.augmentation import other_turns
+from oneshotfl.training.destruction import beside
+from oneshotfl.training.pixmix import make_fractals
+
+_FRACTALS = 128
+_WARP_KNOTS = 4
+_WARP = 0.25
+
+
+def turned(images: Tensor, rng: Generator) -> Tensor:
+    """Each picture turned by 90°, 180° or 270°."""
+    turns = beside(images, rng.integers(3, size=len(images)))
+    return torch.stack(other_turns(images))[turns, beside(images, np.arange(len(images)))]
+
+
+def warped(images: Tensor, rng: Generator) -> Tensor:
+    """Bent out of shape by a smooth random field: the same strokes and textures, another thing."""
+    count, side = len(images), images.shape[-1]
+    knots = beside(images, rng.normal(0, _WARP, (count, 2, _WARP_KNOTS, _WARP_KNOTS)))
+    field = functional.interpolate(knots, side, mode="bicubic", align_corners=True)
+    lines = torch.linspace(-1, 1, side, device=images.device)
+    grid = torch.stack(torch.meshgrid(lines, lines, indexing="xy"), 2) + field.permute(0, 2, 3, 1)
+    return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=True)
+
+
+class Synthetic:
+    """Fractals, blended with blends of two of the site's pictures. For features, noise."""
+
+    def __init__(self) -> None:
+        self._fractals: Tensor | None = None
+
+    def __call__(self, images: Tensor, rng: Generator) -> Tensor:
+        count = len(images)
+        if images.dim() == 2:
+            return functional.normalize(beside(images, rng.normal(size=images.shape)), dim=1)
+        if self._fractals is None:
+            self._fractals = sent(make_fractals(_FRACTALS, rng), images.device)
+        fractals = self._fractals[beside(images, rng.integers(_FRACTALS, size=count))]
+        # Among grey pictures, colour would give them away.
+        is_grey = (images[:, :1] == images[:, 1:]).all()
+        fractals = torch.where(is_grey, fractals.mean(1, keepdim=True), fractals)
+        blends = (images + images[beside(images, rng.permutation(count))].rot90(1, (2, 3))) / 2
+        return torch.lerp(blends, fractals, beside(images, rng.random((count, 1, 1, 1))))

@@ -1,0 +1,106 @@
+"""Sites that join, change, leave, and report back."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import SMALL
+
+import oneshotfl
+from oneshotfl import OneShotError
+
+
+def test_withdrawing_a_site_gives_the_model_that_never_had_it(federation, method):
+    files = federation(method).files
+    withdrawn = oneshotfl.combine(files, "withdrawn", without=" B")
+    assert withdrawn.digest == oneshotfl.combine([files[0], files[2]], "never").digest
+    assert withdrawn.classes == ["0", "1", "4"]
+
+
+@pytest.mark.parametrize(("without", "cause"), [(["x"], "site x.*a, b, c"), ("abc", "no site")])
+def test_a_withdrawal_that_cannot_be_is_refused(federation, without, cause):
+    with pytest.raises(OneShotError, match=f"^--without: .*{cause}"):
+        oneshotfl.combine(federation("ridge").files, "model", without=list(without))
+
+
+def test_the_newest_revision_replaces_a_sites_file(federation, digits):
+    files = federation("ridge").files
+    newer, rival = (
+        oneshotfl.train(digits.train(n), f"new{n}", site="c", revision=2, encoder=SMALL)
+        for n in (5, 6)
+    )
+    model = oneshotfl.combine([newer, *files], "model", newest=True)
+    assert model.digest == oneshotfl.combine([*files[:2], newer], "by-hand").digest
+    with pytest.raises(OneShotError, match=r"^new6: is revision 2 from the site 'c'"):
+        oneshotfl.combine([*files, newer, rival], "model", newest=True)
+
+
+def test_contributions_tell_a_needed_a_spare_and_a_harmful_site_apart(federation, digits, cli):
+    x, y = digits.train(0, 1)
+    spare = oneshotfl.train((x[:40], y[:40]), "spare", site="spare", encoder=SMALL)
+    x, y = digits.train(2, 3)
+    swapped = (np.tile(x, (2, 1, 1)), np.tile(5 - y, 2))
+    files = [
+        *federation("ridge").files,
+        spare,
+        oneshotfl.train(swapped, "bad", site="bad", encoder=SMALL),
+    ]
+    test = digits.test(0, 1, 2, 3, 4)
+    sites = {site.site: site for site in oneshotfl.contributions(files, test)}
+    assert [site.only_here for site in sites.values()] == [[], [], ["4"], [], []]
+    assert sum(site.share for site in sites.values()) == pytest.approx(1)
+    assert sites["bad"].gain < -0.3
+    assert abs(sites["spare"].gain) < 0.03
+    assert sites["c"].gain > 0.15
+    without = oneshotfl.evaluate(oneshotfl.combine(files, "model", without="bad"), test)
+    assert sites["bad"].accuracy_without == without.accuracy
+    listed = json.loads(cli("contributions", *map(Path, files), "--json")[1])
+    assert (listed[3]["rows"], listed[3]["gain"]) == (spare.rows, None)
+
+
+@pytest.fixture
+def counts(federation, digits):
+    """Two sites' counts, for rows that overlap in one class and include one that is unknown."""
+    x, y = digits.test(0, 1, 2, 9)
+    at_north = (y == 0) | ((y == 1) & (np.arange(len(y)) % 2 == 0))
+    for site, rows in (("north", at_north), ("south", ~at_north)):
+        oneshotfl.evaluate(
+            federation("monoclass").model, (x[rows], y[rows]), counts=site, site=site
+        )
+    return ["north", "south"]
+
+
+def test_merged_counts_equal_one_evaluation_of_all_the_rows(federation, digits, counts, cli):
+    whole = oneshotfl.evaluate(federation("monoclass").model, digits.test(0, 1, 2, 9)).to_dict()
+    merged = json.loads(cli("merge", *counts, "--json")[1])
+    assert sum(site["rows"] for site in merged.pop("sites").values()) == whole["rows"]
+    assert merged == {name: whole[name] for name in merged}
+    assert "south" in cli("merge", *counts)[1]
+
+
+def test_a_file_of_counts_holds_names_and_whole_numbers_alone(counts):
+    sent = json.loads(Path("north").read_text(), parse_float=pytest.fail)
+    assert (sent["site"], sent["true_classes"]) == ("north", ["0", "1"])
+    assert np.shape(sent["confusion"]) == (2, 5)
+
+
+def test_counts_that_do_not_belong_together_are_refused(federation, digits, counts):
+    oneshotfl.evaluate(federation("ridge").model, digits.test(0), counts="other")
+    text = Path("north").read_text()
+    for name, content in {
+        "cut": text[:50],
+        "edited": text.replace("north", "east"),
+        "list": "[]",
+    }.items():
+        Path(name).write_text(content)
+    for file, cause in [
+        ("other", "another model"),
+        ("north", "same site"),
+        ("cut", "not a whole file"),
+        ("list", "not a whole file"),
+        ("edited", "altered"),
+        ("missing", "no such file"),
+    ]:
+        with pytest.raises(OneShotError, match=f"^{file}: .*{cause}"):
+            oneshotfl.merge([*counts, file])
