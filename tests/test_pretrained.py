@@ -148,6 +148,15 @@ def test_a_name_in_a_file_is_never_opened_as_a_path(folder, digits, monkeypatch)
         oneshotfl.predict("forged", digits.x[:2])
 
 
+def test_a_card_whose_pictures_do_not_suit_its_encoder_is_refused(federation, method, digits):
+    def enlarge(card, _):
+        card["task"]["images"]["preparation"] = "rgb224-v1"
+
+    forged = rewrite(federation(method).model, "forged", enlarge, fresh_digest=True)
+    with pytest.raises(OneShotError, match=r"^forged: its card prepares pictures"):
+        oneshotfl.predict(forged, digits.x[:2])
+
+
 def test_a_models_own_code_is_never_run(folder, digits):
     Path(folder, "own.py").write_text("open('ran', 'w').close()\nclass Own: ...\n")
     own_code = {"AutoModel": "own.Own", "AutoConfig": "own.Own"}

@@ -66,19 +66,23 @@ def built_in(name: str | None, subject: str) -> BuiltIn:
         raise OneShotError(subject, error.cause, remedy) from None
 
 
+def preparation_for(fingerprint: str | None) -> str:
+    return "rgb32-v1" if fingerprint is None else "rgb224-v1"
+
+
 def pinned(task: Task) -> Task:
     """The task with its encoder checked, and the fingerprint and preparation that go with it."""
-    name, fingerprint, preparation = task.encoder, task.fingerprint, "rgb32-v1"
+    name, fingerprint = task.encoder, task.fingerprint
     if name is not None and name not in ENCODERS:
         found = find_weights(name, fingerprint)
-        name, fingerprint, preparation = found.name, found.fingerprint, "rgb224-v1"
+        name, fingerprint = found.name, found.fingerprint
     elif fingerprint is not None:
         raise OneShotError(
             "--encoder",
             f"the task has a pretrained encoder's fingerprint, but names {name or 'no encoder'}",
             "Name that encoder, or take the fingerprint out of the task",
         )
-    images = task.images.model_copy(update={"preparation": preparation})
+    images = task.images.model_copy(update={"preparation": preparation_for(fingerprint)})
     return task.model_copy(update={"encoder": name, "fingerprint": fingerprint, "images": images})
 
 

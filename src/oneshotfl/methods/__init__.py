@@ -1,6 +1,6 @@
 """The families of methods. Nothing outside this package branches on a method's name."""
 
-from oneshotfl.encoders import pinned
+from oneshotfl.encoders import pinned, preparation_for
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import StoredFile, open_file
 from oneshotfl.files.output import PathLike
@@ -79,5 +79,7 @@ def open_checked(path: PathLike) -> tuple[StoredFile, Predictor]:
         raise file.refusal(
             f"its card mixes the kind {file.card.kind} with the family {predictor.name}"
         )
+    if file.card.task.images.preparation != preparation_for(file.card.task.fingerprint):
+        raise file.refusal("its card prepares pictures in a way that its encoder does not take")
     file.expect_shapes(predictor.shapes(file))
     return file, predictor

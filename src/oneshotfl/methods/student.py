@@ -54,7 +54,7 @@ class Student(Predictor):
         learned = file.details(Learned)
         if learned.architecture.outputs != output_count(learned.recipe, len(file.card.classes)):
             raise file.refusal("its network does not have one output for each class")
-        if learned.architecture.inputs or file.card.task.images.preparation != "rgb32-v1":
+        if learned.architecture.inputs or file.card.task.fingerprint:
             raise file.refusal("its network does not take its task's pictures")
         return learned.architecture.shapes(PREFIX, str(file.path))
 

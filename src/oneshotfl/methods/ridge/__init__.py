@@ -3,15 +3,9 @@
 Sums do not depend on who held which row, so the model equals one trained on the pooled data.
 """
 
-import math
 from collections.abc import Collection, Sequence
-from statistics import NormalDist
-from typing import Annotated
 
-import numpy as np
 import torch
-from pydantic import Field
-from torch import Tensor
 
 from oneshotfl.data import Dataset
 from oneshotfl.encoders import DEFAULT_ENCODER, built_in, load_encoder
@@ -23,45 +17,19 @@ from oneshotfl.methods.interface import (
     Family,
     Payload,
     Scorer,
-    Scores,
     SiteOptions,
     in_fixed_order,
 )
-from oneshotfl.methods.ridge.penalty import SKETCH
+from oneshotfl.methods.ridge.classifier import Classifier, model_of
 from oneshotfl.methods.ridge.solve import solve
-from oneshotfl.methods.ridge.sums import accumulate, add_files, pack, triangle_size, unpack
-from oneshotfl.methods.score_table import LEVELS
+from oneshotfl.methods.ridge.sums import Sums, accumulate, add_files, pack, triangle_size, unpack
 from oneshotfl.names import join_names, positions
 from oneshotfl.progress import working
 from oneshotfl.task import Task
-from oneshotfl.validation import Record, Weight, one_of
+from oneshotfl.validation import one_of
 from oneshotfl.wording import counted, listing
 
 LEAST_CLASS_ROWS = 5
-_DEVIATIONS_BELOW = 2.0
-_MOST_DISTANCE = 3.0
-_LOG_DISTANCE_DEVIATION = 0.4
-_DISTANCE_WEIGHT = 1.5
-_FAMILIARITY = {True: NormalDist(2.2, 1.3), False: NormalDist(2.7, 1.0)}
-"""Of new known rows, with and without a telling score, as seen on validation rows."""
-
-Positive = Annotated[float, Field(gt=0)]
-
-
-class Sums(Record):
-    fingerprint: str
-    features: Annotated[int, Field(strict=True, ge=1, le=2**16)] | None = None
-    """Needed only for a pretrained encoder, which the receiver need not have."""
-
-
-class Classifier(Sums):
-    penalty: Positive
-    sharpness: Positive
-    most_distance: Positive
-    score_is_telling: bool
-    """False when the sites held one class between them, whose score is then always 1."""
-    distance_weight: Weight = 0
-    is_balanced: bool = False
 
 
 class Ridge(Family):
@@ -111,30 +79,8 @@ class Ridge(Family):
                 "these sums cannot have come from real rows",
                 "Combine fewer files to find the faulty one, and ask for it again",
             ) from None
-        kept = positions(classes, held)
-        details = Classifier(
-            fingerprint=files[0].details(Sums).fingerprint,
-            features=features,
-            penalty=solution.penalty,
-            sharpness=solution.sharpness,
-            most_distance=_MOST_DISTANCE,
-            score_is_telling=len(held) > 1,
-            distance_weight=_DISTANCE_WEIGHT,
-            is_balanced=is_balanced,
-        )
-        model = {
-            "centre": solution.centre,
-            "weights": solution.weights[:, kept],
-            "priors": solution.priors[kept],
-            "bars": (solution.own_mean - _DEVIATIONS_BELOW * solution.own_deviation)[kept],
-            "deviations": solution.own_deviation[kept],
-            "sketch": solution.sketch,
-        }
-        if is_balanced:
-            model["gains"] = solution.gains[kept]
-        expected = _FAMILIARITY[details.score_is_telling]
-        familiar = np.array([expected.inv_cdf(level) for level in LEVELS.clip(1e-3, 1 - 1e-3)])
-        return Payload(details, {name: value.numpy() for name, value in model.items()}, familiar)
+        fingerprint = files[0].details(Sums).fingerprint
+        return model_of(solution, fingerprint, positions(classes, held), is_balanced)
 
     def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
         _is_balanced(choices)
@@ -148,15 +94,7 @@ class Ridge(Family):
         features, classes = _features(file), len(file.card.classes)
         if file.card.kind == "site":
             return {"gram": (triangle_size(features),), "class_sums": (classes, features)}
-        by_class = ["priors", "bars", "deviations"] + ["gains"] * file.details(
-            Classifier
-        ).is_balanced
-        return {
-            "centre": (features,),
-            "weights": (features, classes),
-            "sketch": (features, SKETCH),
-            **dict.fromkeys(by_class, (classes,)),
-        }
+        return file.details(Classifier).shapes(features, classes)
 
     def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
         details = model.details(Classifier)
@@ -164,22 +102,7 @@ class Ridge(Family):
         if encoder.features != _features(model):
             raise model.refusal("its weights do not fit its encoder")
         held = {name: torch.from_numpy(value).to(device) for name, value in model.tensors().items()}
-
-        def score(images: Tensor) -> Scores:
-            centred = encoder.encode(images) - held["centre"]
-            evidence = (centred @ held["weights"]).double()
-            scores = evidence + held["priors"]
-            ranked = evidence * held["gains"] if details.is_balanced else scores
-            distance = (centred @ held["sketch"]).double().square().sum(1).clamp(min=1e-12).log()
-            margin = (math.log(details.most_distance) - distance) / _LOG_DISTANCE_DEVIATION
-            if details.score_is_telling:
-                label = ranked.argmax(1)
-                top = scores.gather(1, label[:, None])[:, 0]
-                above_bar = (top - held["bars"][label]) / held["deviations"][label]
-                margin = margin.minimum(above_bar - details.distance_weight * distance)
-            return Scores((details.sharpness * ranked).softmax(1), margin, margin < 0)
-
-        return score
+        return lambda images: details.scores(held, encoder.encode(images))
 
     def describe(self, file: StoredFile) -> Description:
         features = _features(file)
@@ -212,10 +135,8 @@ class Ridge(Family):
 
 def _is_balanced(choices: Choices) -> bool:
     choices.refuse_all("ridge", but=("priors",))
-    return (
-        one_of(choices.priors or "equal", ("equal", "rows"), "kind of priors", "--priors")
-        == "equal"
-    )
+    priors = one_of(choices.priors or "equal", ("equal", "rows"), "kind of priors", "--priors")
+    return priors == "equal"
 
 
 def _features(file: StoredFile) -> int:

@@ -1,10 +1,12 @@
 """The sums that a `ridge` site sends: Σ φφᵀ, and Σ φ for each class."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor
 
 from oneshotfl.data import Dataset
@@ -12,9 +14,16 @@ from oneshotfl.encoders import Encode
 from oneshotfl.files.container import StoredFile
 from oneshotfl.names import positions
 from oneshotfl.progress import working
+from oneshotfl.validation import Record
 
 _ROWS_PER_UPDATE = 1024
 _BAND = 576
+
+
+class Sums(Record):
+    fingerprint: str
+    features: Annotated[int, Field(strict=True, ge=1, le=2**16)] | None = None
+    """Needed only for a pretrained encoder, which the receiver need not have."""
 
 
 def accumulate(
