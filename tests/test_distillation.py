@@ -73,6 +73,15 @@ def test_the_report_sets_the_student_beside_its_model(federation, digits, cli):
     assert "points on the model" in Path("report.html").read_text()
 
 
+def test_where_mirroring_is_allowed_a_student_answers_alike_for_both_sides(digits):
+    task = oneshotfl.init(digits.x[:1], "task.toml", encoder=SMALL, mirror=True)
+    model = oneshotfl.combine(oneshotfl.train(digits.train(2, 5), "site", task=task), "model")
+    student = oneshotfl.distill(model, digits.x[:99], "student", network="lenet", epochs=3)
+    one, other = (oneshotfl.predict(student, x) for x in (digits.x[:9], digits.x[:9, :, ::-1]))
+    np.testing.assert_allclose(one.familiarity, other.familiarity, atol=1e-5)
+    assert np.ptp(one.familiarity) > 1e-3
+
+
 def test_sites_that_chose_different_methods_end_in_one_student(digits):
     choices = {
         (0, 1, 2): {"encoder": SMALL},

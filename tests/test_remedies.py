@@ -87,6 +87,12 @@ def test_each_kind_of_other_is_learned(digits, kind, encoder):
     assert oneshotfl.evaluate(oneshotfl.combine(site, "model"), digits.test(0, 2, 3, 4)).auroc > 0.7
 
 
+def test_heads_are_measured_on_rows_that_they_did_not_learn():
+    tasks = Task(), Task(encoder=SMALL), Task(encoder=SMALL, recipe={"bar_rows": "training"})
+    bars = [teacher_recipe(task, 1000).bar_rows for task in tasks]
+    assert bars == ["training", "held-out", "training"]
+
+
 def test_outside_pictures_are_never_silently_missing_or_unused(digits):
     for text, outside, cause in [
         ('method = "monoclass"\n[recipe]\noutside_weight = 1', None, "is missing"),

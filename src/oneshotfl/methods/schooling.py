@@ -15,6 +15,7 @@ from oneshotfl.methods.student import (
     Learned,
     gives_probabilities,
     output_count,
+    outputs_of,
     read_outputs,
 )
 from oneshotfl.networks import Architecture, Network
@@ -111,11 +112,14 @@ def fit_student(
         rng,
         "Training the student",
     )
-    outputs = torch.cat([network(batch).cpu() for batch in images.batches(np.arange(len(images)))])
+    batches = images.batches(np.arange(len(images)))
+    outputs = torch.cat([outputs_of(network, batch, mirror).cpu() for batch in batches])
     # NaN from a diverged run is reported when the weights are written.
     logits, familiarity = read_outputs(outputs.double().nan_to_num(), recipe)
     bar = _matching_bar(familiarity, int(lessons.unknown.sum()), recipe)
-    learned = Learned(recipe=recipe, architecture=architecture, rows=len(images), bar=bar)
+    learned = Learned(
+        recipe=recipe, architecture=architecture, rows=len(images), bar=bar, sees_both_sides=mirror
+    )
     return Schooled(Payload(learned, network.arrays(PREFIX)), logits, familiarity)
 
 

@@ -13,7 +13,7 @@ from oneshotfl.methods.interface import (
     Scores,
     StudentRecipe,
 )
-from oneshotfl.networks import Architecture
+from oneshotfl.networks import Architecture, Network
 from oneshotfl.validation import Count, Record
 from oneshotfl.wording import counted
 
@@ -26,6 +26,13 @@ class Learned(Record):
     rows: Count
     bar: float
     """A picture whose familiarity is below this is unknown, unless the card's calibration rules."""
+    sees_both_sides: bool = False
+    """Whether its outputs are averaged with those for the mirrored picture."""
+
+
+def outputs_of(network: Network, images: Tensor, both_sides: bool) -> Tensor:
+    outputs: Tensor = network(images)
+    return (outputs + network(images.flip(-1))) / 2 if both_sides else outputs
 
 
 def output_count(recipe: StudentRecipe, classes: int) -> int:
@@ -63,7 +70,8 @@ class Student(Predictor):
         network = learned.architecture.restore(model.tensors(), PREFIX, device)
 
         def score(images: Tensor) -> Scores:
-            logits, familiarity = read_outputs(network(images).double(), learned.recipe)
+            outputs = outputs_of(network, images, learned.sees_both_sides)
+            logits, familiarity = read_outputs(outputs.double(), learned.recipe)
             return Scores(logits.softmax(1), familiarity, familiarity < learned.bar)
 
         return score

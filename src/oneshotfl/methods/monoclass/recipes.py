@@ -75,6 +75,8 @@ PRESETS = tuple(_TEACHERS)
 
 def teacher_recipe(task: Task, rows: int) -> TeacherRecipe:
     recipe = TeacherRecipe.model_validate(_TEACHERS[task.preset or "default"])
+    if task.encoder:  # a head fits its training rows far better than new ones
+        recipe = recipe.model_copy(update={"bar_rows": "held-out"})
     return tuned(recipe, task, rows, need_pictures=("shift",))
 
 
