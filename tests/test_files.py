@@ -184,6 +184,18 @@ def test_stored_counts_still_merge(file, digits):
     assert oneshotfl.merge(file).per_class == figures.per_class
 
 
+def test_a_table_or_a_page_never_replaces_a_site_file_or_a_model(federation, digits):
+    model, data = federation("ridge").model, digits.test(0)
+    for source in (model, federation("ridge").files[0]):
+        kept = shutil.copy(source, "kept")
+        for output in ("report", "csv", "counts"):
+            with pytest.raises(OneShotError, match=r"^kept: is a site's file or a model"):
+                oneshotfl.evaluate(model, data, **{output: kept})
+        with pytest.raises(OneShotError, match=r"^kept: is a site's file or a model"):
+            oneshotfl.predict(model, data, kept)
+        assert Path(kept).read_bytes() == source.read_bytes()
+
+
 def test_a_forgotten_output_name_destroys_nothing(federation, digits):
     first, *others = (Path(shutil.copy(file, ".")) for file in federation("ridge").files)
     np.savez("other.npz", x=digits.x)

@@ -193,6 +193,12 @@ def test_a_damaged_model_is_refused(folder, damage, cause):
         oneshotfl.encoder(folder)
 
 
+@pytest.mark.parametrize("path", ["./missing", "/no/such/folder", "secret-folder/config.json"])
+def test_a_path_that_is_no_folder_is_not_taken_for_a_hub_name(folder, path):
+    with pytest.raises(OneShotError, match="is not a folder"):
+        oneshotfl.encoder(path)
+
+
 def test_no_picture_is_encoded_twice(folder, digits, encoded):
     x, y = digits.train(0, 1)
     first = oneshotfl.train((x[:20], y[:20]), "first", encoder=folder)

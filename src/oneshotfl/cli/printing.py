@@ -40,7 +40,7 @@ def written(info: "FileInfo") -> None:
             if calibration["rows"]
             else "an estimate; --calibrate DATA measures it"
         )
-        show(f"It calls {100 * calibration['reject']:.3g}% of known rows unknown ({basis}).")
+        show(f"It aims to call {100 * calibration['reject']:.3g}% of known rows unknown ({basis}).")
 
 
 def distillation(student: "Distillation") -> None:

@@ -143,8 +143,10 @@ def merge(
 
 
 def distill(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="Models of any families.")],
-    data: options.Unlabelled,
+    paths: Annotated[
+        list[str],
+        Argument(metavar="MODEL... DATA", help="Models of any families, then unlabelled pictures."),
+    ],
     output: Annotated[str, options.output("The student to write.")],
     network: Annotated[
         str | None,
@@ -174,6 +176,9 @@ def distill(
     device: options.Device = "auto",
 ) -> None:
     """Train one small student from one model or several, on unlabelled pictures."""
+    *models, data = paths
+    if not models:
+        raise OneShotError("distill", "needs a model and data", "Run it as: distill MODEL DATA")
     student = oneshotfl.distill(
         models,
         data,

@@ -101,6 +101,8 @@ def find_weights(name: str, fingerprint: str | None = None) -> weights.Weights:
         return found
     if fingerprint is not None and (name == weights.LOCAL or weights.is_hub_name(name)):
         return weights.by_fingerprint(name, fingerprint, "--encoder")
+    if Path(name).exists() or not (weights.is_hub_name(name) or Path(name).name == name):
+        raise OneShotError(name, "is not a folder", "Give the folder that holds the model's files")
     if not weights.is_hub_name(name):
         built_in(name, "--encoder")
         raise OneShotError(name, "is built in", "Give a Hugging Face name or a model's folder")

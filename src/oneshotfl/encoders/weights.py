@@ -86,18 +86,18 @@ def _hub_copies(name: str) -> Iterator[Weights]:
     download = needed("huggingface_hub").hf_hub_download
     for is_offline in (True, False):
         try:
-            paths = [Path(download(name, file, local_files_only=is_offline)) for file in FILES]
+            for file in FILES:
+                folder = Path(download(name, file, local_files_only=is_offline)).parent
         except Exception as error:  # the hub's client and its transports share no base class
             if is_offline:
                 continue
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            reason = re.split(r"\n|\. ", str(error).strip())[0] or type(error).__name__
             raise OneShotError(
                 name,
-                f"is no folder, and its {', '.join(FILES)} could not be fetched from Hugging Face "
-                f"({reason})",
+                f"is no folder, and its {file} could not be fetched from Hugging Face ({reason})",
                 f"Check the name and the connection, or {_FROM_A_FOLDER}",
             ) from None
-        yield Weights(name, paths[0].parent, _fingerprint(paths[0].parent))
+        yield Weights(name, folder, _fingerprint(folder))
 
 
 def _note(fingerprint: str) -> Path:

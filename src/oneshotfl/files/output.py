@@ -18,6 +18,7 @@ from oneshotfl.names import spreadsheet_text
 PathLike = str | os.PathLike[str]
 
 _PARTIAL = ".oneshotfl-{}.partial"
+_CARD_START = b'{"__metadata__":{"card"'
 _NEVER_OUTPUTS = {".npz", ".py", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
 
 
@@ -41,6 +42,19 @@ def check_output(output: PathLike, *inputs: object) -> Path:
                 if isinstance(source, str | os.PathLike) and path.samefile(source):
                     raise OneShotError(output, "is also an input", "Give another output path")
     check_folder(path.parent, subject=output)
+    return path
+
+
+def check_text_output(output: PathLike, *inputs: object) -> Path:
+    """As `check_output`, for a table or a page: it never takes a site file's or a model's place."""
+    path = check_output(output, *inputs)
+    with suppress(OSError), path.open("rb") as stream:
+        if stream.read(8 + len(_CARD_START))[8:] == _CARD_START:
+            raise OneShotError(
+                output,
+                "is a site's file or a model, which text never replaces",
+                "Give another path",
+            )
     return path
 
 

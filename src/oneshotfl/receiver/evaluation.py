@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from oneshotfl.data import Data, Dataset
 from oneshotfl.errors import OneShotError, warn
-from oneshotfl.files.output import PathLike
+from oneshotfl.files.output import PathLike, check_text_output
 from oneshotfl.methods.interface import Scores
 from oneshotfl.names import absent, check_site_name, positions
 from oneshotfl.receiver import figures
 from oneshotfl.receiver.counts import Counts
 from oneshotfl.receiver.evaluation_page import evaluation_page
 from oneshotfl.receiver.figures import Evaluation, VoiceFigures
-from oneshotfl.receiver.model import Model, check_model_output
+from oneshotfl.receiver.model import Model
 from oneshotfl.report import Outputs
 from oneshotfl.wording import counted, listing
 
@@ -34,7 +34,7 @@ def evaluate(
     `counts` writes a file of counts alone, under the name `site`, for the receiver to `merge`.
     """
     outputs = Outputs.checked(report, csv, model, data)
-    counts_path = None if counts is None else check_model_output(counts, model, data)
+    counts_path = None if counts is None else check_text_output(counts, model, data)
     if counts_path and counts_path.resolve() in [Path(p).resolve() for p in (report, csv) if p]:
         raise OneShotError(counts_path, "is given for two outputs", "Give each its own path")
     if site is not None and counts is None:

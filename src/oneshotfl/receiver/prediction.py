@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from oneshotfl.data import Data
 from oneshotfl.data.store import RowStore
-from oneshotfl.files.output import PathLike, check_output, csv_text, write_text
+from oneshotfl.files.output import PathLike, check_text_output, csv_text, write_text
 from oneshotfl.receiver.model import Model
 
 _MOST_PROBABILITY_BYTES = 2**28
@@ -41,7 +41,7 @@ def predict(
     model: PathLike, data: Data, output: PathLike | None = None, *, device: str = "auto"
 ) -> Predictions:
     """Label every picture, and write a CSV if `output` is given. Labels in `data` are not read."""
-    path = None if output is None else check_output(output, model, data)
+    path = None if output is None else check_text_output(output, model, data)
     opened = Model(model, device)
     dataset, classes = opened.open(data, labelled=False), opened.card.classes
     probabilities = RowStore((len(dataset), len(classes)), most_bytes=_MOST_PROBABILITY_BYTES)

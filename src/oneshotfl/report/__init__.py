@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.output import PathLike, check_output, csv_text, write_text
+from oneshotfl.files.output import PathLike, check_text_output, csv_text, write_text
 from oneshotfl.names import printable
 from oneshotfl.report import geometry
 from oneshotfl.report.blocks import Page
@@ -27,7 +27,7 @@ class Outputs:
     @classmethod
     def checked(cls, report: PathLike | None, csv: PathLike | None, *inputs: object) -> "Outputs":
         page, table = (
-            None if path is None else check_output(path, *inputs) for path in (report, csv)
+            None if path is None else check_text_output(path, *inputs) for path in (report, csv)
         )
         if page is not None and table is not None and page.resolve() == table.resolve():
             raise OneShotError(page, "is given for both --report and --csv", "Give two paths")

@@ -6,7 +6,7 @@ from pathlib import Path
 from oneshotfl.data import Data, open_data
 from oneshotfl.encoders import ENCODERS
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.output import PathLike, check_output, write_text
+from oneshotfl.files.output import PathLike, check_text_output, write_text
 from oneshotfl.methods import families_by_method, settle_task
 from oneshotfl.networks import BODIES
 from oneshotfl.task import Images, Task
@@ -67,7 +67,7 @@ def init(
         "Give BLACK WHITE",
     )
     task = task.model_copy(update={"images": images})
-    path = check_output(output, data)
+    path = check_text_output(output, data)
     if path.exists() and not force:
         raise OneShotError(path, "already exists", "Give another path, or replace it with --force")
     for _batch in open_data(data, task, labelled=False).batches("Reading pictures"):
