@@ -175,7 +175,7 @@ def test_stored_files_of_every_format_still_give_their_answers(folder, digits):
 
 
 @pytest.mark.parametrize(
-    "file", FIXTURES.glob("format-*/*/counts.json"), ids=lambda path: path.name
+    "file", sorted(FIXTURES.glob("format-*/*/counts.json")), ids=lambda path: path.name
 )
 def test_stored_counts_still_merge(file, digits):
     figures = oneshotfl.evaluate(

@@ -5,7 +5,7 @@ from helpers import SMALL, noise, rewrite, write_task
 from torch.nn import functional
 
 import oneshotfl
-from oneshotfl import OneShotError
+from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.files.container import open_file
 from oneshotfl.methods.monoclass.objective import TeacherObjective
 from oneshotfl.methods.monoclass.recipes import OTHERS, teacher_recipe
@@ -169,7 +169,8 @@ def test_a_hierarchy_picks_the_group_and_then_the_class_within_it():
     ]
     share = torch.tensor([5.0, 4.0]).log_softmax(0)
     expected = softmax(*(share - 1).tolist(), *[1 + np.log(0.5)] * 2, 0.5)
-    assert chances(files, score="hierarchy") == expected
+    with pytest.warns(OneShotWarning, match="No group of the task lists e"):
+        assert chances(files, score="hierarchy") == expected
     assert chances(files, score="odds") == softmax(5, 4, 0, 0, 0.5)
     assert len({name.split(".")[0] for name in open_file("model").shapes}) == 5
 
@@ -182,7 +183,7 @@ def test_a_hierarchy_needs_groups(federation):
 def test_the_remedied_preset_mends_the_collapse(federation, digits):
     files = [
         oneshotfl.train(
-            digits.train(*held), f"site{held[0]}", method="monoclass", preset="remedied", epochs=10
+            digits.train(*held), f"site{held[0]}", method="monoclass", preset="remedied"
         )
         for held in ((0, 1), (2, 3), (4,))
     ]

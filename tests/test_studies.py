@@ -65,7 +65,8 @@ def test_a_sweep_trains_each_site_once_and_shows_published_figures(cli, training
 def test_an_ablation_shares_sites_between_variants_that_differ_at_the_receiver(trainings):
     result = run(
         'kind = "remedies"\nmethods = ["monoclass"]\npartitions = ["groups"]\nstudent_epochs = 1\n'
-        'outside = { digits = "digits" }\ngroups = { low = ["0", "1"], high = ["8", "9"] }\n'
+        'outside = { digits = "digits" }\n'
+        'groups = { low = ["0", "1", "2", "3", "4"], high = ["5", "6", "7", "8", "9"] }\n'
         '[variants]\nplain = {}\nbalanced = { student = { balance = "weights" } }\n'
         'hierarchy = { recipe = { score = "hierarchy" }, student = false }\n'
         "outside = { recipe = { outside_weight = 1 }, student = false }"

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from oneshotfl.errors import OneShotError
+from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.container import StoredFile, Tensors, renamed
 from oneshotfl.methods.inputs import input_maker
 from oneshotfl.methods.interface import Payload, Scores
@@ -28,6 +28,7 @@ from oneshotfl.methods.stored_networks import StoredNetworks
 from oneshotfl.names import positions
 from oneshotfl.networks import Architecture, Team
 from oneshotfl.validation import Record
+from oneshotfl.wording import listing
 
 Place = Annotated[int, Field(strict=True, ge=0)]
 _TYPICAL_MARGIN = 3.0
@@ -106,6 +107,8 @@ def _group_offers(files: Sequence[StoredFile], classes: Sequence[str]) -> list[O
             "hierarchy needs teachers of groups, and no site has one",
             "List the groups under [groups] in the task, before the sites train",
         )
+    if loose := [name for name in classes if files[0].card.task.group_of(name) is None]:
+        warn(f"No group of the task lists {listing(loose)}. If one should, check its spelling.")
     return offers
 
 
