@@ -168,7 +168,7 @@ def brightness_logits(pixels):
 )
 def test_training_losses_by_hand(name, expected, rng, monkeypatch):
     monkeypatch.setattr(objective, "pixmix", lambda images, *_: images / 2)
-    monkeypatch.setattr(objective, "make_fractals", lambda *_: torch.zeros(1))
+    monkeypatch.setattr(pixmix, "make_fractals", lambda *_: torch.zeros(1))
     terms = VotingObjective(RECIPES[name], mirror=False, several_classes=True)
     network = network_with(brightness_logits)
     rows = terms.losses(network, torch.ones(2, 3, 32, 32), torch.zeros(2, dtype=int), rng)

@@ -61,8 +61,7 @@ def from_hub(name: str) -> Weights:
 
 def remember(weights: Weights) -> None:
     """Note where the weights lie, so that a model's fingerprint is enough to find them."""
-    if weights.name == LOCAL:
-        write_text(_note(weights.fingerprint), str(weights.folder.resolve()))
+    write_text(_note(weights.fingerprint), str(weights.folder.resolve()))
 
 
 def by_fingerprint(name: str, fingerprint: str, subject: str) -> Weights:

@@ -44,9 +44,8 @@ class Pool:
 
     @classmethod
     def of(cls, source: Data, task: Task) -> "Pool":
-        small = task.images.model_copy(
-            update={"preparation": "rgb32-v1"}
-        )  # enough to tell rows apart
+        # Small pictures are enough to tell rows apart.
+        small = task.images.model_copy(update={"preparation": "rgb32-v1"})
         dataset = open_data(source, task.model_copy(update={"images": small}), labelled=True)
         digests = _row_digests(dataset)
         pictures, labels = np.frombuffer(b"".join(digests), np.uint8), dataset.labels

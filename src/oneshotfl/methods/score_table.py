@@ -51,10 +51,12 @@ def mixed_quantiles(parts: Sequence[NDArray[Any]], rows: Sequence[float]) -> NDA
     return mixed
 
 
-def held_out_rows(labels: Indices, rng: Generator) -> NDArray[np.bool_]:
+def held_out_rows(labels: Indices, bar_rows: str, rng: Generator) -> NDArray[np.bool_]:
     """A tenth of each class, or nothing where that is too few rows for a quantile."""
+    held_out = np.zeros(len(labels), bool)
+    if bar_rows != "held-out":
+        return held_out
     by_class = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
     chosen = np.concatenate([rows[: int(_HELD_OUT_SHARE * len(rows))] for rows in by_class])
-    held_out = np.zeros(len(labels), bool)
     held_out[chosen] = len(chosen) >= _LEAST_HELD_OUT
     return held_out

@@ -55,7 +55,8 @@ def measured(
     truths = torch.nn.functional.one_hot(labels, probabilities.shape[1]).double()
     # With no mistake among few rows, the likeliest sharpness would be infinite.
     truths = torch.lerp(truths, truths.new_tensor(1 / truths.shape[1]), 1 / (rows + 2))
-    sharpness = best_sharpness(logs_of(probabilities), truths)
+    logs = logs_of(probabilities)
+    sharpness = best_sharpness(logs, truths)
     is_right = probabilities.argmax(1) == labels
     return Calibration(
         reject=reject,
@@ -63,7 +64,7 @@ def measured(
         familiarity=tuple(np.quantile(ordered.numpy(), LEVELS).tolist()),
         rows=rows,
         sharpness=sharpness,
-        reliability=_reliability(_top(logs_of(probabilities), sharpness), is_right),
+        reliability=_reliability(_top(logs, sharpness), is_right),
     )
 
 

@@ -64,7 +64,7 @@ def measure(model: Model, dataset: Dataset) -> Evaluation:
             f"{counted(int((~tally.known).sum()), 'row')} will count as wrong. Its classes are "
             f"{listing(tally.classes)}."
         )
-    for rows, _, scores in model.scored(dataset):
+    for rows, scores in model.scored(dataset):
         tally.add(rows, scores)
     return tally.result()
 

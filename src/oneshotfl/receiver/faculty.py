@@ -68,7 +68,7 @@ class Faculty:
 
 def _answers_of(model: Model, data: Data, recipe: StudentRecipe) -> tuple[Answers, Tensor]:
     parts = []
-    for _, _, scores in model.scored(model.open(data, labelled=False)):
+    for _, scores in model.scored(model.open(data, labelled=False)):
         probabilities = targets = scores.probabilities.float()
         if recipe.loss == "squared-error":
             targets = scores.targets.get(recipe.targets, probabilities).float()

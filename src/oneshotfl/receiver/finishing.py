@@ -56,7 +56,7 @@ class CalibrationRows:
             try:
                 scores = [
                     (scores.probabilities, scores.familiarity)
-                    for _, _, scores in Model(draft, device).scored(self.data)
+                    for _, scores in Model(draft, device).scored(self.data)
                 ]
             except OneShotError as error:
                 subject = "--calibrate" if error.subject == str(draft) else error.subject

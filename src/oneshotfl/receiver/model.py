@@ -47,10 +47,10 @@ class Model:
         """Data prepared as the sites prepared theirs."""
         return open_data(data, self.card.task, labelled=labelled)
 
-    def scored(self, data: Dataset) -> Iterator[tuple[slice, Tensor, Scores]]:
-        """Each batch's rows, pictures and scores, on the CPU."""
+    def scored(self, data: Dataset) -> Iterator[tuple[slice, Scores]]:
+        """Each batch's rows and scores, on the CPU."""
         for rows, images in data.batches("Scoring pictures", 256):
-            yield rows, images, self.score(images)
+            yield rows, self.score(images)
 
     def score(self, images: Tensor) -> Scores:
         with torch.no_grad():

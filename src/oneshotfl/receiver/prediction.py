@@ -47,7 +47,7 @@ def predict(
     probabilities = RowStore((len(dataset), len(classes)), most_bytes=_MOST_PROBABILITY_BYTES)
     best, confidence = np.empty(len(dataset), np.int64), np.empty(len(dataset), np.float32)
     unknown, familiarity = np.empty(len(dataset), bool), np.empty(len(dataset))
-    for rows, _, scores in opened.scored(dataset):
+    for rows, scores in opened.scored(dataset):
         probabilities.put(rows, scores.probabilities)
         best[rows] = scores.probabilities.argmax(1).numpy()  # ties are broken below float32
         confidence[rows] = scores.probabilities.amax(1).numpy()

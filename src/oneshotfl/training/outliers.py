@@ -6,12 +6,10 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from oneshotfl.devices import sent
 from oneshotfl.training.augmentation import other_turns
 from oneshotfl.training.destruction import beside
-from oneshotfl.training.pixmix import make_fractals
+from oneshotfl.training.pixmix import Fractals
 
-_FRACTALS = 128
 _WARP_KNOTS = 4
 _WARP = 0.25
 
@@ -36,15 +34,14 @@ class Synthetic:
     """Fractals, blended with blends of two of the site's pictures. For features, noise."""
 
     def __init__(self) -> None:
-        self._fractals: Tensor | None = None
+        self._fractals = Fractals()
 
     def __call__(self, images: Tensor, rng: Generator) -> Tensor:
         count = len(images)
         if images.dim() == 2:
             return functional.normalize(beside(images, rng.normal(size=images.shape)), dim=1)
-        if self._fractals is None:
-            self._fractals = sent(make_fractals(_FRACTALS, rng), images.device)
-        fractals = self._fractals[beside(images, rng.integers(_FRACTALS, size=count))]
+        bank = self._fractals.beside(images, rng)
+        fractals = bank[beside(images, rng.integers(len(bank), size=count))]
         # Among grey pictures, colour would give them away.
         is_grey = (images[:, :1] == images[:, 1:]).all()
         fractals = torch.where(is_grey, fractals.mean(1, keepdim=True), fractals)

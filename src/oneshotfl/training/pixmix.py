@@ -7,9 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from oneshotfl.data.preparation import SIDE
+from oneshotfl.devices import sent
 from oneshotfl.training.destruction import Draws, Operation, apply_drawn, beside
 
 MOST_MIXES = 4
+_FRACTALS = 128
 _BETA = 3
 _LEVELS = 256
 
@@ -39,6 +41,18 @@ def mixing_weights(count: int, rng: Generator) -> Draws:
     """2 × N values of a and b: half the time between the two pictures, else away from z."""
     low, other_low = rng.beta(1, _BETA, (2, count))
     return np.where(rng.random(count) < 0.5, [1 - low, other_low], [1 + low, -other_low])
+
+
+class Fractals:
+    """One bank for a whole training, drawn when it is first needed."""
+
+    def __init__(self) -> None:
+        self._bank: Tensor | None = None
+
+    def beside(self, images: Tensor, rng: Generator) -> Tensor:
+        if self._bank is None:
+            self._bank = sent(make_fractals(_FRACTALS, rng), images.device)
+        return self._bank
 
 
 def make_fractals(count: int, rng: Generator) -> Tensor:

@@ -82,9 +82,7 @@ def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> Payload:
     inputs = stored_inputs(data, task, options.device, views)
     outside = stored_inputs(options.outside, task, options.device) if options.outside else None
     architecture = Architecture.of(task.network, outputs=2, inputs=input_width(inputs))
-    held_out = np.zeros(len(data), bool)
-    if recipe.bar_rows == "held-out":
-        held_out = held_out_rows(labels, rng)
+    held_out = held_out_rows(labels, recipe.bar_rows, rng)
     examples = Examples(inputs, torch.from_numpy(labels), np.flatnonzero(~held_out))
     measured = _rows_to_measure(labels, held_out)
 

@@ -6,16 +6,13 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from oneshotfl.devices import sent
 from oneshotfl.errors import OneShotError
 from oneshotfl.methods.voting.recipes import Hooks, Recipe
 from oneshotfl.networks import Network
 from oneshotfl.training import augmentation, losses
 from oneshotfl.training.destruction import beside, destroy
 from oneshotfl.training.loop import Objective
-from oneshotfl.training.pixmix import make_fractals, pixmix
-
-_FRACTALS = 128
+from oneshotfl.training.pixmix import Fractals, pixmix
 
 
 class VotingObjective(Objective[Network]):
@@ -34,7 +31,7 @@ class VotingObjective(Objective[Network]):
         self.several_classes = several_classes
         self.rotating = recipe.rotation_weight > 0 and can_turn
         self._rotation_losses: list[Tensor] = []
-        self._fractals: Tensor | None = None
+        self._fractals = Fractals()
 
     def losses(self, network: Network, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
         recipe = self.recipe
@@ -85,9 +82,7 @@ class VotingObjective(Objective[Network]):
     def _augmented(self, images: Tensor, rng: Generator) -> Tensor:
         images = augmentation.varied(images, rng, mirror=self.mirror, most_shift=self.recipe.shift)
         if self.recipe.pixmix:
-            if self._fractals is None:
-                self._fractals = sent(make_fractals(_FRACTALS, rng), images.device)
-            images = pixmix(images, self._fractals, rng)
+            images = pixmix(images, self._fractals.beside(images, rng), rng)
         return images if self.hooks.augment is None else self.hooks.augment(images, rng)
 
     def _copies(self, network: Network, images: Tensor, rng: Generator) -> dict[str, Tensor]:

@@ -66,9 +66,7 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
         warn(f"With one class, {task.method} has nothing to learn. Try ridge or fedadav.")
     class_outputs = positions(labels.classes, output_classes)
 
-    held_out = np.zeros(len(data), bool)
-    if recipe.bar_rows == "held-out":
-        held_out = held_out_rows(labels.indices, options.rng)
+    held_out = held_out_rows(labels.indices, recipe.bar_rows, options.rng)
     images = stored_inputs(data, task, options.device)
     objective = VotingObjective(
         recipe,
