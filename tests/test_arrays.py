@@ -94,7 +94,7 @@ def test_aliases_join_classes():
     [
         ({"images": X}, "no array named x .it has images"),
         ({"x": X}, "has no labels"),
-        ({"x": X, "y": [0, 1]}, "4 pictures but y has shape"),
+        ({"x": X, "y": [0, 1]}, "4 rows but y has shape"),
         ({"x": X, "y": np.eye(4)}, "one-hot"),
         ({"x": X, "y": [0, 1, np.nan, 1]}, "missing"),
         ({"x": X, "y": [0, 1, 0.5, 1]}, "neither whole numbers nor text"),

@@ -163,10 +163,11 @@ def test_stored_files_of_every_format_still_give_their_answers(folder, digits):
     expected = json.loads((folder / "expected.json").read_text())
     stored = oneshotfl.inspect(folder / "model.safetensors")
     models = [stored]
+    rows = FIXTURES / "table.csv" if stored.card["task"]["table"] else digits.x[-20:]
     if sites := sorted(folder.glob("site*.safetensors")):
         models.append(oneshotfl.combine(sites, "model"))
     for model in models:
-        predictions = oneshotfl.predict(model, digits.x[-20:])
+        predictions = oneshotfl.predict(model, rows)
         assert predictions.labels == expected["labels"]
         # A new model sets its bar by --reject, where one without a calibration has its family's.
         if (model.card["calibration"] is None) == (stored.card["calibration"] is None):

@@ -72,7 +72,7 @@ def encoded(monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize("kind", pretrained.KINDS)
+@pytest.mark.parametrize("kind", sorted(pretrained.KINDS.keys() - {"bert"}))
 def test_features_are_the_models_own_at_unit_length(kind):
     model, images = save_model("model", kind).base_model, torch.rand(5, 3, 224, 224)
     pixels = (images - torch.tensor([0.4, 0.5, 0.6]).view(3, 1, 1)) / torch.tensor(
@@ -153,7 +153,7 @@ def test_a_card_whose_pictures_do_not_suit_its_encoder_is_refused(federation, me
         card["task"]["images"]["preparation"] = "rgb224-v1"
 
     forged = rewrite(federation(method).model, "forged", enlarge, fresh_digest=True)
-    with pytest.raises(OneShotError, match=r"^forged: its card prepares pictures"):
+    with pytest.raises(OneShotError, match=r"^forged: its card prepares rows"):
         oneshotfl.predict(forged, digits.x[:2])
 
 

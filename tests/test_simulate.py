@@ -161,5 +161,5 @@ def test_a_wrong_setting_is_refused_before_any_training(three, trainings, option
 
 def test_test_rows_that_were_trained_on_are_pointed_out(three):
     x, y = three[0]
-    with pytest.warns(OneShotWarning, match="30 of its 30 pictures are also in the training data"):
+    with pytest.warns(OneShotWarning, match="30 of its 30 rows are also in the training data"):
         oneshotfl.simulate((x, y), (x[:30], y[:30]), encoder=SMALL, **QUICK)

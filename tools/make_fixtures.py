@@ -6,9 +6,11 @@ Run it for each new version or kind of file. A folder that exists is never writt
 """
 
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.datasets import load_digits
 
 import oneshotfl
@@ -31,7 +33,7 @@ STUDENTS = {"student": "lenet", "compact": "compact"}
 MODEL_ONLY = ("layers", "heads")  # their sites' files are large, and like the others'
 
 
-def write_answers(folder: Path, x: np.ndarray) -> None:
+def write_answers(folder: Path, x: np.ndarray | Path) -> None:
     answers = oneshotfl.predict(folder / "model.safetensors", x)
     expected = {
         "labels": answers.labels,
@@ -39,6 +41,30 @@ def write_answers(folder: Path, x: np.ndarray) -> None:
         "confidence": [round(value, 4) for value in answers.confidence.tolist()],
     }
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+def write_table(path: Path) -> None:
+    """Made-up rows with every type of column, blanks, and a category too rare to be listed."""
+    rng, kind = np.random.default_rng(0), np.arange(40) % 2
+    words = np.array([["red apple", "ripe pear"], ["grey stone", "café 北"]])
+    columns = {
+        "size": np.where(rng.random(40) < 0.1, np.nan, rng.normal(20 + 5 * kind, 4).round(1)),
+        "place": [*rng.choice(["north", "south", ""], 38), "east", "west"],
+        "seen": np.datetime64("2020-01-01T00") + rng.integers(9000 * kind, 20000),
+        "note": [f"{rng.choice(words[one])} {rng.integers(30)}" for one in kind],
+        "label": np.array(["fruit", "rock"])[kind],
+    }
+    pd.DataFrame(columns).to_csv(path, index=False)
+
+
+def write_table_model(folder: Path, table: Path, unused: list[str], **options: object) -> None:
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        sample = pd.read_csv(table).drop(columns=unused)
+        task = oneshotfl.init(sample, Path(scratch, "task.toml"), **options)
+        site = oneshotfl.train(table, Path(scratch, "site"), task=task, site="fixture")
+        oneshotfl.combine(site, folder / "model.safetensors")
+    write_answers(folder, table)
 
 
 if __name__ == "__main__":
@@ -67,3 +93,9 @@ if __name__ == "__main__":
     if not (counts := root / "ridge" / "counts.json").exists():
         model = root / "ridge" / "model.safetensors"
         oneshotfl.evaluate(model, (x[-20:], y[-20:]), counts=counts, site="fixture")
+    if not (table := root.parent / "table.csv").exists():
+        write_table(table)
+    if not (root / "table").exists():
+        write_table_model(root / "table", table, [], encoder="table-small-v1")
+    if not (root / "multilayer").exists():
+        write_table_model(root / "multilayer", table, ["note"], method="fedov", epochs=3)

@@ -24,13 +24,17 @@ if TYPE_CHECKING:
     from oneshotfl.receiver.contribution import Contribution, contributions
     from oneshotfl.receiver.counts import MergedEvaluation, merge
     from oneshotfl.receiver.distillation import distill
+    from oneshotfl.receiver.estimator import Classifier
     from oneshotfl.receiver.evaluation import evaluate
     from oneshotfl.receiver.figures import Evaluation
     from oneshotfl.receiver.prediction import Predictions, predict
+    from oneshotfl.site.checking import Check, check
     from oneshotfl.site.task_file import init
     from oneshotfl.site.training import train
 
 __all__ = [
+    "Check",
+    "Classifier",
     "Contribution",
     "Demo",
     "Distillation",
@@ -44,6 +48,7 @@ __all__ = [
     "Simulation",
     "SiteData",
     "Study",
+    "check",
     "combine",
     "contributions",
     "dataset",
@@ -78,9 +83,11 @@ _MODULES = {
     "receiver.contribution": ("Contribution", "contributions"),
     "receiver.counts": ("MergedEvaluation", "merge"),
     "receiver.distillation": ("distill",),
+    "receiver.estimator": ("Classifier",),
     "receiver.evaluation": ("evaluate",),
     "receiver.figures": ("Evaluation",),
     "receiver.prediction": ("Predictions", "predict"),
+    "site.checking": ("Check", "check"),
     "site.task_file": ("init",),
     "site.training": ("train",),
 }

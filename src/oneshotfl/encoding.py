@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from oneshotfl.encoders import find_weights
-from oneshotfl.encoders.pretrained import PretrainedEncoder
+from oneshotfl.encoders import find_weights, pretrained_model
 from oneshotfl.files.output import PathLike
 
 
@@ -24,5 +23,5 @@ def encoder(source: PathLike) -> EncoderInfo:
     From then on, tasks and models with its fingerprint work here with no connection.
     """
     weights = find_weights(os.fspath(source))
-    features = PretrainedEncoder(weights, torch.device("cpu")).features
+    features = pretrained_model(weights, torch.device("cpu")).features
     return EncoderInfo(weights.name, weights.fingerprint, features)

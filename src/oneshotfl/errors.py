@@ -2,19 +2,29 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 
 
 class OneShotError(Exception):
-    """Bad input. The message names the file or option, the cause and the remedy."""
+    """Bad input. The message names the file or option, the cause and the remedy.
 
-    def __init__(self, subject: str | os.PathLike[str], cause: str, remedy: str) -> None:
-        super().__init__(os.fspath(subject), cause, remedy)
+    Where several files or rows are at fault, `details` has a line for each.
+    """
+
+    def __init__(
+        self, subject: str | os.PathLike[str], cause: str, remedy: str, details: Sequence[str] = ()
+    ) -> None:
+        super().__init__(os.fspath(subject), cause, remedy, tuple(details))
+        self.details = tuple(details)
         self.subject = os.fspath(subject)
         self.cause = cause
         self.remedy = remedy
 
+    def lines(self) -> list[str]:
+        return [f"{self.subject}: {self.cause}. {self.remedy}.", *(f"  {d}" for d in self.details)]
+
     def __str__(self) -> str:
-        return f"{self.subject}: {self.cause}. {self.remedy}."
+        return "\n".join(self.lines())
 
 
 class SmallClassError(OneShotError):

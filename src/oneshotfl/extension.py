@@ -13,12 +13,12 @@ from oneshotfl.data.preparation import SHAPE
 from oneshotfl.errors import OneShotError
 from oneshotfl.methods import families_by_method
 from oneshotfl.methods.voting.recipes import HOOKS, RECIPES, Augment, ExtraLoss, Hooks
-from oneshotfl.networks import BODIES, HEAD, Body, stored_state
+from oneshotfl.networks import BODIES, HEAD, MLP, Body, stored_state
 from oneshotfl.validation import one_of
 
 _MOST_BRIGHTNESS = 5
 _BUILT_IN_METHODS = frozenset(families_by_method())
-_BUILT_IN_NETWORKS = frozenset([*BODIES, HEAD])
+_BUILT_IN_NETWORKS = frozenset([*BODIES, HEAD, MLP])
 
 
 def register_recipe(

@@ -61,7 +61,7 @@ def inspect(file: PathLike) -> FileInfo:
         bytes=stored.path.stat().st_size,
         digest=stored.digest,
         holds=[*description.holds, *_encoder_words(card.task), *_calibration_words(card)],
-        discloses=[origin, *description.discloses],
+        discloses=[origin, *_table_words(card.task), *description.discloses],
         warnings=description.warnings,
         card=card.plain(),
     )
@@ -74,6 +74,18 @@ def _encoder_words(task: Task) -> list[str]:
         f"The fingerprint of its pretrained encoder, {task.fingerprint}, but not the encoder, "
         "which whoever predicts must have."
     ]
+
+
+def _table_words(task: Task) -> list[str]:
+    if task.table is None:
+        return []
+    words = ["The task's columns, with their scales and listed values, as in the task file."]
+    if task.table.texts and task.fingerprint is None:
+        words.append(
+            "No words and no vocabulary, but hashing is not secrecy: someone who guesses a word "
+            "can look for its trace."
+        )
+    return words
 
 
 def _calibration_words(card: Card) -> list[str]:

@@ -5,14 +5,16 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from oneshotfl.errors import OneShotError
+from oneshotfl.limits import MOST_NAME_LENGTH
 
-_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_FORMULA = re.compile(r"'*\s*[=+@-]")
 _BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
 def is_name(text: str) -> bool:
-    """Not blank, and free of the surrogates that stand for bytes in an unknown encoding."""
-    return bool(text.strip()) and not re.search("[\ud800-\udfff]", text)
+    """Neither blank nor endless, and free of the surrogates that stand for undecoded bytes."""
+    return 0 < len(text.strip()) <= MOST_NAME_LENGTH and not re.search("[\ud800-\udfff]", text)
 
 
 def name_key(name: str) -> str:
@@ -60,10 +62,16 @@ def printable(text: str) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
+    return guarded(printable(text))
+
+
+def guarded(text: str) -> str:
     """A CSV cell that no spreadsheet runs as a formula. Plain numbers stay as they are."""
-    text = printable(text)
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{text}" if is_formula and not _PLAIN_NUMBER.fullmatch(text) else text
+    return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text
+
+
+def unguarded(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def check_site_name(site: str | None) -> None:

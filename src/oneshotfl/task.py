@@ -2,16 +2,20 @@
 
 import os
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
 
+from oneshotfl.columns import Table, column_key
 from oneshotfl.errors import OneShotError, unreadable
+from oneshotfl.limits import MOST_CLASSES, MOST_FEATURES, MOST_TASK_BYTES, within
 from oneshotfl.names import join_names, name_key
 from oneshotfl.validation import Count, Digest, Name, Record
 
 Preset = Literal["default", "paper", "remedied"]
+Form = Literal["pictures", "table", "embeddings"]
 Fields = dict[str, bool | int | float | str]
 
 
@@ -41,11 +45,15 @@ class Task(Record):
     network: Name | None = None
     preset: Preset | None = None
     epochs: Count | None = None
-    classes: tuple[Name, ...] = ()
+    classes: Annotated[tuple[Name, ...], Field(max_length=MOST_CLASSES)] = ()
     aliases: dict[Name, Name] = Field(default_factory=dict)
     groups: dict[Name, tuple[Name, ...]] = Field(default_factory=dict)
     """A hierarchy: each group's classes."""
     images: Images = Images()
+    table: Table | None = None
+    """For tables and for text, which is a table of one column."""
+    embeddings: Annotated[int, Field(strict=True, ge=2, le=MOST_FEATURES)] | None = None
+    """The length of ready-made vectors."""
     recipe: Fields = Field(default_factory=dict)
 
     @field_validator("classes", "aliases", "groups", mode="before")
@@ -62,7 +70,7 @@ class Task(Record):
     def _names_are_unambiguous(self) -> Self:
         if len(join_names(self.classes)) != len(self.classes):
             raise ValueError("'classes' lists one class twice")
-        grouped = [self.class_name(name) for names in self.groups.values() for name in names]
+        grouped = self.class_names(name for names in self.groups.values() for name in names)
         if len(join_names(grouped)) != len(grouped):
             raise ValueError("'groups' lists one class twice")
         targets = self.alias_keys()
@@ -74,23 +82,52 @@ class Task(Record):
                 raise ValueError(f"the alias '{alias}' points to '{name}', itself an alias")
         return self
 
+    @model_validator(mode="after")
+    def _is_for_one_form(self) -> Self:
+        if (self.table is not None) + (self.embeddings is not None) + (self.images != Images()) > 1:
+            raise ValueError("it has settings for more than one of pictures, tables and embeddings")
+        return self
+
+    @property
+    def form(self) -> Form:
+        return "table" if self.table else "embeddings" if self.embeddings else "pictures"
+
+    @property
+    def row_width(self) -> int | None:
+        """Of a prepared row that is not a picture."""
+        return self.table.width if self.table else self.embeddings
+
+    @property
+    def networks_see_pictures(self) -> bool:
+        return self.form == "pictures" and self.encoder is None
+
+    def prepared_for(self, *, pretrained: bool) -> "Task":
+        """Pretrained encoders take larger pictures, and the text itself."""
+        if self.table is not None:
+            change = {"preparation": "letters-v1" if pretrained else "hashed-v1"}
+            return self.model_copy(update={"table": self.table.model_copy(update=change)})
+        change = {"preparation": "rgb224-v1" if pretrained else "rgb32-v1"}
+        return self.model_copy(update={"images": self.images.model_copy(update=change)})
+
     def alias_keys(self) -> dict[str, str]:
         return {name_key(alias): name_key(name) for alias, name in self.aliases.items()}
 
-    def class_name(self, label: str) -> str:
-        """The class that a label stands for, once aliases are applied."""
-        key = name_key(label)
-        return next((name for alias, name in self.aliases.items() if name_key(alias) == key), label)
+    def class_names(self, labels: Iterable[str]) -> list[str]:
+        """The classes that labels stand for, once aliases are applied."""
+        aliases = {name_key(alias): name for alias, name in reversed(self.aliases.items())}
+        return [aliases.get(name_key(label), label) for label in labels]
 
-    def group_of(self, name: str) -> str | None:
-        for group, members in self.groups.items():
-            if name_key(name) in (name_key(self.class_name(member)) for member in members):
-                return group
-        return None
+    def groups_of(self, classes: Iterable[str]) -> list[str | None]:
+        owners = [group for group, members in self.groups.items() for _ in members]
+        members = self.class_names(name for names in self.groups.values() for name in names)
+        group_of = dict(zip(map(name_key, members), owners, strict=True))
+        return [group_of.get(name_key(name)) for name in classes]
 
     def agreed_settings(self) -> dict[str, Any]:
         """What every file of one federation must share, by the option that sets it."""
+        columns = self.table.columns if self.table else {}
         return {
+            "data of the form": self.form,
             "--method": self.method,
             "--encoder": None if self.fingerprint else self.encoder,
             "fingerprint": self.fingerprint,
@@ -98,18 +135,22 @@ class Task(Record):
             **{f"images.{name}": value for name, value in self.images.plain().items()},
             "aliases": self.alias_keys(),
             "groups": {name: sorted(map(name_key, of)) for name, of in self.groups.items()},
+            "embeddings": self.embeddings,
+            **{f"the column '{column_key(name)}'": of.plain() for name, of in columns.items()},
             "recipe": self.recipe,
         }
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
-        settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        within(Path(path).stat().st_size, MOST_TASK_BYTES, "bytes", path, "Give a task file")
+        with Path(path).open(encoding="utf-8-sig") as stream:
+            settings = tomllib.loads(stream.read(MOST_TASK_BYTES))
     except OSError as error:
         raise unreadable(path, error) from None
     except UnicodeDecodeError:
         raise OneShotError(path, "is not UTF-8 text", "Save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise OneShotError(path, f"is not valid TOML ({error})", "Mend that line") from None
     if not settings:  # what a failed copy leaves must not pass for the defaults
         raise OneShotError(path, "holds no settings", "Ask for the file again")

@@ -8,11 +8,14 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from oneshotfl.errors import OneShotError
+from oneshotfl.limits import MOST_NAME_LENGTH
 
 
 def _trimmed(name: str) -> str:
     if not name.strip():
         raise ValueError("a name cannot be blank")
+    if len(name) > MOST_NAME_LENGTH:
+        raise ValueError(f"a name has at most {MOST_NAME_LENGTH:,} characters")
     return name.strip()
 
 
@@ -46,7 +49,7 @@ class Record(BaseModel):
 
 def _first_fault(error: ValidationError) -> str:
     fault = error.errors()[0]
-    place = ".".join(str(part) for part in fault["loc"])
+    place = ".".join(f"{part!s:.60}" for part in fault["loc"])
     if fault["type"] == "extra_forbidden":
         return f"there is no setting '{place}'"
     if fault["type"] == "missing":

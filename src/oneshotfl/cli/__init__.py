@@ -28,6 +28,7 @@ for command in (
     lab.demo,
     site.init,
     site.encoder,
+    site.check,
     site.train,
     site.inspect,
     receiver.combine,
@@ -65,7 +66,7 @@ def _options(
 ) -> None:
     """One-shot federated learning: each site trains once and sends one file.
 
-    Sites run train. The receiver runs combine, then predict, evaluate or distill.
+    Sites run check and train. The receiver runs combine, then predict, evaluate or distill.
     """
     for path in plugin or []:
         if not Path(path).is_file():
@@ -82,11 +83,15 @@ def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with warnings.catch_warnings(), progress.shown_by(terminal.ProgressBars()):
         warnings.simplefilter("default", OneShotWarning)
+        # The readers say what matters of a file, and name it; these libraries do neither.
+        warnings.filterwarnings("ignore", module=r"PIL|pydicom|openpyxl")
         warnings.showwarning = lambda message, *_, **__: terminal.tell(f"warning: {message}")
         try:
             app(arguments, prog_name="oneshotfl")
         except OneShotError as error:
-            terminal.tell(f"error: {error}")
+            first, *details = error.lines()
+            for line in (f"error: {first}", *details):
+                terminal.tell(line)
             sys.exit(2)
         except OSError as error:
             subject = error.filename or "output"

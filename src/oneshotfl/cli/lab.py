@@ -32,9 +32,23 @@ def split(
     partition: Partition,
     sites: Sites = None,
     seed: options.Seed = 0,
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
 ) -> None:
     """Divide labelled data into one data set for each site."""
-    printing.split(oneshotfl.split(data, output, partition=partition, sites=sites, seed=seed))
+    printing.split(
+        oneshotfl.split(
+            data,
+            output,
+            partition=partition,
+            sites=sites,
+            seed=seed,
+            label=label,
+            read=options.spelling(read),
+            skip_unreadable=skip_unreadable,
+        )
+    )
 
 
 def simulate(
@@ -69,6 +83,9 @@ def simulate(
     report: options.Report = None,
     csv: options.Csv = None,
     device: options.Device = "auto",
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
 ) -> None:
     """See whether joining would help, on one machine.
 
@@ -103,6 +120,9 @@ def simulate(
         report=report,
         csv=csv,
         device=device,
+        label=label,
+        read=options.spelling(read),
+        skip_unreadable=skip_unreadable,
     )
     if json:
         terminal.show_json(result.to_dict())

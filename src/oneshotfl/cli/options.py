@@ -4,16 +4,34 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from oneshotfl.errors import OneShotError
+
 
 def output(what: str, metavar: str = "FILE") -> Any:
     return Option("--output", "-o", metavar=metavar, help=what)
 
 
+def pairs(given: list[str] | None, option: str, example: str) -> dict[str, str]:
+    """From an option that is given once for each NAME=VALUE. Only a value may hold "="."""
+    found: dict[str, str] = {}
+    for text in given or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise OneShotError(option, f"'{text}' has no value", f"Write it as in {example}")
+        if found.setdefault(name, value) != value:
+            raise OneShotError(option, f"gives '{name}' two values", "Keep one")
+    return found
+
+
+def spelling(read: list[str] | None) -> dict[str, str]:
+    return pairs(read, "--read", "decimal=comma")
+
+
 Labelled = Annotated[
-    str, Argument(metavar="DATA", help="A folder of class folders, or an .npz with x and y.")
+    str, Argument(metavar="DATA", help="A folder of class folders, a table, or an .npz.")
 ]
 Unlabelled = Annotated[
-    str, Argument(metavar="DATA", help="A folder of pictures, one picture, or an .npz with x.")
+    str, Argument(metavar="DATA", help="A folder, a table, an .npz or .npy, or one picture.")
 ]
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file from combine or distill.")]
 Task = Annotated[str | None, Option(metavar="FILE", help="The task file that sites share.")]
@@ -29,12 +47,14 @@ Encoder = Annotated[
     str | None,
     Option(
         metavar="ID",
-        help="layers-v1 (ridge's default), layers-small-v1, patches-v1, patches-small-v1, a "
-        "Hugging Face name or a model's folder. Other methods then train a head on it.",
+        help="For pictures, layers-v1 (ridge's default), layers-small-v1, patches-v1 or "
+        "patches-small-v1; for tables and text, table-v1 or table-small-v1; or a Hugging Face "
+        "name or a model's folder. Other methods then train a head on it.",
     ),
 ]
 Network = Annotated[
-    str | None, Option(metavar="ID", help="lenet, small, compact or resnet18. Not for ridge sites.")
+    str | None,
+    Option(metavar="ID", help="For pictures: lenet, small, compact or resnet18. Not for ridge."),
 ]
 Preset = Annotated[
     str | None,
@@ -73,7 +93,7 @@ Priors = Annotated[
     Option(metavar="KIND", help="ridge: equal (default), or rows to favour the common classes."),
 ]
 Outside = Annotated[
-    str | None, Option(metavar="DATA", help="monoclass: pictures of none of the classes.")
+    str | None, Option(metavar="DATA", help="monoclass: rows of none of the classes.")
 ]
 Reject = Annotated[
     float | None, Option(metavar="SHARE", help="The share of known rows to call unknown (0.05).")
@@ -88,3 +108,17 @@ Site = Annotated[str | None, Option(metavar="NAME", help="This site's name, stor
 Report = Annotated[str | None, Option(metavar="HTML", help="Write a self-contained report.")]
 Csv = Annotated[str | None, Option("--csv", metavar="FILE", help="Write the figures as CSV.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Label = Annotated[
+    str | None, Option(metavar="COLUMN", help="A table's column of classes, if not the task's.")
+]
+Read = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=VALUE",
+        help="Where a table leaves it open: sheet=NAME, encoding=NAME, decimal=point or comma, "
+        "dates=dmy, mdy or ymd. May be given again.",
+    ),
+]
+Skip = Annotated[
+    bool, Option("--skip-unreadable", help="Leave out, and count, files and rows that are faulty.")
+]

@@ -1,14 +1,17 @@
 """Results as text for people."""
 
 import textwrap
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oneshotfl.cli.terminal import show, show_table
 from oneshotfl.names import printable
-from oneshotfl.wording import counted, listing, percent, size
+from oneshotfl.wording import counted, duration, listing, percent, size
 
 if TYPE_CHECKING:
     from oneshotfl import (
+        Check,
         Contribution,
         Demo,
         Distillation,
@@ -41,6 +44,45 @@ def written(info: "FileInfo") -> None:
             else "an estimate; --calibrate DATA measures it"
         )
         show(f"It aims to call {100 * calibration['reject']:.3g}% of known rows unknown ({basis}).")
+
+
+def task_file(path: Path) -> None:
+    from oneshotfl.site.task_text import revealed
+    from oneshotfl.task import read_task
+
+    task = read_task(path)
+    if task.table is not None:
+        types = ((name, column.type) for name, column in task.table.columns.items())
+        show_table(("Column", "Type"), types, text_columns=2)
+        show()
+    show(f"Wrote {path}. Read it, then send the same copy to every site.")
+    print(textwrap.fill(revealed(task), 88))
+
+
+def check(report: "Check") -> None:
+    rows, classes = sum(report.rows.values()), counted(len(report.rows), "class", "classes")
+    show(f"{counted(rows, 'row')} in {classes}, read as {report.form.replace('table', 'a table')}.")
+    show(
+        f"Training {report.method} here should take about {duration(report.seconds)}, and write "
+        f"{size(report.bytes)}."
+    )
+    show()
+    show_table(("Class", "Rows"), ((name, f"{count:,}") for name, count in report.rows.items()))
+    _points("Cannot be read", report.unreadable)
+    _points("Problems", report.problems)
+    _points("Warnings", report.warnings)
+    _points("No row, picture or path would leave the site. The file would disclose", report.leaves)
+
+
+def _points(title: str, sentences: Sequence[str]) -> None:
+    if sentences:
+        show()
+        show(f"{title}:")
+    for sentence in sentences:
+        wrapper = textwrap.TextWrapper(
+            88, "- ", "  ", break_long_words=False, break_on_hyphens=False
+        )
+        print(wrapper.fill(printable(sentence)))
 
 
 def distillation(student: "Distillation") -> None:
@@ -86,13 +128,8 @@ def file_info(info: "FileInfo") -> None:
         show()
         held = ((site, listing(classes)) for site, classes in info.sources.items())
         show_table(("Site", "Holds"), held, text_columns=2)
-    for title, sentences in (("It holds", info.holds), ("It discloses", info.discloses)):
-        show()
-        show(f"{title}:")
-        for sentence in sentences:
-            print(
-                textwrap.fill(printable(sentence), 88, initial_indent="- ", subsequent_indent="  ")
-            )
+    _points("It holds", info.holds)
+    _points("It discloses", info.discloses)
 
 
 def evaluation(figures: "Evaluation") -> None:

@@ -17,6 +17,10 @@ Without = Annotated[
     list[str] | None, Option(metavar="SITE", help="Leave this site out. May be given again.")
 ]
 Newest = Annotated[bool, Option("--newest", help="Take each site's highest revision.")]
+Map = Annotated[
+    list[str] | None,
+    Option("--map", metavar="OLD=NEW", help="Rename a class, or join two. May be given again."),
+]
 
 
 def combine(
@@ -35,6 +39,10 @@ def combine(
     teachers: options.Teachers = None,
     priors: options.Priors = None,
     device: options.Device = "auto",
+    mapping: Map = None,
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
 ) -> None:
     """Combine the sites' files into one model."""
     printing.written(
@@ -52,6 +60,10 @@ def combine(
             teachers=teachers,
             priors=priors,
             device=device,
+            mapping=options.pairs(mapping, "--map", "OLD=NEW"),
+            label=label,
+            read=options.spelling(read),
+            skip_unreadable=skip_unreadable,
         )
     )
 
@@ -73,6 +85,10 @@ def contributions(
     priors: options.Priors = None,
     json: options.Json = False,
     device: options.Device = "auto",
+    mapping: Map = None,
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
 ) -> None:
     """Show what each site brings, and what would be lost without it."""
     sites = oneshotfl.contributions(
@@ -86,6 +102,10 @@ def contributions(
         teachers=teachers,
         priors=priors,
         device=device,
+        mapping=options.pairs(mapping, "--map", "OLD=NEW"),
+        label=label,
+        read=options.spelling(read),
+        skip_unreadable=skip_unreadable,
     )
     if json:
         terminal.show_json([asdict(site) for site in sites])
@@ -98,9 +118,22 @@ def predict(
     data: options.Unlabelled,
     output: Annotated[str | None, options.output("By default, standard output.", "CSV")] = None,
     device: options.Device = "auto",
+    id_column: Annotated[
+        str | None, Option("--id", metavar="COLUMN", help="A table's column to give as the id.")
+    ] = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
 ) -> None:
-    """Label pictures, as CSV with id, label, confidence and unknown."""
-    predictions = oneshotfl.predict(model, data, output, device=device)
+    """Label rows, as CSV with id, label, confidence and unknown."""
+    predictions = oneshotfl.predict(
+        model,
+        data,
+        output,
+        device=device,
+        id_column=id_column,
+        read=options.spelling(read),
+        skip_unreadable=skip_unreadable,
+    )
     if output is None:
         sys.stdout.write(predictions.to_csv())
     else:
@@ -119,10 +152,22 @@ def evaluate(
     ] = None,
     site: options.Site = None,
     device: options.Device = "auto",
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
 ) -> None:
-    """Measure a model on labelled pictures."""
+    """Measure a model on labelled rows."""
     figures = oneshotfl.evaluate(
-        model, data, report=report, csv=csv, counts=counts, site=site, device=device
+        model,
+        data,
+        report=report,
+        csv=csv,
+        counts=counts,
+        site=site,
+        device=device,
+        label=label,
+        read=options.spelling(read),
+        skip_unreadable=skip_unreadable,
     )
     if json:
         terminal.show_json(figures.to_dict())
@@ -145,14 +190,14 @@ def merge(
 def distill(
     paths: Annotated[
         list[str],
-        Argument(metavar="MODEL... DATA", help="Models of any families, then unlabelled pictures."),
+        Argument(metavar="MODEL... DATA", help="Models of any families, then unlabelled rows."),
     ],
     output: Annotated[str, options.output("The student to write.")],
     network: Annotated[
         str | None,
         Option(
             metavar="ID",
-            help="compact (default), lenet, small or resnet18; monoclass keeps its own.",
+            help="For pictures: compact (default), lenet, small or resnet18.",
         ),
     ] = None,
     epochs: options.Epochs = None,
@@ -174,8 +219,11 @@ def distill(
     report: options.Report = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
 ) -> None:
-    """Train one small student from one model or several, on unlabelled pictures."""
+    """Train one small student from one model or several, on unlabelled rows."""
     *models, data = paths
     if not models:
         raise OneShotError("distill", "needs a model and data", "Run it as: distill MODEL DATA")
@@ -186,13 +234,16 @@ def distill(
         network=network,
         epochs=epochs,
         targets=targets,
-        recipe=dict(map(_field, fields or ())),
+        recipe={k: _typed(v) for k, v in options.pairs(fields, "--set", "shift=2").items()},
         reject=reject,
         calibrate=calibrate,
         test=test,
         report=report,
         seed=seed,
         device=device,
+        label=label,
+        read=options.spelling(read),
+        skip_unreadable=skip_unreadable,
     )
     if json:
         terminal.show_json(student.to_dict())
@@ -200,11 +251,8 @@ def distill(
         printing.distillation(student)
 
 
-def _field(text: str) -> tuple[str, object]:
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not equals:
-        raise OneShotError("--set", f"'{text}' has no value", "Write it as in shift=2")
+def _typed(value: str) -> object:
     for number in (int, float):
         with suppress(ValueError):
-            return name, number(value)
-    return name, value
+            return number(value)
+    return value

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 import oneshotfl
 from oneshotfl.cli import options, printing, terminal
+from oneshotfl.errors import OneShotError
 
 
 def init(
@@ -24,6 +25,9 @@ def init(
         bool, Option("--mirror", help="A mirrored picture keeps its class, as in photographs.")
     ] = False,
     force: Annotated[bool, Option("--force", help="Replace an existing task file.")] = False,
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
 ) -> None:
     """Write the commented task file that sites share."""
     path = oneshotfl.init(
@@ -37,8 +41,49 @@ def init(
         pixel_range=pixel_range,
         mirror=mirror,
         force=force,
+        label=label,
+        read=options.spelling(read),
+        skip_unreadable=skip_unreadable,
     )
-    terminal.show(f"Wrote {path}. Read it, then send the same copy to every site.")
+    printing.task_file(path)
+
+
+def check(
+    data: options.Labelled,
+    task: options.Task = None,
+    method: options.Method = None,
+    encoder: options.Encoder = None,
+    network: options.Network = None,
+    preset: options.Preset = None,
+    epochs: options.Epochs = None,
+    device: options.Device = "auto",
+    allow_small_classes: options.AllowSmall = False,
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
+    json: options.Json = False,
+) -> None:
+    """A dry run: what is wrong with the data, what training costs, and what would leave."""
+    report = oneshotfl.check(
+        data,
+        task=task,
+        method=method,
+        encoder=encoder,
+        network=network,
+        preset=preset,
+        epochs=epochs,
+        device=device,
+        allow_small_classes=allow_small_classes,
+        label=label,
+        read=options.spelling(read),
+        skip_unreadable=skip_unreadable,
+    )
+    if json:
+        terminal.show_json(report.to_dict())
+    else:
+        printing.check(report)
+    if report.problems:
+        raise OneShotError(data, "would be refused by train", "Mend the problems in the report")
 
 
 def encoder(
@@ -64,8 +109,14 @@ def train(
     device: options.Device = "auto",
     allow_small_classes: options.AllowSmall = False,
     outside: options.Outside = None,
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
 ) -> None:
-    """Train once on this site's data, and write the file to send."""
+    """Train once on this site's data, and write the file to send.
+
+    Run the same command again to resume after an interruption.
+    """
     printing.written(
         oneshotfl.train(
             data,
@@ -82,6 +133,9 @@ def train(
             device=device,
             allow_small_classes=allow_small_classes,
             outside=outside,
+            label=label,
+            read=options.spelling(read),
+            skip_unreadable=skip_unreadable,
         )
     )
 

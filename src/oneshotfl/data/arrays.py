@@ -1,4 +1,4 @@
-"""Pictures and labels given as arrays."""
+"""Pictures or embeddings, and their labels, given as arrays."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from oneshotfl.data.dataset import Dataset, Indices, Labels
-from oneshotfl.data.preparation import prepare, rows_at_once
+from oneshotfl.data.preparation import SHAPE, prepare, prepare_embeddings, rows_at_once
 from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.output import write_arrays
+from oneshotfl.limits import MOST_PIXELS, MOST_ROWS, within
 from oneshotfl.names import is_name
 from oneshotfl.task import Task
 
@@ -26,10 +27,15 @@ _VALUES_PER_CHUNK = 2**24
 
 
 def from_arrays(
-    x: Array, y: Array | None, classes: Array | None, task: Task, *, labelled: bool
+    x: Array,
+    y: Array | None,
+    classes: Array | None,
+    task: Task,
+    *,
+    labelled: bool,
+    name: str = "the arrays",
 ) -> Dataset:
-    name = "the arrays"
-    check_pixels(x.shape, x.dtype, name)
+    check_rows(x.shape, x.dtype, task, name)
     if x.ndim == len(x) == 3 and not labelled:
         warn(
             f"x has shape {x.shape}: it is read as three grey pictures. "
@@ -46,31 +52,67 @@ def in_chunks(x: Array, size: int) -> Iterator[Array]:
 def from_chunks(
     name: str, shape: tuple[int, ...], chunks: Chunks, labels: Labels | None, task: Task
 ) -> Dataset:
-    def read(size: int) -> Iterator[Tensor]:
+    def read(size: int, start: int) -> Iterator[Tensor]:
         size = rows_at_once(size, task.images)
         for chunk in chunks(max(1, min(size, _VALUES_PER_CHUNK // math.prod(shape[1:])))):
-            yield prepare(_channels_last(chunk), task.images, name)
+            wanted, start = chunk[start:], max(0, start - len(chunk))
+            if len(wanted):
+                yield prepare_rows(wanted, task, name)
 
     @cache
     def whole() -> Array:
         return np.concatenate(list(chunks(4096)))
 
     def write(rows: Indices, own: Labels, path: Path) -> Path:
-        path = path.with_name(f"{path.name}.npz")
-        y, classes = np.argsort(own.listed)[own.indices], [own.classes[i] for i in own.listed]
-        write_arrays(path, x=whole()[rows], y=y, classes=classes)
-        return path
+        return save_arrays(whole()[rows], own, path)
 
-    return Dataset(name, range(shape[0]), read, write, labels)
+    return Dataset(name, range(shape[0]), read, write, labels, prepared_shape(task))
 
 
-def check_pixels(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:
+def prepared_shape(task: Task) -> tuple[int, ...]:
+    return SHAPE if task.row_width is None else (task.row_width,)
+
+
+def prepare_rows(x: Array, task: Task, name: str) -> Tensor:
+    if task.embeddings:
+        return prepare_embeddings(x, name)
+    return prepare(_channels_last(x), task.images, name)
+
+
+def save_arrays(x: Array, labels: Labels, path: Path) -> Path:
+    path = path.with_name(f"{path.name}.npz")
+    y = np.argsort(labels.listed)[labels.indices]
+    write_arrays(path, x=x, y=y, classes=[labels.classes[index] for index in labels.listed])
+    return path
+
+
+def check_rows(shape: tuple[int, ...], dtype: np.dtype[Any], task: Task, name: str) -> None:
+    if task.table is not None:
+        raise OneShotError(
+            name,
+            "has no column names, and the task is for a table or text",
+            "Give a table's file, a DataFrame or a list of texts",
+        )
     if dtype.kind not in "buif":
         raise OneShotError(
-            name, f"x holds {dtype} values, not pixels", "Give pictures of one size, as numbers"
+            name,
+            f"x holds {dtype} values, not numbers",
+            "Give pictures of one size, embeddings, or a list of texts",
         )
-    if 0 in shape:
-        raise OneShotError(name, f"x is empty (shape {shape})", "Give at least one picture")
+    if 0 in shape or not shape:
+        raise OneShotError(name, f"x is empty (shape {shape})", "Give at least one row")
+    within(shape[0], MOST_ROWS, "rows", name, "Divide it")
+    if task.embeddings is None:
+        _check_pictures(shape, name)
+    elif shape[1:] != (task.embeddings,):
+        raise OneShotError(
+            name,
+            f"x has shape {shape}, and the task is for N × {task.embeddings} embeddings",
+            "Embed every row with the model that the sites used",
+        )
+
+
+def _check_pictures(shape: tuple[int, ...], name: str) -> None:
     # Sides are longer than any channel axis, which tells the layouts apart.
     is_side = [length > _MOST_CHANNELS for length in shape[1:]]
     if is_side not in ([True, True], [True, True, False], [False, True, True]):
@@ -79,17 +121,19 @@ def check_pixels(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Non
             f"x has shape {shape}, which is not a stack of pictures",
             "Give N×H×W, N×H×W×C or N×C×H×W, with at most 4 channels and sides of 5 or more",
         )
+    pixels = math.prod(length for length in shape[1:] if length > _MOST_CHANNELS)
+    within(pixels, MOST_PIXELS, "pixels in a picture", name, "Make the pictures smaller")
 
 
 def read_labels(y: Array | None, classes: Array | None, rows: int, task: Task, name: str) -> Labels:
     """With `classes`, numbers in `y` are positions in it. Otherwise each value is a name."""
     if y is None:
-        raise OneShotError(name, "has no labels", "Add y, with one label for each picture in x")
+        raise OneShotError(name, "has no labels", "Add y, with one label for each row of x")
     if y.shape not in ((rows,), (rows, 1)):
         raise OneShotError(
             name,
-            f"x has {rows} pictures but y has shape {y.shape}",
-            "Give one label for each picture (for one-hot labels, y.argmax(1))",
+            f"x has {rows} rows but y has shape {y.shape}",
+            "Give one label for each row (for one-hot labels, y.argmax(1))",
         )
     y = _typed(y.reshape(-1), "y", name)
     if classes is not None and y.dtype.kind in "biu":

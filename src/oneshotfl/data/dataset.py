@@ -1,5 +1,6 @@
-"""Rows of prepared pictures, read in order and a batch at a time."""
+"""Prepared rows, read in order and a batch at a time."""
 
+import hashlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from oneshotfl.data.preparation import SHAPE
 from oneshotfl.data.store import RowStore
+from oneshotfl.limits import MOST_CLASSES, within
 from oneshotfl.names import join_names, positions
 from oneshotfl.progress import working
 from oneshotfl.task import Task
@@ -34,7 +36,7 @@ class Labels:
     ) -> "Labels":
         """Rows labelled `names[index]`, with aliases applied and spellings of one name joined."""
         used, indices = np.unique(indices, return_inverse=True)
-        resolved = [task.class_name(names[index]) for index in used]
+        resolved = task.class_names(names[index] for index in used)
         classes = join_names(resolved)
         places = positions(resolved, classes)
         listed = dict.fromkeys(places) if numbered else range(len(classes))
@@ -58,11 +60,23 @@ class Labels:
 class Dataset:
     name: str
     ids: Sequence[str] | range
-    read: Callable[[int], Iterator[Tensor]]
-    """Yields all rows as batches of prepared pictures, of at most the given size."""
+    read: Callable[[int, int], Iterator[Tensor]]
+    """Takes a size and a first row, and yields prepared rows in batches of at most that size."""
     write: Callable[[Indices, Labels, Path], Path]
     """Copies rows, unprepared, to a new data set of the same form; may add a suffix to the path."""
     known_labels: Labels | None = None
+    shape: tuple[int, ...] = SHAPE
+    skipped: tuple[str, ...] = ()
+    """Why each row that the user chose to skip could not be read."""
+    stamps: Callable[[], object] | None = None
+    """Changes whenever the rows do, and is quicker than reading them."""
+    findings: Callable[[], list[str]] = list
+    """What a dry run should point out."""
+
+    def __post_init__(self) -> None:
+        if self.known_labels is not None:
+            remedy = "Check that the labels are classes, and not identifiers or measurements"
+            within(len(self.known_labels.classes), MOST_CLASSES, "classes", self.name, remedy)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -73,12 +87,11 @@ class Dataset:
         return self.known_labels
 
     def batches(
-        self, description: str, size: int = 512
+        self, description: str, size: int = 512, start: int = 0
     ) -> Generator[tuple[slice, Tensor], None, None]:
         """Each batch with the rows that it covers."""
-        start = 0
-        with working(description, len(self)) as advance:
-            for images in _read_ahead(self.read(size)):
+        with working(description, len(self) - start) as advance:
+            for images in _read_ahead(self.read(size, start)):
                 yield slice(start, start + len(images)), images
                 start += len(images)
                 advance(len(images))
@@ -87,11 +100,26 @@ class Dataset:
         return self.write(rows, self.labels.of_rows(rows), path)
 
     def stored(self, device: torch.device) -> RowStore:
-        """Every picture, prepared once for the many passes of training."""
-        images = RowStore((len(self), *SHAPE), device)
-        for rows, batch in self.batches("Reading pictures"):
-            images.put(rows, batch)
-        return images
+        """Every row, prepared once for the many passes of training."""
+        store = RowStore((len(self), *self.shape), device)
+        for rows, batch in self.batches("Reading rows"):
+            store.put(rows, batch)
+        return store
+
+    def row_digests(self) -> list[bytes]:
+        return [digest for _, rows in self.batches("Checking rows") for digest in digests_of(rows)]
+
+    def identity(self) -> str:
+        """Equal only for the same rows with the same labels."""
+        rows = repr(self.stamps()).encode() if self.stamps else b"".join(self.row_digests())
+        digest = hashlib.sha256(rows)
+        if self.known_labels is not None:
+            digest.update(repr(self.labels.classes).encode() + self.labels.indices.tobytes())
+        return digest.hexdigest()
+
+
+def digests_of(rows: Tensor) -> list[bytes]:
+    return [hashlib.sha256(row.data).digest() for row in rows.contiguous().numpy()]
 
 
 def _read_ahead(batches: Iterator[Tensor]) -> Iterator[Tensor]:

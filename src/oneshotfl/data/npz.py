@@ -12,9 +12,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from oneshotfl.data.arrays import Array, check_pixels, from_chunks, in_chunks, read_labels
+from oneshotfl.data.arrays import Array, check_rows, from_chunks, in_chunks, read_labels
 from oneshotfl.data.dataset import Dataset
 from oneshotfl.errors import OneShotError, unreadable
+from oneshotfl.limits import MOST_UNPACKED_BYTES, within
 from oneshotfl.task import Task
 from oneshotfl.wording import listing
 
@@ -29,7 +30,7 @@ _DAMAGE = (
 )
 
 
-def from_npz(path: Path, task: Task, *, labelled: bool) -> Dataset:
+def layout_of_x(path: Path) -> tuple[tuple[int, ...], np.dtype[Any]]:
     with _archive(path) as archive:
         if "x.npy" not in archive.namelist():
             found = listing(name.removesuffix(".npy") for name in archive.namelist())
@@ -39,15 +40,44 @@ def from_npz(path: Path, task: Task, *, labelled: bool) -> Dataset:
                 "Save it with numpy.savez(file, x=pictures, y=labels)",
             )
         with archive.open("x.npy") as stream:
-            shape, _, dtype = _header(stream)
+            shape, column_major, dtype = _header(stream)
             if stream.tell() + math.prod(shape) * dtype.itemsize != _size(archive, dtype, path):
                 raise ValueError("x is not as long as its header says")
-        check_pixels(shape, dtype, str(path))
-        labels = None
-        if labelled:
-            y, classes = (_whole(archive, name, path) for name in ("y", "classes"))
-            labels = read_labels(y, classes, shape[0], task, str(path))
+        if column_major:
+            _check_size(archive, "x", path)
+    return shape, dtype
+
+
+def from_npz(path: Path, task: Task, *, labelled: bool) -> Dataset:
+    (shape, dtype), labels = layout_of_x(path), None
+    check_rows(shape, dtype, task, str(path))
+    if labelled:
+        y, classes = whole_arrays(path, "y", "classes")
+        labels = read_labels(y, classes, shape[0], task, str(path))
     return from_chunks(str(path), shape, lambda size: _chunks(path, size), labels, task)
+
+
+def whole_arrays(path: Path, *names: str) -> tuple[Any, ...]:
+    with _archive(path) as archive:
+        return tuple(_whole(archive, name, path) for name in names)
+
+
+def mapped_npy(path: Path) -> Array:
+    try:
+        mapped: Array = npy.open_memmap(path, "r")
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except _DAMAGE as error:
+        raise OneShotError(
+            path, f"is not a whole .npy file of numbers ({error})", "Save it again"
+        ) from None
+    return mapped
+
+
+def _check_size(archive: zipfile.ZipFile, name: str, path: Path) -> None:
+    unpacked = archive.getinfo(f"{name}.npy").file_size
+    remedy = "Divide it, or save x as numbers in C order, which is streamed"
+    within(unpacked, MOST_UNPACKED_BYTES, f"bytes in {name}", path, remedy)
 
 
 def _size(archive: zipfile.ZipFile, dtype: np.dtype[Any], path: Path) -> int:
@@ -73,6 +103,7 @@ def _chunks(path: Path, size: int) -> Iterator[Array]:
 def _whole(archive: zipfile.ZipFile, name: str, path: Path) -> Array | None:
     if f"{name}.npy" not in archive.namelist():
         return None
+    _check_size(archive, name, path)
     with archive.open(f"{name}.npy") as stream:
         shape, column_major, dtype = _header(stream)
         if dtype.hasobject:

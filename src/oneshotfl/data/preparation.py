@@ -1,6 +1,7 @@
 """Pixels of any size and type become square RGB pictures of float32 values in [0, 1].
 
-Stored files depend on this function, so any change to its results needs a new id.
+Embeddings keep only their direction. Stored files depend on these functions, so any change to
+their results needs a new id.
 """
 
 from typing import Any
@@ -46,6 +47,16 @@ def prepare(pixels: NDArray[Any], settings: Images, subject: str) -> Tensor:
     if images.shape[2:] != (side, side):
         images = functional.interpolate(images, (side, side), mode=mode, antialias=True)
     return images.clamp_(0, 1).expand(-1, 3, side, side).contiguous()
+
+
+def prepare_embeddings(vectors: NDArray[Any], subject: str) -> Tensor:
+    """Scaled to a mean square of one, as a network expects of its inputs."""
+    values = torch.from_numpy(vectors.astype(np.float64))
+    if not values.norm(dim=1).isfinite().all():
+        raise OneShotError(
+            subject, "has values that are NaN or infinite", "Mend or drop those rows"
+        )
+    return functional.normalize(values, dim=1, eps=1e-300).mul(values.shape[1] ** 0.5).float()
 
 
 def _scaled(

@@ -15,14 +15,17 @@ from torch.nn import functional
 from oneshotfl.encoders import layers, patches, weights
 from oneshotfl.encoders.pretrained import PretrainedEncoder, kind_of
 from oneshotfl.encoders.row_cache import RowCache
+from oneshotfl.encoders.sentences import SentenceEncoder
+from oneshotfl.encoders.tables import TableEncoder
 from oneshotfl.errors import OneShotError
 from oneshotfl.task import Task
 from oneshotfl.validation import one_of
 
-DEFAULT_ENCODER = "layers-v1"
+DEFAULT_ENCODERS = {"pictures": "layers-v1", "table": "table-v1", "embeddings": "unit-v1"}
+TABLE_FEATURES = {"table-v1": 4096, "table-small-v1": 1024}
 
 Encode = Callable[[Tensor], Tensor]
-"""Maps prepared pictures to vectors of at most unit length."""
+"""Maps prepared rows to vectors of at most unit length."""
 
 
 @dataclass(frozen=True)
@@ -58,23 +61,56 @@ ENCODERS = {
 }
 
 
-def built_in(name: str | None, subject: str) -> BuiltIn:
+IDS = {"pictures": [*ENCODERS], "table": [*TABLE_FEATURES], "embeddings": ["unit-v1"]}
+EVERY_ID = [name for names in IDS.values() for name in names]
+
+
+def built_in(task: Task, subject: str) -> BuiltIn:
+    name = _known_id(task.encoder, subject)
+    if name not in IDS[task.form]:
+        raise OneShotError(
+            subject,
+            f"the encoder {name} does not take {_form_words(task)}",
+            f"Choose from {', '.join(IDS[task.form])}",
+        )
+    if (table := task.table) is not None:  # these have no constants to take a fingerprint of
+        features = TABLE_FEATURES[name]
+        return BuiltIn(features, name, lambda _, device: TableEncoder(table, features, device))
+    if task.embeddings is not None:
+        return BuiltIn(task.embeddings, name, lambda *_: partial(functional.normalize, dim=1))
+    return ENCODERS[name]
+
+
+def _known_id(name: str | None, subject: str) -> str:
     try:
-        return ENCODERS[one_of(name or "", ENCODERS, "encoder", subject)]
+        return one_of(name or "", EVERY_ID, "encoder", subject)
     except OneShotError as error:
         remedy = f"{error.remedy}, or give a Hugging Face name or a model's folder"
         raise OneShotError(subject, error.cause, remedy) from None
 
 
-def preparation_for(fingerprint: str | None) -> str:
-    return "rgb32-v1" if fingerprint is None else "rgb224-v1"
+def _form_words(task: Task) -> str:
+    if task.table is None:
+        return task.form
+    return "a table with text" if task.table.texts else "a table without text"
+
+
+def _check_fit(task: Task, found: weights.Weights, subject: str) -> None:
+    reads_text = weights.reads_text(found.folder)
+    if not (task.table and task.table.texts if reads_text else task.form == "pictures"):
+        raise OneShotError(
+            subject,
+            f"that encoder takes {'text' if reads_text else 'pictures'}, not {_form_words(task)}",
+            "Choose another, or leave it out",
+        )
 
 
 def pinned(task: Task) -> Task:
     """The task with its encoder checked, and the fingerprint and preparation that go with it."""
     name, fingerprint = task.encoder, task.fingerprint
-    if name is not None and name not in ENCODERS:
+    if name is not None and name not in EVERY_ID:
         found = find_weights(name, fingerprint)
+        _check_fit(task, found, "--encoder")
         name, fingerprint = found.name, found.fingerprint
     elif fingerprint is not None:
         raise OneShotError(
@@ -82,8 +118,10 @@ def pinned(task: Task) -> Task:
             f"the task has a pretrained encoder's fingerprint, but names {name or 'no encoder'}",
             "Name that encoder, or take the fingerprint out of the task",
         )
-    images = task.images.model_copy(update={"preparation": preparation_for(fingerprint)})
-    return task.model_copy(update={"encoder": name, "fingerprint": fingerprint, "images": images})
+    elif name is not None:
+        built_in(task, "--encoder")
+    task = task.prepared_for(pretrained=fingerprint is not None)
+    return task.model_copy(update={"encoder": name, "fingerprint": fingerprint})
 
 
 def find_weights(name: str, fingerprint: str | None = None) -> weights.Weights:
@@ -104,7 +142,7 @@ def find_weights(name: str, fingerprint: str | None = None) -> weights.Weights:
     if Path(name).exists() or not (weights.is_hub_name(name) or Path(name).name == name):
         raise OneShotError(name, "is not a folder", "Give the folder that holds the model's files")
     if not weights.is_hub_name(name):
-        built_in(name, "--encoder")
+        _known_id(name, "--encoder")
         raise OneShotError(name, "is built in", "Give a Hugging Face name or a model's folder")
     found = weights.from_hub(name)
     kind_of(found)
@@ -114,14 +152,25 @@ def find_weights(name: str, fingerprint: str | None = None) -> weights.Weights:
 def load_encoder(task: Task, device: torch.device, subject: str = "--encoder") -> Encoder:
     """The encoder of a pinned task, which may come from someone else's file."""
     if task.fingerprint is None:
-        chosen = built_in(task.encoder, subject)
+        chosen = built_in(task, subject)
         return Encoder(chosen.features, chosen.fingerprint, chosen.load(task.images.mirror, device))
     found = weights.by_fingerprint(task.encoder or "", task.fingerprint, subject)
-    model = PretrainedEncoder(found, device)
+    _check_fit(task, found, subject)
+    model = pretrained_model(found, device)
     encode: Encode = RowCache(model, found.fingerprint)
+    if task.table is not None:
+        both = TableEncoder(task.table, TABLE_FEATURES["table-v1"], device, encode)
+        return Encoder(model.features + both.share * bool(both.boundary), found.fingerprint, both)
     if task.images.mirror:
         encode = partial(_with_mirror_image, encode)
     return Encoder(model.features, found.fingerprint, encode)
+
+
+def pretrained_model(
+    found: weights.Weights, device: torch.device
+) -> PretrainedEncoder | SentenceEncoder:
+    kind = SentenceEncoder if weights.reads_text(found.folder) else PretrainedEncoder
+    return kind(found, device)
 
 
 def _with_mirror_image(encode: Encode, images: Tensor) -> Tensor:

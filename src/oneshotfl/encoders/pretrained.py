@@ -1,4 +1,4 @@
-"""A pretrained vision model as a frozen encoder. Only code that ships with transformers runs."""
+"""Loading a pretrained model, and encoding pictures with one. Only transformers' own code runs."""
 
 import inspect
 import json
@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from oneshotfl.encoders.weights import CONFIG, PREPROCESSOR, TENSORS, Weights, needed
+from oneshotfl.encoders.weights import CONFIG, PREPROCESSOR, TENSORS, Weights
 from oneshotfl.errors import OneShotError
+from oneshotfl.extras import needed
 
 
 class _Kind(NamedTuple):
@@ -28,6 +29,7 @@ KINDS = {
     "vit": _Kind("ViTModel", by_class_token=True, options=(("add_pooling_layer", False),)),
     "resnet": _Kind("ResNetModel", by_class_token=False),
     "convnext": _Kind("ConvNextModel", by_class_token=False),
+    "bert": _Kind("BertModel", by_class_token=False, options=(("add_pooling_layer", False),)),
 }
 _WHOLE_AGAIN = "Fetch or save the model again"
 
@@ -38,11 +40,11 @@ class PretrainedEncoder:
     def __init__(self, weights: Weights, device: torch.device) -> None:
         self.chunk = 4 if device.type == "cpu" else 128
         self.kind = kind_of(weights)
-        self.model = _model(weights, device)
+        self.model = loaded_model(weights, device)
         config = self.model.config
         self.features: int = getattr(config, "hidden_size", None) or config.hidden_sizes[-1]
         settings = _settings(weights.folder / PREPROCESSOR)
-        with _blamed_on(weights.folder / PREPROCESSOR):
+        with blamed_on(weights.folder / PREPROCESSOR):
             if not settings.get("do_normalize", True):
                 settings = {"image_mean": 0.0, "image_std": 1.0}
             self.mean, self.deviation = (
@@ -79,8 +81,8 @@ def kind_of(weights: Weights) -> _Kind:
 
 
 @lru_cache(maxsize=1)
-def _model(weights: Weights, device: torch.device) -> Any:
-    transformers, kind = needed("transformers"), kind_of(weights)
+def loaded_model(weights: Weights, device: torch.device) -> Any:
+    transformers, kind = needed("transformers", "pretrained", "--encoder"), kind_of(weights)
     model_class = getattr(transformers, kind.model)
     # Other entries of a configuration can name code or kernels to fetch, so only sizes pass.
     sizes = (
@@ -89,7 +91,7 @@ def _model(weights: Weights, device: torch.device) -> Any:
     )
     starts = ("", f"{model_class.base_model_prefix}.")
     given = _settings(weights.folder / CONFIG)
-    with _quiet(transformers.logging), _blamed_on(weights.folder), torch.random.fork_rng([]):
+    with _quiet(transformers.logging), blamed_on(weights.folder), torch.random.fork_rng([]):
         model, report = model_class.from_pretrained(
             None,
             config=model_class.config_class(
@@ -103,18 +105,19 @@ def _model(weights: Weights, device: torch.device) -> Any:
         if missing := [name for name in report["missing_keys"] if "num_batches" not in name]:
             raise ValueError(f"it has no weights for {min(missing)}")
         parts = tuple(f"{start}{name}." for name, _ in model.named_children() for start in starts)
-        if spare := [name for name in report["unexpected_keys"] if name.startswith(parts)]:
+        unused = [name for name in report["unexpected_keys"] if "position_ids" not in name]
+        if spare := [name for name in unused if name.startswith(parts)]:
             raise ValueError(f"it has weights that its config does not use, such as {min(spare)}")
     return model.float().to(device).eval().requires_grad_(False)
 
 
 def _settings(path: Path) -> dict[str, Any]:
-    with _blamed_on(path):
+    with blamed_on(path):
         return dict(json.loads(path.read_bytes()))
 
 
 @contextmanager
-def _blamed_on(path: Path) -> Iterator[None]:
+def blamed_on(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # whatever transformers makes of a damaged file

@@ -4,26 +4,23 @@ Only JSON and safetensors files are ever fetched or read.
 """
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from oneshotfl.cache import cache_folder
 from oneshotfl.errors import OneShotError, unreadable
+from oneshotfl.extras import needed
 from oneshotfl.files.output import write_text
 
 LOCAL = "local"
 """What files call an encoder that came from a folder, since they hold no paths."""
-CONFIG, PREPROCESSOR, TENSORS = FILES = (
-    "config.json",
-    "preprocessor_config.json",
-    "model.safetensors",
-)
+CONFIG, TENSORS = "config.json", "model.safetensors"
+PREPROCESSOR, TOKENIZER = "preprocessor_config.json", "tokenizer.json"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FROM_A_FOLDER = "put a copy of the model in a folder, and run: oneshotfl encoder FOLDER"
 
@@ -35,15 +32,14 @@ class Weights:
     fingerprint: str
 
 
-def needed(module: str) -> ModuleType:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise OneShotError(
-            "--encoder",
-            f"a pretrained encoder needs the package {module}",
-            "Install oneshotfl again with the extra [pretrained]",
-        ) from None
+def reads_text(folder: Path) -> bool:
+    with suppress(OSError, ValueError, AttributeError, RecursionError):
+        return bool(json.loads((folder / CONFIG).read_bytes()).get("model_type") == "bert")
+    return False
+
+
+def files_of(folder: Path) -> tuple[str, str, str]:
+    return CONFIG, TOKENIZER if reads_text(folder) else PREPROCESSOR, TENSORS
 
 
 def is_hub_name(name: str) -> bool:
@@ -82,11 +78,12 @@ def by_fingerprint(name: str, fingerprint: str, subject: str) -> Weights:
 
 
 def _hub_copies(name: str) -> Iterator[Weights]:
-    download = needed("huggingface_hub").hf_hub_download
+    download = needed("huggingface_hub", "pretrained", "--encoder").hf_hub_download
     for is_offline in (True, False):
         try:
-            for file in FILES:
-                folder = Path(download(name, file, local_files_only=is_offline)).parent
+            folder = Path(download(name, file := CONFIG, local_files_only=is_offline)).parent
+            for file in files_of(folder)[1:]:
+                download(name, file, local_files_only=is_offline)
         except Exception as error:  # the hub's client and its transports share no base class
             if is_offline:
                 continue
@@ -106,7 +103,7 @@ def _note(fingerprint: str) -> Path:
 def _fingerprint(folder: Path) -> str:
     """SHA-256 over the three files' own, so that settings count as well as weights."""
     digests = []
-    for path in (folder / file for file in FILES):
+    for path in (folder / file for file in files_of(folder)):
         try:
             status = path.stat()
             digests.append(_digest(path.resolve(), status.st_size, status.st_ctime_ns))
@@ -114,7 +111,7 @@ def _fingerprint(folder: Path) -> str:
             raise OneShotError(
                 folder,
                 f"has no {path.name}",
-                f"Give a folder with {', '.join(FILES)}, as save_pretrained writes them",
+                f"Give a folder with {', '.join(files_of(folder))}, as save_pretrained writes them",
             ) from None
         except OSError as error:
             raise unreadable(path, error) from None

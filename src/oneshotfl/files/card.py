@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from oneshotfl.limits import MOST_CLASSES
 from oneshotfl.names import join_names
 from oneshotfl.task import Task
 from oneshotfl.validation import Count, Digest, Name, Record, Share
@@ -11,7 +12,7 @@ from oneshotfl.validation import Count, Digest, Name, Record, Share
 FORMAT_VERSION = 1
 
 Kind = Literal["site", "model", "student"]
-Classes = Annotated[tuple[Name, ...], Field(min_length=1)]
+Classes = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MOST_CLASSES)]
 
 
 class Site(Record):

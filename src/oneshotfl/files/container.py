@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from oneshotfl.errors import OneShotError, unreadable
 from oneshotfl.files.card import FORMAT_VERSION, Card, Site, Source
 from oneshotfl.files.output import PathLike, replacing
+from oneshotfl.limits import MOST_CARD_BYTES, within
 from oneshotfl.validation import Record
 
 Array = NDArray[np.float32]
@@ -123,6 +124,8 @@ def write_file(path: Path, card: Card, tensors: Mapping[str, NDArray[Any]]) -> N
     fields = card.plain()
     fields |= {"digest": _digest(_canonical(fields), stored), "signature": None}
     content = safetensors.numpy.save(stored, metadata={"card": _canonical(fields)})
+    header = int.from_bytes(content[:8], "little")
+    within(header, MOST_CARD_BYTES, "bytes in its header", path, "Use fewer sites or classes")
     with replacing(path) as stream:
         stream.write(content)
 
@@ -181,10 +184,14 @@ def _card_fields(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
+        if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe would never end
+            raise OneShotError(path, "is not a regular file", _NOT_OURS)
         with path.open("rb") as stream:
             start = stream.read(9)
         if start[8:] not in (b"{", b""):
             raise OneShotError(path, "is not a oneshotfl file", _NOT_OURS)
+        header = int.from_bytes(start[:8], "little")
+        within(header, MOST_CARD_BYTES, "bytes in its header", path, ASK_AGAIN)
         with safetensors.safe_open(path, framework="numpy") as stream:
             yield stream
     except OSError as error:

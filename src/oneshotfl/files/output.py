@@ -19,7 +19,11 @@ PathLike = str | os.PathLike[str]
 
 _PARTIAL = ".oneshotfl-{}.partial"
 _CARD_START = b'{"__metadata__":{"card"'
-_NEVER_OUTPUTS = {".npz", ".py", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
+_NEVER_OUTPUTS = {
+    *(".npz", ".npy", ".py", ".xlsx", ".xlsm", ".xls", ".parquet", ".dcm"),
+    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"),
+}
+_OWN_STARTS = (b"id,label,confidence,unknown\n", b"<!doctype html>", b"# A oneshotfl task.")
 
 
 def check_output(output: PathLike, *inputs: object) -> Path:
@@ -39,10 +43,23 @@ def check_output(output: PathLike, *inputs: object) -> Path:
             )
         for source in inputs:
             with suppress(OSError):
-                if isinstance(source, str | os.PathLike) and path.samefile(source):
+                if isinstance(source, str | os.PathLike) and _is_read_from(path, Path(source)):
                     raise OneShotError(output, "is also an input", "Give another output path")
     check_folder(path.parent, subject=output)
     return path
+
+
+def _is_read_from(path: Path, source: Path) -> bool:
+    """Whatever lies in a folder of data counts as data, unless it is plainly an earlier output."""
+    if path.samefile(source):
+        return True
+    if not source.is_dir() or not any(
+        parent.samefile(source) for parent in (*path.absolute().parents, *path.resolve().parents)
+    ):
+        return False
+    with path.open("rb") as stream:
+        start = stream.read(64)
+    return not (start.lstrip().startswith(_OWN_STARTS) or start[8:].startswith(_CARD_START))
 
 
 def check_text_output(output: PathLike, *inputs: object) -> Path:

@@ -1,8 +1,8 @@
 """Seeing on one machine whether joining would help."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from oneshotfl.data import Data
+from oneshotfl.data import Data, sourced
 from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.output import PathLike
 from oneshotfl.lab.datasets import by_name
@@ -12,10 +12,10 @@ from oneshotfl.lab.running import hardware, keep_results, task_facts, workbench
 from oneshotfl.lab.simulation_page import simulation_page
 from oneshotfl.lab.summary import Simulation
 from oneshotfl.lab.workbench import Outside, Share
-from oneshotfl.methods import settle_task
 from oneshotfl.methods.interface import Choices
 from oneshotfl.names import absent
 from oneshotfl.report import Outputs
+from oneshotfl.site.proposing import trial_task
 from oneshotfl.site.training import check_listed
 from oneshotfl.validation import whole_number
 from oneshotfl.wording import listing
@@ -49,6 +49,9 @@ def simulate(
     report: PathLike | None = None,
     csv: PathLike | None = None,
     device: str = "auto",
+    label: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
 ) -> Simulation:
     """Split `train` among sites, run the whole flow through real files, and measure on `test`.
 
@@ -56,16 +59,17 @@ def simulate(
     training. `distill` is the share of rows that the receiver keeps, unlabelled, for a student.
     Repeating an interrupted call resumes it; `output` is a folder that keeps every file.
     """
-    settings, _ = settle_task(
-        task, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
+    source = sourced(by_name(train, "train"), label, read, skip_unreadable)
+    settings = trial_task(
+        task, source, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
     )
     outputs, machine = Outputs.checked(report, csv, train, test, task, outside), hardware(device)
     seeds = [whole_number(seed, "--seeds", least=0) for seed in seeds]
     if not seeds or len(set(seeds)) < len(seeds):
         raise OneShotError("--seeds", "must list each seed once", "Give them as in 0,1,2")
     training, testing = (
-        Share.of_all(by_name(train, "train"), settings),
-        Share.of_all(by_name(test, "test"), settings),
+        Share.of_all(source, settings),
+        Share.of_all(sourced(by_name(test, "test"), label, read, skip_unreadable), settings),
     )
     check_listed(training.pool.dataset, settings)
     _warn_of_test_data(training, testing)
@@ -110,7 +114,7 @@ def _design_facts(federation: Federation) -> dict[str, str]:
     if choices.teachers is not None:
         facts["Teachers"] = f"chosen by {choices.teachers}, read by {choices.score}"
     if federation.design.outside is not None:
-        facts["Outside pictures"] = "given to every site"
+        facts["Outside rows"] = "given to every site"
     if unlabelled := len(federation.receiver.rows):
         facts["Receiver's unlabelled rows"] = f"{unlabelled:,}"
     return facts
@@ -124,6 +128,6 @@ def _warn_of_test_data(training: Share, testing: Share) -> None:
     leaked = sum(digest in trained_on for digest in testing.pool.row_digests)
     if leaked > _TOLERATED_LEAK * len(test):
         warn(
-            f"{test.name}: {leaked:,} of its {len(test):,} pictures are also in the training data, "
+            f"{test.name}: {leaked:,} of its {len(test):,} rows are also in the training data, "
             "so accuracy will be too high."
         )

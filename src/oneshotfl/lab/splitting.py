@@ -1,9 +1,12 @@
 """Writing one data set for each site."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from oneshotfl.data import Data, open_data
+from oneshotfl.columns import Table
+from oneshotfl.data import Data, open_data, sourced
+from oneshotfl.data.forms import holds_table, with_form
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.output import PathLike, check_folder, check_outside, holds_files, new_folder
 from oneshotfl.lab.datasets import by_name
@@ -26,9 +29,17 @@ class SiteData:
 
 
 def split(
-    data: Data, output: PathLike, *, partition: str, sites: int | None = None, seed: int = 0
+    data: Data,
+    output: PathLike,
+    *,
+    partition: str,
+    sites: int | None = None,
+    seed: int = 0,
+    label: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
 ) -> list[SiteData]:
-    """Divide labelled data among sites, into a new folder. Pictures are copied unchanged.
+    """Divide labelled data among sites, into a new folder. Files and cells are copied unchanged.
 
     `sites` is 10 unless the partition itself says how many there are.
     """
@@ -36,7 +47,9 @@ def split(
     if holds_files(folder):
         raise OneShotError(folder, "already holds files", "Give a new or empty folder")
     check_outside(folder, data)
-    dataset = open_data(by_name(data, "train"), Task(), labelled=True)
+    source = sourced(by_name(data, "train"), label, read, skip_unreadable)
+    task = Task(table=Table(columns={})) if holds_table(source) else with_form(Task(), source)
+    dataset = open_data(source, task, labelled=True)
     shares = partition_rows(dataset.labels, partition, sites, seed)
     written = []
     with new_folder(folder) as partial, working("Writing sites", len(shares)) as advance:

@@ -45,31 +45,22 @@ class Pool:
     @classmethod
     def of(cls, source: Data, task: Task) -> "Pool":
         # Small pictures are enough to tell rows apart.
-        small = task.images.model_copy(update={"preparation": "rgb32-v1"})
-        dataset = open_data(source, task.model_copy(update={"images": small}), labelled=True)
-        digests = _row_digests(dataset)
+        dataset = open_data(source, task.prepared_for(pretrained=False), labelled=True)
+        digests = dataset.row_digests()
         pictures, labels = np.frombuffer(b"".join(digests), np.uint8), dataset.labels
         return cls(source, dataset, digests, key_of(pictures, labels.classes, labels.indices))
 
 
-def _row_digests(dataset: Dataset) -> list[bytes]:
-    return [
-        hashlib.sha256(image.data).digest()
-        for _, images in dataset.batches("Checking pictures")
-        for image in images.numpy()
-    ]
-
-
 @dataclass(frozen=True)
 class Outside:
-    """Pictures of none of the classes, which every site has."""
+    """Rows of none of the classes, which every site has."""
 
     source: Data
     key: str
 
     @classmethod
     def of(cls, source: Data, task: Task) -> "Outside":
-        digests = b"".join(_row_digests(open_outside(source, task)))
+        digests = b"".join(open_outside(source, task).row_digests())
         return cls(source, hashlib.sha256(digests).hexdigest())
 
 

@@ -1,6 +1,9 @@
 """The families of methods. Nothing outside this package branches on a method's name."""
 
-from oneshotfl.encoders import pinned, preparation_for
+from oneshotfl.columns import Table
+from oneshotfl.data.forms import holds_table, with_form
+from oneshotfl.data.source import DataSource
+from oneshotfl.encoders import pinned
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import StoredFile, open_file
 from oneshotfl.files.output import PathLike
@@ -31,6 +34,8 @@ def complete_task(task: Task) -> tuple[Task, Family]:
     """The task with its method's defaults filled in, and the family that runs it."""
     method = task.method or DEFAULT_METHOD
     family = family_of(method)
+    if task.table is not None and not task.table.columns:
+        raise OneShotError("[table]", "the table has no columns", "List some in [table.columns]")
     for name in family.ignored_settings:
         if getattr(task, name):
             raise OneShotError(
@@ -41,9 +46,29 @@ def complete_task(task: Task) -> tuple[Task, Family]:
     return pinned(family.complete(task.model_copy(update={"method": method}))), family
 
 
-def settle_task(path: PathLike | None, **options: str | int | None) -> tuple[Task, Family]:
-    """`complete_task` for a file and options. A refusal names whichever gave the setting."""
+def settle_task(
+    path: PathLike | None,
+    data: DataSource | None = None,
+    table: Table | None = None,
+    **options: str | int | None,
+) -> tuple[Task, Family]:
+    """`complete_task` for a file and options. A refusal names whichever gave the setting.
+
+    Where the file does not say what form of data it is for, a proposed `table` or `data` does.
+    """
     task = read_task(path, **options)
+    if table is not None:
+        settings = task.plain() | {"table": table.plain()}
+        task = Task.checked(settings, str(path), "Give a task made from a table")
+    elif data is not None and task.form == "pictures":
+        if holds_table(data):
+            raise OneShotError(
+                data.path or "the data",
+                "is a table, whose columns and scales all sites must agree on",
+                "Make a task with: oneshotfl init DATA --label COLUMN -o task.toml; then give it "
+                "to every site as --task",
+            )
+        task = with_form(task, data)
     try:
         return complete_task(task)
     except OneShotError as error:
@@ -62,6 +87,8 @@ def supervised_task(student: PathLike) -> Task:
         method="msp",
         network=recipe.network,
         images=file.card.task.images,
+        table=file.card.task.table,
+        embeddings=file.card.task.embeddings,
         aliases=file.card.task.aliases,
         recipe=schedule | {"bar_rows": "training", "shift": recipe.shift},
     )
@@ -79,7 +106,8 @@ def open_checked(path: PathLike) -> tuple[StoredFile, Predictor]:
         raise file.refusal(
             f"its card mixes the kind {file.card.kind} with the family {predictor.name}"
         )
-    if file.card.task.images.preparation != preparation_for(file.card.task.fingerprint):
-        raise file.refusal("its card prepares pictures in a way that its encoder does not take")
+    task = file.card.task
+    if task != task.prepared_for(pretrained=task.fingerprint is not None) or task.row_width == 0:
+        raise file.refusal("its card prepares rows in a way that its encoder does not take")
     file.expect_shapes(predictor.shapes(file))
     return file, predictor

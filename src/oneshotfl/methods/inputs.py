@@ -1,4 +1,4 @@
-"""What a site's network sees: pictures, or a frozen encoder's features of them."""
+"""What a site's network sees: prepared rows, or a frozen encoder's features of them."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,8 @@ from oneshotfl.encoders import Encode, load_encoder
 from oneshotfl.files.container import StoredFile
 from oneshotfl.networks import Architecture
 from oneshotfl.task import Task
+from oneshotfl.training.destruction import Operation, destroy
+from oneshotfl.training.table_outliers import TableOutliers, scrambled
 
 
 def stored_inputs(
@@ -25,11 +27,18 @@ def stored_inputs(
     encoder = load_encoder(task, device)
     shape = (1 + len(views), encoder.features) if views else (encoder.features,)
     features = RowStore((len(data), *shape), device)
-    for rows, images in data.batches("Encoding pictures"):
+    for rows, images in data.batches("Encoding rows"):
         images = images.to(device)
         encoded = [encoder.encode(seen) for seen in (images, *(view(images) for view in views))]
         features.put(rows, torch.stack(encoded, 1).view(-1, *shape).cpu())
     return features
+
+
+def destroyer(task: Task) -> Operation:
+    """What makes an example of "unknown" out of what the network sees."""
+    if task.encoder is not None or task.form == "pictures":
+        return destroy
+    return TableOutliers(task.table) if task.table else scrambled
 
 
 def input_width(inputs: RowStore) -> int | None:
@@ -39,9 +48,10 @@ def input_width(inputs: RowStore) -> int | None:
 def input_maker(
     model: StoredFile, architectures: list[Architecture], device: torch.device
 ) -> Encode:
-    """From prepared pictures to what the model's networks take."""
+    """From prepared rows to what the model's networks take."""
     task = model.card.task
     encoder = None if task.encoder is None else load_encoder(task, device, str(model.path))
-    if {built.inputs for built in architectures} != {encoder.features if encoder else None}:
+    width = encoder.features if encoder else task.row_width
+    if {built.inputs for built in architectures} != {width}:
         raise model.refusal("its networks do not fit its encoder")
     return encoder.encode if encoder else lambda images: images

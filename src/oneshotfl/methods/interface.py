@@ -13,6 +13,7 @@ from torch import Tensor
 
 from oneshotfl.data import Dataset
 from oneshotfl.errors import OneShotError
+from oneshotfl.files.card import Card
 from oneshotfl.files.container import Shapes, StoredFile
 from oneshotfl.names import natural_order
 from oneshotfl.networks import Network, body_of
@@ -35,9 +36,8 @@ class Payload:
 class SiteOptions:
     rng: Generator
     device: torch.device
-    allow_small_classes: bool
     outside: Dataset | None = None
-    """Pictures of none of the classes."""
+    """Rows of none of the classes."""
 
 
 @dataclass(frozen=True)
@@ -198,6 +198,17 @@ class Family(Predictor):
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> Payload: ...
 
+    def schedule(self, task: Task, rows: int) -> Schedule | None:
+        """For a site of this size, where the family trains networks."""
+        return None
+
+    def check_rows(self, data: Dataset, allow_small_classes: bool) -> None:
+        """Refuse data whose file would expose it."""
+
+    def can_rename(self, before: Card, after: Card) -> bool:
+        """Whether a site's file stays right under other class names, of which some may be equal."""
+        return True
+
     def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
         """Check the choices before any training, and find the run that can serve them.
 
@@ -223,5 +234,5 @@ def in_fixed_order(files: Sequence[StoredFile]) -> list[StoredFile]:
 
 NETWORK_DISCLOSURE = (
     "Network weights can memorise rows. They carry no formal privacy guarantee: someone holding "
-    "the file may be able to tell whether a picture was used, or rebuild likenesses of the classes."
+    "the file may be able to tell whether a row was used, or rebuild likenesses of the classes."
 )

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from oneshotfl.data.store import RowStore
+from oneshotfl.methods.inputs import input_width
 from oneshotfl.methods.interface import Payload, StudentRecipe
 from oneshotfl.methods.student import (
     PREFIX,
@@ -20,6 +21,7 @@ from oneshotfl.methods.student import (
 )
 from oneshotfl.networks import Architecture, Network
 from oneshotfl.training import augmentation, losses
+from oneshotfl.training.checkpoints import State
 from oneshotfl.training.loop import Examples, Objective, fit_network
 
 _MEMORY = 0.7
@@ -74,6 +76,14 @@ class StudentObjective(Objective[Network]):
             own = functional.normalize(self.opinions, p=1, dim=1)
             self._set_answers(torch.lerp(self.taught, own, share))
 
+    def state(self) -> State:
+        return {"opinions": self.opinions, "answers": self.answers, "weights": self.weights}
+
+    def restore(self, state: State) -> None:
+        self.opinions, self.answers, self.weights = (
+            state[name].to(self.taught.device) for name in ("opinions", "answers", "weights")
+        )
+
     def _set_answers(self, answers: Tensor) -> None:
         recipe, classes = self.recipe, answers.shape[1]
         if recipe.sharpen != 1:
@@ -102,7 +112,9 @@ def fit_student(
     images: RowStore, lessons: Lessons, recipe: StudentRecipe, mirror: bool, rng: Generator
 ) -> Schooled:
     classes, device = lessons.answers.shape[1], images.device
-    architecture = Architecture.of(recipe.network, output_count(recipe, classes))
+    architecture = Architecture.of(
+        recipe.network, output_count(recipe, classes), inputs=input_width(images)
+    )
     placed = Lessons(lessons.answers.float().to(device), lessons.unknown.to(device))
     network = fit_network(
         lambda: Network(architecture),

@@ -1,4 +1,4 @@
-"""A small network that has learned a model's answers on unlabelled pictures."""
+"""A small network that has learned a model's answers on unlabelled rows."""
 
 import torch
 from torch import Tensor
@@ -61,8 +61,9 @@ class Student(Predictor):
         learned = file.details(Learned)
         if learned.architecture.outputs != output_count(learned.recipe, len(file.card.classes)):
             raise file.refusal("its network does not have one output for each class")
-        if learned.architecture.inputs or file.card.task.fingerprint:
-            raise file.refusal("its network does not take its task's pictures")
+        task = file.card.task
+        if learned.architecture.inputs != task.row_width or task.fingerprint:
+            raise file.refusal("its network does not take its task's rows")
         return learned.architecture.shapes(PREFIX, str(file.path))
 
     def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
@@ -81,6 +82,6 @@ class Student(Predictor):
         holds = (
             f"One {learned.architecture.name} network, trained for "
             f"{counted(learned.recipe.epochs, 'epoch')} on a {file.card.task.method} model's "
-            f"answers for {counted(learned.rows, 'unlabelled picture')}."
+            f"answers for {counted(learned.rows, 'unlabelled row')}."
         )
         return Description([holds], [NETWORK_DISCLOSURE])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import TypeVar
 
 from oneshotfl.errors import OneShotError
-from oneshotfl.networks import HEAD, body_of
+from oneshotfl.networks import HEAD, MLP, body_of
 from oneshotfl.task import Task
 from oneshotfl.training.loop import Schedule
 from oneshotfl.validation import one_of
@@ -14,17 +14,39 @@ AnyRecipe = TypeVar("AnyRecipe", bound=Schedule)
 
 def with_network(task: Task, default: str, presets: Collection[str]) -> Task:
     """With an encoder, the network is a head on its features."""
-    network = task.network or (HEAD if task.encoder else default)
-    if network != HEAD:
-        body_of(network)
+    network = task.network or (HEAD if task.encoder else default_network(task, default))
     if (network == HEAD) != (task.encoder is not None):
+        if network not in (HEAD, MLP):
+            body_of(network)
+        own = "rows, not " if network == MLP else "pictures, not "
         raise OneShotError(
             "--network",
-            f"{network} takes {'pictures, not ' if task.encoder else ''}an encoder's features",
+            f"{network} takes {own if task.encoder else ''}an encoder's features",
             "Leave out the network or the encoder" if task.encoder else "Give --encoder too",
         )
+    if network != HEAD:
+        check_network(task, network)
     preset = one_of(task.preset or "default", presets, f"{task.method} preset", "--preset")
     return task.model_copy(update={"network": network, "preset": preset})
+
+
+def default_network(task: Task, for_pictures: str) -> str:
+    return for_pictures if task.form == "pictures" else MLP
+
+
+def check_network(task: Task, network: str) -> None:
+    if network != MLP:
+        body_of(network)
+    if (network == MLP) == (task.form == "pictures"):
+        takes = "tables, text and embeddings" if network == MLP else "pictures"
+        raise OneShotError("--network", f"{network} takes only {takes}", "Leave it out")
+
+
+def without_pictures(task: Task) -> str:
+    """Why what changes pictures does not apply."""
+    if task.form == "pictures":
+        return "a head on an encoder sees only features"
+    return f"this task is for {'a table or text' if task.table else task.form}"
 
 
 def changed(recipe: AnyRecipe, changes: Mapping[str, object], subject: str) -> AnyRecipe:
@@ -39,15 +61,15 @@ def tuned(
 ) -> AnyRecipe:
     """The recipe for a site of this size, with the task's own settings having the last word.
 
-    A head on an encoder never sees pictures, so the fields that need them are turned off.
+    Where the network never sees pictures, the fields that need them are turned off.
     """
     changes = dict(task.recipe) | ({"epochs": task.epochs} if task.epochs else {})
-    for name in need_pictures if task.encoder else ():
+    for name in () if task.networks_see_pictures else need_pictures:
         if changes.get(name):
             raise OneShotError(
                 "[recipe]",
-                f"{name} changes pictures, and a head on an encoder sees only features",
-                "Leave it out, or leave out the encoder",
+                f"{name} changes pictures, and {without_pictures(task)}",
+                "Leave it out",
             )
         changes[name] = type(recipe).model_fields[name].default
     recipe = changed(recipe, changes, "[recipe]")

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from oneshotfl.devices import keep_freed_memory
 from oneshotfl.errors import OneShotError
+from oneshotfl.limits import MOST_INPUTS
 from oneshotfl.networks import bodies
 from oneshotfl.validation import Record, one_of
 
@@ -50,12 +51,15 @@ BODIES = {
 }
 HEAD = "head"
 """The network that takes a frozen encoder's features in place of pictures."""
-_HEAD_WIDTH = 128
+MLP = "multilayer"
+"""The network that takes the prepared rows of a table, of text or of embeddings."""
+_FLAT_BODIES = {HEAD: bodies.head, MLP: bodies.mlp}
+_FLAT_WIDTH = 128
 
 
 def body_of(name: str, subject: str = "--network", inputs: int | None = None) -> Body:
-    if name == HEAD and inputs is not None:
-        return _head(inputs)
+    if name in _FLAT_BODIES and inputs is not None:
+        return _flat(name, inputs)
     try:
         return BODIES[one_of(name, BODIES, "network", subject)]
     except OneShotError as error:
@@ -64,8 +68,11 @@ def body_of(name: str, subject: str = "--network", inputs: int | None = None) ->
 
 
 @cache
-def _head(inputs: int) -> Body:
-    return Body(partial(bodies.head, inputs, _HEAD_WIDTH), _HEAD_WIDTH, "none")
+def _flat(name: str, inputs: int) -> Body:
+    body = Body(partial(_FLAT_BODIES[name], inputs, _FLAT_WIDTH), _FLAT_WIDTH, "none")
+    with torch.device("meta"):  # `inputs` may come from a card, so nothing is allocated for it
+        _ = body.shapes
+    return body
 
 
 def stored_state(module: nn.Module) -> dict[str, Tensor]:
@@ -80,8 +87,8 @@ class Architecture(Record):
     normalisation: Normalisation
     outputs: Annotated[int, Field(strict=True, ge=1, le=2**20)]
     rotation_head: bool = False
-    inputs: Annotated[int, Field(strict=True, ge=1, le=2**16)] | None = None
-    """For a head, the number of its encoder's features."""
+    inputs: Annotated[int, Field(strict=True, ge=1, le=MOST_INPUTS)] | None = None
+    """For a head or a multilayer network, the length of its rows."""
 
     @classmethod
     def of(
@@ -97,8 +104,10 @@ class Architecture(Record):
 
     @model_validator(mode="after")
     def _only_heads_take_features(self) -> Self:
-        if (self.name == HEAD) != (self.inputs is not None):
-            raise ValueError("a head, and no other network, must give its number of inputs")
+        if (self.name in _FLAT_BODIES) != (self.inputs is not None):
+            raise ValueError(
+                "a head or multilayer network, and no other, must give its number of inputs"
+            )
         return self
 
     def body(self, subject: str = "--network") -> Body:
@@ -150,6 +159,8 @@ class Network(Trainable):
         super().__init__()
         body = architecture.body()
         self.body = body.build()
+        # A head's features have unit length, and are scaled so that each is of about unit size.
+        self.gain = (architecture.inputs or 1) ** 0.5 if architecture.name == HEAD else 1.0
         self.head = nn.Linear(body.width, architecture.outputs)
         if architecture.rotation_head:
             self.rotation_head = nn.Linear(body.width, TURNS)
@@ -192,8 +203,8 @@ class Team(Trainable):
 def hidden_together(networks: Sequence[Network], images: Tensor) -> Tensor:
     """Networks × pictures × last hidden features, for networks with one kind of body."""
     first, modules = networks[0], [network.body for network in networks]
-    if images.dim() == 2:  # features of unit length, scaled so that each is of about unit size
-        return torch.stack([module(images * images.shape[1] ** 0.5) for module in modules])
+    if images.dim() == 2:
+        return torch.stack([module(images * first.gain) for module in modules])
     normalised = (images - INPUT_MEAN).div_(INPUT_DEVIATION)
     if first.is_stackable(images):
         together = cast(bodies.Stackable, first.body).together

@@ -25,7 +25,7 @@ def climbed(
         for _ in range(steps):
             maps.add_(gradient(maps, to_hidden).sign_(), alpha=step_size)
         return pictures_first(maps).mul_(INPUT_DEVIATION).add_(INPUT_MEAN)
-    unit = images.shape[1] ** -0.5 if images.dim() == 2 else INPUT_DEVIATION
+    unit = 1 / network.gain if images.dim() == 2 else INPUT_DEVIATION
     for _ in range(steps):
         signs = _by_autograd(network, images, to_hidden).sign_()
         images = images.add(signs, alpha=step_size * unit)

@@ -88,6 +88,12 @@ def head(inputs: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.ReLU())
 
 
+def mlp(inputs: int, width: int) -> nn.Module:
+    """For a table's rows. Wide rows are text or embeddings, which need a narrower first layer."""
+    first = 256 if inputs <= 1024 else 64
+    return nn.Sequential(nn.Linear(inputs, first), nn.ReLU(), nn.Linear(first, width), nn.ReLU())
+
+
 def resnet18() -> nn.Module:
     """ResNet-18 with a 3 × 3 stem and no first pooling, as is usual for CIFAR."""
     layers: list[nn.Module] = [_convolution(3, 64, 3, 1), nn.ReLU()]

@@ -1,12 +1,12 @@
 """Combining site files into one self-contained model."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from oneshotfl.data import Data
+from oneshotfl.data import Data, sourced
 from oneshotfl.devices import choose_device
 from oneshotfl.encoders.weights import LOCAL
 from oneshotfl.errors import OneShotError
@@ -14,12 +14,14 @@ from oneshotfl.files.card import Calibration, Card, Site
 from oneshotfl.files.container import StoredFile, write_file
 from oneshotfl.files.output import PathLike
 from oneshotfl.inspection import FileInfo, inspect
+from oneshotfl.limits import MOST_CLASSES, within
 from oneshotfl.methods import FAMILIES
 from oneshotfl.methods.interface import Choices, Payload, in_fixed_order
 from oneshotfl.names import absent, join_names, positions
 from oneshotfl.receiver.calibration import DEFAULT_REJECT, checked_rate, estimated
 from oneshotfl.receiver.finishing import CalibrationRows, write_calibrated
 from oneshotfl.receiver.model import check_model_output
+from oneshotfl.receiver.renaming import Names, renamed, warn_of_lookalikes
 from oneshotfl.receiver.site_files import listed, open_site_file, open_sites
 from oneshotfl.task import Task
 from oneshotfl.wording import listing
@@ -40,6 +42,10 @@ def combine(
     teachers: str | None = None,
     priors: str | None = None,
     device: str = "auto",
+    mapping: Names | None = None,
+    label: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
 ) -> FileInfo:
     """Check the sites' files and write one model of all their classes, or of `classes`.
 
@@ -47,16 +53,19 @@ def combine(
     the share of known rows to call unknown (0.05): estimated from the files or, with `calibrate`,
     measured on labelled rows that no site trained on. `rule` and `normalise` apply to voting
     methods, `teachers` to `monoclass`, `score` to both, and `priors` to `ridge`. The order of files
-    matters only where `monoclass` takes the first teacher on offer.
+    matters only where `monoclass` takes the first teacher on offer. `mapping` gives classes new
+    names, and so joins those that sites spelled differently.
     """
     paths, reject = listed(files, "combine"), checked_rate(reject)
     path = check_model_output(output, *paths, calibrate)
     choose_device(device)
     choices = Choices(score, rule, normalise, teachers, priors)
-    write_model(
-        open_sites(paths, without, newest), path, choices, classes, reject, calibrate, device
-    )
-    return inspect(path)
+    sites = renamed(open_sites(paths, without, newest), mapping)
+    rows = None if calibrate is None else sourced(calibrate, label, read, skip_unreadable)
+    write_model(sites, path, choices, classes, reject, rows, device)
+    written = inspect(path)
+    warn_of_lookalikes(sites, written.classes)
+    return written
 
 
 def write_model(
@@ -118,11 +127,12 @@ def _model_classes(
 ) -> tuple[str, ...]:
     offered = join_names(name for file in files for name in file.card.classes)
     if request is None:
+        within(len(offered), MOST_CLASSES, "classes", "the model", "Choose some with --classes")
         return offered
     if isinstance(request, str):  # as a CSV row, so that a name with a comma can be quoted
         request = [name for row in csv.reader(request.splitlines()) for name in row]
     asked = [str(name) for name in request]
-    wanted = join_names(files[0].card.task.class_name(name) for name in asked if name.strip())
+    wanted = join_names(files[0].card.task.class_names(name for name in asked if name.strip()))
     if not wanted or (missing := absent(wanted, offered)):
         raise OneShotError(
             "--classes",

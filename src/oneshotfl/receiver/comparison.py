@@ -24,7 +24,7 @@ class Measures:
     bytes: int
     """Of its file, which does not hold a pretrained encoder."""
     milliseconds: float
-    """For each picture, in one batch on this machine."""
+    """For each row, in one batch on this machine."""
     accuracy: float | None
 
 
@@ -78,7 +78,7 @@ def comparison_table(result: Distillation) -> Table:
         (one.name, percent(one.accuracy), size(one.bytes), f"{one.milliseconds:.3g}")
         for one in result.comparison
     ]
-    return Table("Side by side", ("File", "Accuracy", "Size", "ms a picture"), rows)
+    return Table("Side by side", ("File", "Accuracy", "Size", "ms a row"), rows)
 
 
 def comparison_page(result: Distillation) -> Page:

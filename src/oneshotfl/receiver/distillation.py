@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from oneshotfl.data import Data, open_data
+from oneshotfl.data import Data, open_data, sourced
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.card import Calibration, Card
 from oneshotfl.files.output import PathLike
@@ -14,8 +14,8 @@ from oneshotfl.methods.schooling import Lessons, Schooled, fit_student
 from oneshotfl.methods.score_table import LEVELS
 from oneshotfl.methods.student import Student
 from oneshotfl.methods.temperature import best_sharpness
-from oneshotfl.methods.tuning import changed
-from oneshotfl.networks import body_of
+from oneshotfl.methods.tuning import changed, check_network
+from oneshotfl.networks import MLP
 from oneshotfl.receiver.calibration import DEFAULT_REJECT, checked_rate, estimated
 from oneshotfl.receiver.comparison import Distillation, compare, comparison_page
 from oneshotfl.receiver.faculty import Answers, Faculty
@@ -23,6 +23,7 @@ from oneshotfl.receiver.finishing import CalibrationRows, write_calibrated
 from oneshotfl.receiver.model import Model, check_model_output
 from oneshotfl.receiver.site_files import listed
 from oneshotfl.report import Outputs
+from oneshotfl.training.checkpoints import checkpointing
 from oneshotfl.training.loop import generator
 from oneshotfl.validation import one_of, whole_number
 
@@ -42,6 +43,9 @@ def distill(
     report: PathLike | None = None,
     seed: int = 0,
     device: str = "auto",
+    label: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
 ) -> Distillation:
     """Train a student on the answers of one model, or several, for `data`. Its labels are not read.
 
@@ -54,6 +58,11 @@ def distill(
     path, outputs = check_model_output(output, *inputs), Outputs.checked(report, None, *inputs)
     if outputs.report is not None and outputs.report.resolve() == path.resolve():
         raise OneShotError(path, "is given for both the student and its report", "Give two paths")
+    data = sourced(data, None, read, skip_unreadable)
+    calibrate, test = (
+        None if rows is None else sourced(rows, label, read, skip_unreadable)
+        for rows in (calibrate, test)
+    )
     faculty = Faculty([Model(one, device) for one in paths])
     task, first = faculty.student_task(), faculty.models[0]
     dataset = open_data(data, task, labelled=False)
@@ -68,17 +77,20 @@ def distill(
 
     answers = faculty.answers(data, settings)
     lessons = Lessons(answers.targets, answers.unknown)
-    student = fit_student(dataset.stored(first.device), lessons, settings, task.images.mirror, rng)
-    card = Card(
-        kind="student",
-        family=Student.name,
-        task=task,
-        classes=faculty.classes,
-        sources=faculty.sources,
-        details=student.payload.details.plain(),
-        calibration=_estimate(student, answers, models_rate, reject),
-    )
-    write_calibrated(path, card, student.payload, rows, device)
+    teachers = [one.file.digest for one in faculty.models]
+    with checkpointing(path, lambda: (teachers, settings.plain(), seed, dataset.identity())):
+        stored = dataset.stored(first.device)
+        student = fit_student(stored, lessons, settings, task.images.mirror, rng)
+        card = Card(
+            kind="student",
+            family=Student.name,
+            task=task,
+            classes=faculty.classes,
+            sources=faculty.sources,
+            details=student.payload.details.plain(),
+            calibration=_estimate(student, answers, models_rate, reject),
+        )
+        write_calibrated(path, card, student.payload, rows, device)
     measures = compare([*faculty.models, Model(path, device)], data, test)
     result = Distillation(**vars(inspect(path)), comparison=measures)
     outputs.write(lambda: comparison_page(result), list)
@@ -95,6 +107,8 @@ def _recipe(
 ) -> StudentRecipe:
     first, is_alone = faculty.models[0], len(faculty.models) == 1
     usual = first.predictor.student_recipe(first.file) if is_alone else DEFAULT_STUDENT
+    if first.card.task.form != "pictures":
+        usual = usual.model_copy(update={"network": MLP, "shift": 0})
     one_of(targets, ("probabilities", "logits"), "kind of target", "--targets")
     changes = {"targets": targets, **fields}
     if changes["targets"] == "logits" and not (is_alone and first.predictor.gives_logits):
@@ -104,7 +118,9 @@ def _recipe(
     if epochs is not None:
         changes["epochs"] = whole_number(epochs, "--epochs", least=1)
     recipe = changed(usual, changes, "--set")
-    body_of(recipe.network)
+    check_network(first.card.task, recipe.network)
+    if recipe.shift and recipe.network == MLP:
+        raise OneShotError("--set", "shift applies only to pictures", "Leave it out")
     is_published = is_alone and first.card.task.preset == "paper"
     return recipe if is_published else recipe.for_small_sites(rows, fixed=changes)
 

@@ -1,11 +1,12 @@
-"""Scoring a model on labelled pictures."""
+"""Scoring a model on labelled rows."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oneshotfl.data import Data, Dataset
+from oneshotfl.data import Data, Dataset, sourced
 from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.output import PathLike, check_text_output
 from oneshotfl.methods.interface import Scores
@@ -28,6 +29,9 @@ def evaluate(
     counts: PathLike | None = None,
     site: str | None = None,
     device: str = "auto",
+    label: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
 ) -> Evaluation:
     """Measure a model on labelled data. `report` writes an HTML page, `csv` a row per class.
 
@@ -41,7 +45,7 @@ def evaluate(
         raise OneShotError("--site", "only names a file of counts", "Add --counts FILE")
     check_site_name(site)
     opened = Model(model, device)
-    dataset = opened.open(data, labelled=True)
+    dataset = opened.open(sourced(data, label, read, skip_unreadable), labelled=True)
     result = measure(opened, dataset)
     if counts_path is not None:
         Counts(

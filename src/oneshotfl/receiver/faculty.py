@@ -17,6 +17,10 @@ from oneshotfl.receiver.model import Model
 from oneshotfl.task import Task
 
 _TAIL = 0.01
+_FREE_TO_DIFFER = (
+    *("--method", "--encoder", "fingerprint", "--preset", "groups", "recipe"),
+    *("images.preparation", "images.mirror"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,14 +44,17 @@ class Faculty:
 
     def student_task(self) -> Task:
         tasks = [model.card.task for model in self.models]
-        mirror = all(task.images.mirror for task in tasks)
-        images = tasks[0].images.model_copy(update={"preparation": "rgb32-v1", "mirror": mirror})
+        first, mirror = tasks[0].prepared_for(pretrained=False), all(t.images.mirror for t in tasks)
+        images = first.images.model_copy(update={"mirror": mirror})
         if len(tasks) == 1:
-            return tasks[0].model_copy(
-                update={"encoder": None, "fingerprint": None, "images": images}
-            )
-        methods = " and ".join(sorted({task.method or "" for task in tasks}))
-        return Task(method=methods, aliases=tasks[0].aliases, images=images)
+            return first.model_copy(update={"encoder": None, "fingerprint": None})
+        return Task(
+            method=" and ".join(sorted({task.method or "" for task in tasks})),
+            aliases=first.aliases,
+            images=images,
+            table=first.table,
+            embeddings=first.embeddings,
+        )
 
     def answers(self, data: Data, recipe: StudentRecipe) -> Answers:
         """Each model counts by how ordinary the picture would be among its own classes' rows."""
@@ -102,8 +109,8 @@ def _check_together(models: Sequence[Model]) -> None:
                 model.file.path, f"is a duplicate of {twin.file.path}", "Give it once"
             )
         ours, theirs = (one.card.task.agreed_settings() for one in (first, model))
-        for setting in ("images.pixel_range", "aliases"):
-            if ours[setting] != theirs[setting]:
+        for setting in dict.fromkeys([*ours, *theirs]):
+            if setting not in _FREE_TO_DIFFER and ours.get(setting) != theirs.get(setting):
                 raise OneShotError(
                     model.file.path,
                     f"has another {setting} than {first.file.path}; a student has only one",

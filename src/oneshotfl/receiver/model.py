@@ -49,7 +49,7 @@ class Model:
 
     def scored(self, data: Dataset) -> Iterator[tuple[slice, Scores]]:
         """Each batch's rows and scores, on the CPU."""
-        for rows, images in data.batches("Scoring pictures", 256):
+        for rows, images in data.batches("Scoring rows", 256):
             yield rows, self.score(images)
 
     def score(self, images: Tensor) -> Scores:

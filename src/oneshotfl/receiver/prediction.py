@@ -1,11 +1,12 @@
-"""Labelling pictures with a model."""
+"""Labelling rows with a model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oneshotfl.data import Data
+from oneshotfl.data import Data, sourced
 from oneshotfl.data.store import RowStore
 from oneshotfl.files.output import PathLike, check_text_output, csv_text, write_text
 from oneshotfl.receiver.model import Model
@@ -15,10 +16,10 @@ _MOST_PROBABILITY_BYTES = 2**28
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """One entry for each picture, in input order."""
+    """One entry for each row, in input order."""
 
     ids: list[str]
-    """Paths within a folder, or row numbers from 0."""
+    """Paths within a folder, row numbers from 0, or the values of `id_column`."""
     labels: list[str]
     """The best known class, even where `unknown` is set."""
     confidence: NDArray[np.float32]
@@ -38,11 +39,25 @@ class Predictions:
 
 
 def predict(
-    model: PathLike, data: Data, output: PathLike | None = None, *, device: str = "auto"
+    model: PathLike,
+    data: Data,
+    output: PathLike | None = None,
+    *,
+    device: str = "auto",
+    id_column: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
 ) -> Predictions:
-    """Label every picture, and write a CSV if `output` is given. Labels in `data` are not read."""
+    """Label every row, and write a CSV if `output` is given. Labels in `data` are not read."""
     path = None if output is None else check_text_output(output, model, data)
-    opened = Model(model, device)
+    source = sourced(data, None, read, skip_unreadable, id_column)
+    predictions = predictions_of(Model(model, device), source)
+    if path is not None:
+        write_text(path, predictions.to_csv())
+    return predictions
+
+
+def predictions_of(opened: Model, data: Data) -> Predictions:
     dataset, classes = opened.open(data, labelled=False), opened.card.classes
     probabilities = RowStore((len(dataset), len(classes)), most_bytes=_MOST_PROBABILITY_BYTES)
     best, confidence = np.empty(len(dataset), np.int64), np.empty(len(dataset), np.float32)
@@ -52,7 +67,7 @@ def predict(
         best[rows] = scores.probabilities.argmax(1).numpy()  # ties are broken below float32
         confidence[rows] = scores.probabilities.amax(1).numpy()
         unknown[rows], familiarity[rows] = scores.unknown.numpy(), scores.familiarity.numpy()
-    predictions = Predictions(
+    return Predictions(
         ids=[str(row) for row in dataset.ids],
         labels=[classes[index] for index in best],
         confidence=confidence,
@@ -61,6 +76,3 @@ def predict(
         probabilities=probabilities.array(),
         classes=list(classes),
     )
-    if path is not None:
-        write_text(path, predictions.to_csv())
-    return predictions

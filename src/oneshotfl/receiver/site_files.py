@@ -107,8 +107,8 @@ def _refuse_disagreement(files: Sequence[StoredFile]) -> None:
     for task, setting in zip(tasks, settings, strict=True):
         if task.fingerprint is not None:
             setting["--encoder"] = f"{names[task.fingerprint]} (weights {task.fingerprint:.12})"
-    for option in settings[0]:
-        values = [_shown(setting[option]) for setting in settings]
+    for option in dict.fromkeys(option for setting in settings for option in setting):
+        values = [_shown(setting.get(option)) for setting in settings]
         usual = statistics.mode(values)
         for file, value in zip(files, values, strict=True):
             if value != usual:

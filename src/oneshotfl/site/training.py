@@ -1,6 +1,8 @@
 """Training once, and writing the file that a site sends."""
 
-from oneshotfl.data import Data, Dataset, open_data
+from collections.abc import Mapping
+
+from oneshotfl.data import Data, Dataset, open_data, sourced
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.card import Card, Site
@@ -8,9 +10,10 @@ from oneshotfl.files.container import write_file
 from oneshotfl.files.output import PathLike, check_output
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods import family_of, settle_task
-from oneshotfl.methods.interface import SiteOptions
+from oneshotfl.methods.interface import Payload, SiteOptions
 from oneshotfl.names import absent, check_site_name, name_key
 from oneshotfl.task import Task
+from oneshotfl.training.checkpoints import checkpointing
 from oneshotfl.training.loop import generator
 from oneshotfl.validation import whole_number
 from oneshotfl.wording import listing
@@ -32,42 +35,53 @@ def train(
     device: str = "auto",
     allow_small_classes: bool = False,
     outside: Data | None = None,
+    label: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
 ) -> FileInfo:
-    """Train on one site's labelled pictures and write its file.
+    """Train on one site's labelled rows and write its file.
 
     `task` is the shared task file. `site` names the site in its file, so that a receiver never
     counts two of its files. `allow_small_classes` accepts that a `ridge` class of under five rows
-    is exposed. `outside` holds pictures of none of the classes, for `monoclass` teachers.
+    is exposed. `outside` holds rows of none of the classes, for `monoclass` teachers. A long
+    training that was stopped goes on from its checkpoint when it is called again.
     """
+    source = sourced(data, label, read, skip_unreadable)
     settings, family = settle_task(
-        task, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
+        task, source, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
     )
-    path = check_output(output, data, task, outside)
+    path = check_output(output, data, task, outside, encoder)
     check_site_name(site)
     revision = whole_number(revision, "--revision", least=1)
-    dataset = open_data(data, settings, labelled=True)
+    dataset = open_data(source, settings, labelled=True)
     check_listed(dataset, settings)
+    family.check_rows(dataset, allow_small_classes)
     classes = dataset.labels.classes
     options = SiteOptions(
         rng=generator(seed, name_key(site or ""), *map(name_key, classes)),
         device=choose_device(device),
-        allow_small_classes=allow_small_classes,
-        outside=None if outside is None else open_outside(outside, settings),
+        outside=None
+        if outside is None
+        else open_outside(sourced(outside, None, read, skip_unreadable), settings),
     )
-    payload = family.fit(dataset, settings, options)
-    card = Card(
-        kind="site",
-        family=family.name,
-        task=settings,
-        classes=classes,
-        site=Site(name=site, revision=revision, rows=dataset.labels.counts()),
-        details=payload.details.plain(),
-    )
-    write_file(path, card, payload.tensors)
+
+    def identity() -> object:
+        rows = [one.identity() for one in (dataset, options.outside) if one is not None]
+        return settings.plain(), site, seed, options.device.type, rows
+
+    with checkpointing(path, identity):
+        payload = family.fit(dataset, settings, options)
+        origin = Site(name=site, revision=revision, rows=dataset.labels.counts())
+        write_file(path, site_card(settings, classes, origin, payload), payload.tensors)
     written = inspect(path)
     for warning in written.warnings:
         warn(f"{path}: {warning}")
     return written
+
+
+def site_card(task: Task, classes: tuple[str, ...], site: Site, payload: Payload) -> Card:
+    family, details = family_of(task.method).name, payload.details.plain()
+    return Card(kind="site", family=family, task=task, classes=classes, site=site, details=details)
 
 
 def open_outside(outside: Data, task: Task) -> Dataset:

@@ -21,6 +21,8 @@ from oneshotfl.data.store import RowStore
 from oneshotfl.devices import half_precision, sent
 from oneshotfl.networks import Trainable
 from oneshotfl.progress import working
+from oneshotfl.training.checkpoints import Stage, State
+from oneshotfl.training.snapshot import Snapshots
 from oneshotfl.validation import Count, Record, whole_number
 
 _WARM_UP = 0.05
@@ -80,6 +82,13 @@ class Objective(ABC, Generic[Learner]):
     def end_epoch(self, done: int, epochs: int) -> None:
         """Called after each epoch."""
 
+    def state(self) -> State:
+        """What it has learned so far, for a checkpoint."""
+        return {}
+
+    def restore(self, state: State) -> None:
+        """The reverse of `state`."""
+
 
 def generator(seed: int, *identity: str) -> Generator:
     """A random stream that depends on who is drawing, not on who drew before."""
@@ -126,21 +135,48 @@ def fit_network(
         network, targets = build().placed_on(device).train(), examples.targets.to(device)
         network.compute_in(half_precision(device))
         optimiser = torch.optim.Adam(network.parameters(), fused=True)
-        for epoch in range(schedule.epochs):
-            started = time.perf_counter()
-            # Even batches: a last one of a row or two would upset batch norm.
-            order = np.array_split(rng.permutation(examples.rows), batches)
-            for step, rows in enumerate(order, epoch * batches):
-                optimiser.param_groups[0]["lr"] = schedule.rate(step, steps)
-                optimiser.zero_grad()
-                batch = examples.images.take(rows), targets[sent(torch.from_numpy(rows), device)]
-                objective.losses(network, *batch, rng).mean().backward()
-                optimiser.step()
-                advance(1)
-            objective.end_epoch(epoch + 1, schedule.epochs)
-            if (seconds := _epoch_seconds.get()) is not None:
-                if device.type == "cuda":
-                    torch.cuda.synchronize(device)
-                seconds.append(time.perf_counter() - started)
+        stage, snapshots = Stage(), Snapshots(network, optimiser, rng, device)
+        done, shuffled, started = 0, examples.rows, time.perf_counter()
+
+        def state() -> State:
+            place = {"done": torch.tensor(done), "shuffled": torch.from_numpy(shuffled)}
+            return {**snapshots.taken(), **objective.state(), **place}
+
+        while done < steps:
+            if done % batches == 0:
+                shuffled, started = rng.permutation(examples.rows), time.perf_counter()
+            rows = _batch_of(shuffled, done % batches, batches)
+            optimiser.param_groups[0]["lr"] = schedule.rate(done, steps)
+            optimiser.zero_grad()
+            batch = examples.images.take(rows), targets[sent(torch.from_numpy(rows), device)]
+            objective.losses(network, *batch, rng).mean().backward()
+            optimiser.step()
+            done += 1
+            advance(1)
+            if done % batches == 0:
+                objective.end_epoch(done // batches, schedule.epochs)
+                _note_epoch(started, device)
+            # The first step is always taken: it makes what is made lazily, and its result shows
+            # whether the network and the loss are those of the checkpoint.
+            if done == 1 and (saved := stage.resumed(state)):
+                snapshots.restore(saved)
+                objective.restore(saved)
+                done, shuffled = int(saved["done"]), saved["shuffled"].numpy()
+                advance(done - 1)
+            stage.save_if_due(state, is_last=done == steps)
     network.compute_in(None)  # bars must hold for the float32 scores of any device
     return network.eval().requires_grad_(False)
+
+
+def _batch_of(rows: Indices, index: int, batches: int) -> Indices:
+    """Even batches: a last one of a row or two would upset batch norm."""
+    size, longer = divmod(len(rows), batches)
+    start = index * size + min(index, longer)
+    return rows[start : start + size + (index < longer)]
+
+
+def _note_epoch(started: float, device: torch.device) -> None:
+    if (seconds := _epoch_seconds.get()) is not None:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        seconds.append(time.perf_counter() - started)

@@ -6,6 +6,7 @@ from typing import cast, get_args
 import torch
 
 from oneshotfl.data import Dataset
+from oneshotfl.files.card import Card
 from oneshotfl.files.container import Shapes, StoredFile
 from oneshotfl.methods.interface import (
     NETWORK_DISCLOSURE,
@@ -38,8 +39,10 @@ from oneshotfl.methods.monoclass.teachers import (
 )
 from oneshotfl.methods.score_table import TABLE_SIZE
 from oneshotfl.methods.tuning import with_network
+from oneshotfl.names import join_names
 from oneshotfl.networks import HEAD
 from oneshotfl.task import Task
+from oneshotfl.training.loop import Schedule
 from oneshotfl.validation import one_of
 from oneshotfl.wording import counted, listing
 
@@ -54,7 +57,7 @@ class Monoclass(Family):
         return ["monoclass"]
 
     def complete(self, task: Task) -> Task:
-        if task.preset == "remedied" and task.network in (None, HEAD):
+        if task.preset == "remedied" and task.network in (None, HEAD) and task.form == "pictures":
             task = task.model_copy(update={"encoder": task.encoder or REMEDIED_ENCODER})
         task = with_network(task, "small", PRESETS)
         teacher_recipe(task, rows=1)
@@ -62,6 +65,14 @@ class Monoclass(Family):
 
     def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
         return fit_teachers(data, task, options)
+
+    def schedule(self, task: Task, rows: int) -> Schedule:
+        return teacher_recipe(task, rows)
+
+    def can_rename(self, before: Card, after: Card) -> bool:
+        """Its teachers stand for the classes, and the groups of them, that it was trained with."""
+        groups = [list(own_groups(card.task, card.classes).values()) for card in (before, after)]
+        return len(join_names(after.classes)) == len(before.classes) and groups[0] == groups[1]
 
     def select(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
@@ -131,7 +142,7 @@ class Monoclass(Family):
         if teachers.other_is_destroyed:
             warnings.append(
                 "The site has one class, or one group of classes, so it learned 'other' from "
-                "destroyed copies of its own pictures."
+                "destroyed copies of its own rows."
             )
         holds = [
             f"One {teachers.architecture.name} network for each class, trained for "

@@ -28,8 +28,15 @@ class TeacherObjective(Objective[Team]):
     """`is_main` is the site's classes × the team's teachers. Targets are the rows' classes."""
 
     def __init__(
-        self, recipe: TeacherRecipe, is_main: Tensor, outside: RowStore | None, *, mirror: bool
+        self,
+        recipe: TeacherRecipe,
+        is_main: Tensor,
+        outside: RowStore | None,
+        *,
+        mirror: bool,
+        destroy: Operation = destroy,
     ) -> None:
+        self.destroy = destroy
         self.recipe = recipe
         self.is_main = is_main
         self.outside = outside
@@ -74,7 +81,7 @@ class TeacherObjective(Objective[Team]):
                 rng.integers(len(self.outside), size=len(images), dtype=np.int64)
             )
         makers: dict[str, Operation] = {
-            "destroyed": destroy,
+            "destroyed": self.destroy,
             **_NEED_PICTURES,
             "synthetic": self.synthetic,
         }

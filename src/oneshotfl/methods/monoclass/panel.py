@@ -107,7 +107,8 @@ def _group_offers(files: Sequence[StoredFile], classes: Sequence[str]) -> list[O
             "hierarchy needs teachers of groups, and no site has one",
             "List the groups under [groups] in the task, before the sites train",
         )
-    if loose := [name for name in classes if files[0].card.task.group_of(name) is None]:
+    owners = files[0].card.task.groups_of(classes)
+    if loose := [name for name, group in zip(classes, owners, strict=True) if group is None]:
         warn(f"No group of the task lists {listing(loose)}. If one should, check its spelling.")
     return offers
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from oneshotfl.methods.interface import DEFAULT_STUDENT, StudentRecipe
 from oneshotfl.methods.tuning import tuned
-from oneshotfl.networks import Architecture
+from oneshotfl.networks import MLP, Architecture
 from oneshotfl.task import Task
 from oneshotfl.training.loop import Schedule
 from oneshotfl.validation import Weight
@@ -69,6 +69,7 @@ _STUDENTS = {
         "self_weight": 0.5,
     },
 }
+_FOR_TABLES = {"destroyed_weight": 1.0, "score": "odds", "bar_rows": "held-out"}
 REMEDIED_ENCODER = "layers-small-v1"
 PRESETS = tuple(_TEACHERS)
 
@@ -77,11 +78,16 @@ def teacher_recipe(task: Task, rows: int) -> TeacherRecipe:
     recipe = TeacherRecipe.model_validate(_TEACHERS[task.preset or "default"])
     if task.encoder:  # a head fits its training rows far better than new ones
         recipe = recipe.model_copy(update={"bar_rows": "held-out"})
-    return tuned(recipe, task, rows, need_pictures=("shift",))
+    if task.form == "pictures":
+        return tuned(recipe, task, rows, need_pictures=("shift",))
+    if task.preset != "paper":
+        recipe = recipe.model_copy(update=_FOR_TABLES)
+    need_pictures = ("shift", "turned_weight", "warped_weight", "synthetic_weight")
+    return tuned(recipe, task, rows, need_pictures)
 
 
 def student_recipe(preset: str | None, teacher: Architecture) -> StudentRecipe:
     """As in the paper, a student has its teachers' network, unless they are heads."""
-    if preset != "remedied" and teacher.inputs is not None:
+    if teacher.name == MLP or (preset != "remedied" and teacher.inputs is not None):
         return DEFAULT_STUDENT
     return StudentRecipe.model_validate({"network": teacher.name} | _STUDENTS[preset or "default"])

@@ -15,7 +15,7 @@ from oneshotfl.data.dataset import Indices
 from oneshotfl.data.store import RowStore
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import Tensors
-from oneshotfl.methods.inputs import input_width, stored_inputs
+from oneshotfl.methods.inputs import destroyer, input_width, stored_inputs
 from oneshotfl.methods.interface import Payload, SiteOptions
 from oneshotfl.methods.monoclass.objective import MAIN, OTHER, TeacherObjective, encoded_views
 from oneshotfl.methods.monoclass.recipes import TeacherRecipe, teacher_recipe
@@ -58,8 +58,8 @@ def table_name(index: int) -> str:
 def own_groups(task: Task, classes: Sequence[str]) -> dict[str, list[int]]:
     """The task's groups of which a site holds several classes, with those classes' places."""
     members: dict[str, list[int]] = {}
-    for place, name in enumerate(classes):
-        if (group := task.group_of(name)) is not None:
+    for place, group in enumerate(task.groups_of(classes)):
+        if group is not None:
             members.setdefault(group, []).append(place)
     return {group: places for group, places in members.items() if len(places) > 1}
 
@@ -92,7 +92,13 @@ def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> Payload:
     for places in np.array_split(range(len(mains)), math.ceil(len(mains) / largest)):
         team = fit_network(
             partial(_new_team, architecture, len(places)),
-            TeacherObjective(recipe, is_main[:, places], outside, mirror=task.images.mirror),
+            TeacherObjective(
+                recipe,
+                is_main[:, places],
+                outside,
+                mirror=task.images.mirror,
+                destroy=destroyer(task),
+            ),
             examples,
             recipe,
             rng,
@@ -122,7 +128,7 @@ def _with_outside(recipe: TeacherRecipe, task: Task, is_given: bool) -> TeacherR
             "--outside",
             f"is {'given' if is_given else 'missing'}, but the task's outside_weight is "
             f"{recipe.outside_weight:g}",
-            "Leave it out" if is_given else "Give a folder of pictures of none of the classes",
+            "Leave it out" if is_given else "Give data of none of the classes",
         )
     return recipe
 

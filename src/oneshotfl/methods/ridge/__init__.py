@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 import torch
 
 from oneshotfl.data import Dataset
-from oneshotfl.encoders import DEFAULT_ENCODER, built_in, load_encoder
+from oneshotfl.encoders import DEFAULT_ENCODERS, built_in, load_encoder
 from oneshotfl.errors import OneShotError, SmallClassError
 from oneshotfl.files.container import Shapes, StoredFile
 from oneshotfl.methods.interface import (
@@ -40,16 +40,18 @@ class Ridge(Family):
         return ["ridge"]
 
     def complete(self, task: Task) -> Task:
-        return task.model_copy(update={"encoder": task.encoder or DEFAULT_ENCODER})
+        return task.model_copy(update={"encoder": task.encoder or DEFAULT_ENCODERS[task.form]})
 
-    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
+    def check_rows(self, data: Dataset, allow_small_classes: bool) -> None:
         small = _small_classes(data.labels.classes, data.labels.counts())
-        if small and not options.allow_small_classes:
+        if small and not allow_small_classes:
             raise SmallClassError(
                 data.name,
                 f"a class of under {LEAST_CLASS_ROWS} rows would be exposed by the file: {small}",
                 "Add rows, leave the class out, or accept that with --allow-small-classes",
             )
+
+    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
         encoder = load_encoder(task, options.device)
         gram, class_sums = accumulate(data, encoder.encode, encoder.features, options.device)
         tensors = {"gram": pack(gram), "class_sums": class_sums.numpy()}
@@ -64,7 +66,7 @@ class Ridge(Family):
     def combine(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> Payload:
-        is_balanced = _is_balanced(choices)
+        is_balanced = _is_balanced(files[0].card.task, choices)
         features = _features(files[0])
         if odd := [file for file in files if _features(file) != features]:
             raise odd[0].refusal(f"has another number of features than {files[0].path}")
@@ -83,7 +85,7 @@ class Ridge(Family):
         return model_of(solution, fingerprint, positions(classes, held), is_balanced)
 
     def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
-        _is_balanced(choices)
+        _is_balanced(task, choices)
         return task, choices
 
     def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload:
@@ -119,7 +121,7 @@ class Ridge(Family):
         if rows < features:
             warnings.append(
                 f"With fewer rows ({rows:,}) than features ({features:,}), anyone holding this "
-                "file can test exactly whether a given picture was used (a membership test)."
+                "file can test exactly whether a given row was used (a membership test)."
             )
         if small := _small_classes(file.card.classes, file.site.rows):
             warnings.append(f"The file exposes the rows of its smallest classes: {small}.")
@@ -133,9 +135,11 @@ class Ridge(Family):
         )
 
 
-def _is_balanced(choices: Choices) -> bool:
+def _is_balanced(task: Task, choices: Choices) -> bool:
     choices.refuse_all("ridge", but=("priors",))
-    priors = one_of(choices.priors or "equal", ("equal", "rows"), "kind of priors", "--priors")
+    # Columns often leave classes overlapping, and how common each is then decides many rows.
+    usual = "rows" if task.table and task.table.structured else "equal"
+    priors = one_of(choices.priors or usual, ("equal", "rows"), "kind of priors", "--priors")
     return priors == "equal"
 
 
@@ -144,7 +148,7 @@ def _features(file: StoredFile) -> int:
     task, details = file.card.task, file.details(Sums if file.card.kind == "site" else Classifier)
     fingerprint, features = task.fingerprint, details.features
     if fingerprint is None:
-        encoder = built_in(task.encoder, str(file.path))
+        encoder = built_in(task, str(file.path))
         fingerprint, features = encoder.fingerprint, encoder.features
     if details.fingerprint != fingerprint or features is None:
         raise file.refusal(f"was made with other filters than {task.encoder} has")

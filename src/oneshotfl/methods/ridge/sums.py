@@ -12,8 +12,10 @@ from torch import Tensor
 from oneshotfl.data import Dataset
 from oneshotfl.encoders import Encode
 from oneshotfl.files.container import StoredFile
+from oneshotfl.limits import MOST_FEATURES
 from oneshotfl.names import positions
 from oneshotfl.progress import working
+from oneshotfl.training.checkpoints import Stage, State
 from oneshotfl.validation import Record
 
 _ROWS_PER_UPDATE = 1024
@@ -22,7 +24,7 @@ _BAND = 576
 
 class Sums(Record):
     fingerprint: str
-    features: Annotated[int, Field(strict=True, ge=1, le=2**16)] | None = None
+    features: Annotated[int, Field(strict=True, ge=1, le=MOST_FEATURES)] | None = None
     """Needed only for a pretrained encoder, which the receiver need not have."""
 
 
@@ -33,13 +35,22 @@ def accumulate(
     gram = torch.zeros(features, features, dtype=torch.float64, device=device)
     class_sums = torch.zeros(len(data.labels.classes), features, dtype=torch.float64)
     labels = torch.from_numpy(data.labels.indices)
-    for rows, images in data.batches("Encoding pictures", _ROWS_PER_UPDATE):
+    stage, done = Stage(), 0
+
+    def state() -> State:
+        return {"gram": gram, "class_sums": class_sums, "done": torch.tensor(done)}
+
+    if saved := stage.resumed():
+        gram, class_sums, done = saved["gram"].to(device), saved["class_sums"], int(saved["done"])
+    for rows, images in data.batches("Encoding rows", _ROWS_PER_UPDATE, done):
         encoded = encode(images.to(device))
         # Bands from the diagonal rightwards: the matrix is symmetric, so this halves the work.
         for start in range(0, features, _BAND):
             band = slice(start, start + _BAND)
             gram[band, start:] += encoded[:, band].T @ encoded[:, start:]
         class_sums.index_add_(0, labels[rows], encoded.cpu().double())
+        done = rows.stop
+        stage.save_if_due(state)
     return gram.cpu(), class_sums
 
 
@@ -54,8 +65,9 @@ def add_files(
         for file in files:
             tensors, places = file.tensors(), positions(file.card.classes, classes)
             triangle += tensors["gram"]
-            class_sums[places] += torch.from_numpy(tensors["class_sums"])
-            counts[places] += torch.tensor(file.site.rows)
+            # A mapping at the receiver may have given two of a file's classes one name.
+            np.add.at(class_sums.numpy(), places, tensors["class_sums"])
+            np.add.at(counts.numpy(), places, file.site.rows)
             advance(1)
     return triangle, class_sums, counts
 

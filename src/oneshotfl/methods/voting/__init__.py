@@ -34,6 +34,7 @@ from oneshotfl.methods.voting.voter import NETWORK_PREFIX, Voter, fit_voter
 from oneshotfl.names import positions
 from oneshotfl.networks import Network
 from oneshotfl.task import Task
+from oneshotfl.training.loop import Schedule
 from oneshotfl.validation import one_of
 from oneshotfl.wording import counted, listing
 
@@ -52,6 +53,9 @@ class Voting(Family):
 
     def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
         return fit_voter(data, task, options)
+
+    def schedule(self, task: Task, rows: int) -> Schedule:
+        return recipe_for(task, rows)
 
     def select(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
@@ -145,7 +149,10 @@ class Voting(Family):
             f"Percentiles of its familiarity scores on {voter.bar_rows} rows.",
         ]
         if recipe.rotation_weight and voter.architecture.inputs:
-            holds.append("Rotation does not apply to a head on an encoder, and was left out.")
+            seen = (
+                "a head on an encoder" if file.card.task.encoder else "rows that are not pictures"
+            )
+            holds.append(f"Rotation does not apply to {seen}, and was left out.")
         elif recipe.rotation_weight and recipe.rotation_check:
             holds.append(
                 "The rotation check passed: the site can tell when its pictures are upright."

@@ -109,7 +109,9 @@ class Ballot:
             % (self.classes + 1)
             for source in model.card.sources
         ]
-        self.holders = torch.cat(self.columns).bincount(minlength=self.classes)[: self.classes]
+        self.holders = torch.cat([own.unique() for own in self.columns]).bincount(
+            minlength=self.classes
+        )[: self.classes]
 
     def __call__(self, images: Tensor) -> Scores:
         opinions = self._opinions(self.inputs(images))

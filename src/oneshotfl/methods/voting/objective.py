@@ -10,7 +10,8 @@ from oneshotfl.errors import OneShotError
 from oneshotfl.methods.voting.recipes import Hooks, Recipe
 from oneshotfl.networks import Network
 from oneshotfl.training import augmentation, losses
-from oneshotfl.training.destruction import beside, destroy
+from oneshotfl.training.checkpoints import State
+from oneshotfl.training.destruction import Operation, beside, destroy
 from oneshotfl.training.loop import Objective
 from oneshotfl.training.pixmix import Fractals, pixmix
 
@@ -24,7 +25,9 @@ class VotingObjective(Objective[Network]):
         mirror: bool,
         several_classes: bool,
         can_turn: bool = True,
+        destroy: Operation = destroy,
     ) -> None:
+        self.destroy = destroy
         self.recipe = recipe
         self.hooks = hooks or Hooks()
         self.mirror = mirror
@@ -34,7 +37,7 @@ class VotingObjective(Objective[Network]):
         self._fractals = Fractals()
 
     def losses(self, network: Network, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
-        recipe = self.recipe
+        recipe, self._device = self.recipe, images.device
         images = self._augmented(images, rng)
         copies = self._copies(network, images, rng)
         if recipe.mixup_weight:
@@ -79,6 +82,14 @@ class VotingObjective(Objective[Network]):
             self.rotating = float(torch.stack(latest).mean()) <= limit
         self._rotation_losses.clear()
 
+    def state(self) -> State:
+        latest = torch.stack(self._rotation_losses) if self._rotation_losses else torch.zeros(0)
+        return {"rotating": torch.tensor(self.rotating), "rotation_losses": latest}
+
+    def restore(self, state: State) -> None:
+        self.rotating = bool(state["rotating"])
+        self._rotation_losses = list(state["rotation_losses"].to(self._device))
+
     def _augmented(self, images: Tensor, rng: Generator) -> Tensor:
         images = augmentation.varied(images, rng, mirror=self.mirror, most_shift=self.recipe.shift)
         if self.recipe.pixmix:
@@ -90,7 +101,7 @@ class VotingObjective(Objective[Network]):
         if self.rotating:
             copies["turned"] = torch.cat(augmentation.other_turns(images))
         if recipe.destroyed_weight:
-            copies["destroyed"] = destroy(images, rng)
+            copies["destroyed"] = self.destroy(images, rng)
         if recipe.enhanced_weight:
             copies["enhanced"] = losses.enhance(
                 network, copies["destroyed"], recipe.enhance_steps, recipe.enhance_step_size

@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool, model_validator
 from torch import Tensor
 
 from oneshotfl.errors import OneShotError
-from oneshotfl.methods.tuning import tuned
+from oneshotfl.methods.tuning import tuned, without_pictures
 from oneshotfl.methods.voting.rules import parse_rule
 from oneshotfl.methods.voting.scores import available_scores
 from oneshotfl.networks import body_of
@@ -138,19 +138,19 @@ def recipe_for(task: Task, rows: int) -> Recipe:
     recipe = RECIPES[task.method]
     if task.preset == "paper":
         recipe = recipe.model_copy(update=_PAPER)
-    if task.encoder:
-        _refuse_picture_methods(task.method)
+    if not task.networks_see_pictures:
+        _refuse_picture_methods(task, task.method)
     elif body_of(task.network).normalisation == "batch":  # as the FedAdav paper does
         recipe = recipe.model_copy(update=dict.fromkeys(_FEDOV_EXTRAS, 0.0))
     return tuned(recipe, task, rows, need_pictures=("shift", "pixmix"))
 
 
-def _refuse_picture_methods(method: str) -> None:
+def _refuse_picture_methods(task: Task, method: str) -> None:
     """FedAdav is let through, since it is made to work at sites that drop rotation."""
     recipe, augment = RECIPES[method], HOOKS.get(method, Hooks()).augment
     if recipe.pixmix or augment or (recipe.rotation_weight and not recipe.rotation_check):
         raise OneShotError(
-            "--encoder",
-            f"{method} turns or changes pictures, and a head on an encoder sees only features",
-            "Leave out the encoder, or choose a method such as fedov",
+            "--encoder" if task.form == "pictures" else "--method",
+            f"{method} turns or changes pictures, and {without_pictures(task)}",
+            "Choose a method such as fedov" + ", or no encoder" * (task.form == "pictures"),
         )

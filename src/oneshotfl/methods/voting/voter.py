@@ -9,7 +9,7 @@ from torch import Tensor
 
 from oneshotfl.data import Dataset
 from oneshotfl.errors import warn
-from oneshotfl.methods.inputs import input_width, stored_inputs
+from oneshotfl.methods.inputs import destroyer, input_width, stored_inputs
 from oneshotfl.methods.interface import Payload, SiteOptions
 from oneshotfl.methods.score_table import MOST_SCORED_ROWS, ScoreTable, held_out_rows
 from oneshotfl.methods.voting.objective import VotingObjective
@@ -64,6 +64,8 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
         warn("The task lists no classes, so the output layer covers this site's classes only.")
     if len(output_classes) == 1 and not (recipe.has_unknown or recipe.rotation_weight):
         warn(f"With one class, {task.method} has nothing to learn. Try ridge or fedadav.")
+    if recipe.rotation_weight and task.form != "pictures":
+        warn(f"Rotation applies only to pictures, so {task.method} trains without it.")
     class_outputs = positions(labels.classes, output_classes)
 
     held_out = held_out_rows(labels.indices, recipe.bar_rows, options.rng)
@@ -73,7 +75,8 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
         HOOKS.get(task.method or ""),
         mirror=task.images.mirror,
         several_classes=len(labels.classes) > 1,
-        can_turn=task.encoder is None,
+        can_turn=task.networks_see_pictures,
+        destroy=destroyer(task),
     )
     architecture = Architecture.of(
         task.network,

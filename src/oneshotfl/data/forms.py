@@ -1,0 +1,73 @@
+"""Telling from the data which form a task is for, where the task does not say."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oneshotfl.columns import Table, Text
+from oneshotfl.data import existing, npz
+from oneshotfl.data.folders import walk
+from oneshotfl.data.items import Items
+from oneshotfl.data.memory import parts_of
+from oneshotfl.data.picture_lists import names_pictures
+from oneshotfl.data.pictures import is_picture_file
+from oneshotfl.data.source import DataSource
+from oneshotfl.data.tables.files import is_table
+from oneshotfl.data.tables.frames import is_frame
+from oneshotfl.data.text_files import is_text
+from oneshotfl.errors import warn
+from oneshotfl.task import Task
+
+_TEXT = {"table": Table(columns={"text": Text()}).plain()}
+_LEAST_EMBEDDING = 32
+
+
+def holds_table(source: DataSource) -> bool:
+    if (path := source.path) is None:
+        content = source.content
+        return is_frame(content[0] if isinstance(content, tuple) and content else content)
+    return existing(path).is_file() and is_table(path.name) and not names_pictures(source, path)
+
+
+def with_form(task: Task, source: DataSource) -> Task:
+    """Texts and embeddings need no task, since all sites would write the same one."""
+    if task.form != "pictures":
+        return task
+    if source.path is None:
+        name, settings = "the data", _settings_for(_first_rows(source))
+    else:
+        name, settings = str(source.path), _settings_at(existing(source.path))
+    if (length := settings.get("embeddings", _LEAST_EMBEDDING)) < _LEAST_EMBEDDING:
+        warn(
+            f"{name}: rows of {length} numbers are read as embeddings, of which only the direction "
+            "counts. If they are measurements, give them as a table with named columns."
+        )
+    return Task.checked(task.plain() | settings, name, "Give data of the form that the task is for")
+
+
+def _first_rows(source: DataSource) -> Any:
+    x = parts_of(source.content, labelled=False).x
+    return np.asarray(x.row(0))[None] if isinstance(x, Items) else x
+
+
+def _settings_for(x: Any) -> dict[str, Any]:
+    if isinstance(x, list):
+        return _TEXT
+    return _embeddings(x.shape, x.dtype) if isinstance(x, np.ndarray) else {}
+
+
+def _embeddings(shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
+    """Whole numbers in two dimensions are more likely flattened pictures, and are refused."""
+    return {"embeddings": shape[1]} if len(shape) == 2 and dtype.kind == "f" else {}
+
+
+def _settings_at(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() == ".npz" and path.is_file():
+        return _embeddings(*npz.layout_of_x(path))
+    if path.suffix.lower() == ".npy" and path.is_file():
+        return _settings_for(npz.mapped_npy(path))
+    if not path.is_dir() or any(is_picture_file(path / name) for name in walk(path)):
+        return {}
+    return _TEXT if any(map(is_text, islice(walk(path), 10_000))) else {}

@@ -1,0 +1,102 @@
+"""PyTorch datasets, whose items are a row, or a row and its label."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils import data as torch_data
+
+from oneshotfl.data.arrays import (
+    Array,
+    check_rows,
+    prepare_rows,
+    prepared_shape,
+    read_labels,
+    save_arrays,
+)
+from oneshotfl.data.dataset import Dataset, Indices, Labels
+from oneshotfl.data.pictures import pixels_of
+from oneshotfl.data.preparation import rows_at_once
+from oneshotfl.errors import OneShotError
+from oneshotfl.task import Task
+
+NAME = "the dataset"
+
+
+def is_dataset(data: Any) -> bool:
+    if isinstance(data, torch_data.DataLoader):
+        raise OneShotError(
+            "the data", "is a DataLoader, which may shuffle or drop rows", "Give its .dataset"
+        )
+    return isinstance(data, torch_data.Dataset)
+
+
+class Items:
+    """An iterable dataset is read once and held, since a second pass may come in another order."""
+
+    def __init__(self, dataset: Any) -> None:
+        is_iterable = isinstance(dataset, torch_data.IterableDataset)
+        self._items: Sequence[Any] = list(dataset) if is_iterable else dataset
+        while isinstance(dataset, torch_data.Subset):
+            dataset = dataset.dataset
+        self.classes = getattr(dataset, "classes", None)
+        if not hasattr(self._items, "__len__") or not len(self._items):
+            raise OneShotError(NAME, "has no items, or no length", "Give one with at least one")
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def row(self, index: int) -> Any:
+        """A text, or an array."""
+        row = self._parts(index)[0]
+        if isinstance(row, Image.Image):
+            return pixels_of(row)
+        return row if isinstance(row, str) else np.asarray(_plain(row))
+
+    def labels(self) -> tuple[Array | None, Array | None]:
+        """As `y` and `classes`."""
+        if len(self._parts(0)) < 2:
+            return None, None
+        y = [np.asarray(_plain(self._parts(index)[1])).tolist() for index in range(len(self))]
+        return np.array(y, object), None if self.classes is None else np.asarray(self.classes)
+
+    def _parts(self, index: int) -> Sequence[Any]:
+        item = self._items[index]
+        if isinstance(item, Mapping) or (isinstance(item, tuple | list) and len(item) > 2):
+            raise OneShotError(
+                NAME, "has items of several parts", "Let each item be x, or the pair (x, label)"
+            )
+        return item if isinstance(item, tuple | list) else (item,)
+
+
+def from_items(items: Items, task: Task, *, labelled: bool) -> Dataset:
+    def prepared(index: int) -> Tensor:
+        row, name = np.asarray(items.row(index))[None], f"{NAME}'s item {index}"
+        check_rows(row.shape, row.dtype, task, name)
+        return prepare_rows(row, task, name)
+
+    def read(size: int, first: int) -> Iterator[Tensor]:
+        size = rows_at_once(size, task.images)
+        for start in range(first, len(items), size):
+            yield torch.cat([prepared(row) for row in range(start, min(start + size, len(items)))])
+
+    def write(rows: Indices, own: Labels, path: Path) -> Path:
+        chosen = [items.row(row) for row in rows.tolist()]
+        if len({(row.shape, row.dtype) for row in chosen}) > 1:
+            raise OneShotError(
+                NAME, "cannot be divided, since its items differ in size", "Resize them first"
+            )
+        return save_arrays(np.stack(chosen), own, path)
+
+    labels = read_labels(*items.labels(), len(items), task, NAME) if labelled else None
+    return Dataset(NAME, range(len(items)), read, write, labels, prepared_shape(task))
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return (value.float() if value.dtype == torch.bfloat16 else value).detach().cpu().numpy()

@@ -1,0 +1,135 @@
+"""Pictures in files: in class folders, listed with their labels in a table, or one alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneshotfl.data import folders
+from oneshotfl.data.dataset import Dataset, Indices, Labels
+from oneshotfl.data.picture_lists import PictureList, list_in, write_list
+from oneshotfl.data.pictures import decode, is_picture_file
+from oneshotfl.data.preparation import prepare, rows_at_once
+from oneshotfl.data.source import SKIP, DataSource
+from oneshotfl.errors import OneShotError, warn
+from oneshotfl.progress import working
+from oneshotfl.task import Images, Task
+from oneshotfl.wording import counted, listing
+
+
+def from_folder(source: DataSource, folder: Path, task: Task, *, labelled: bool) -> Dataset:
+    is_picture = {name: is_picture_file(folder / name) for name in folders.walk(folder)}
+    ids = [name for name, is_one in is_picture.items() if is_one]
+    others = [name for name, is_one in is_picture.items() if not is_one]
+    if not ids:
+        raise OneShotError(folder, "holds no pictures (PNG, JPEG, TIFF, DICOM...)", folders.LAYOUT)
+    listed = list_in(source, folder, ids, others) if labelled else None
+    labels = None
+    if listed is None:
+        source.refuse_columns(str(folder))
+        labels = folders.folder_labels(folder, ids, task) if labelled else None
+    else:
+        others.remove(listed.path.name)
+    folders.warn_of_others(folder, others, "a picture")
+    if listed is None:
+        found = _Files(source, str(folder), folder, task.images).dataset(ids, labels)
+        return replace(found, findings=partial(folders.empty_classes, folder, ids))
+    if unlisted := sorted(set(ids) - set(listed.files) - listed.faulty):
+        warn(
+            f"{folder}: left out {counted(len(unlisted), 'picture')} that {listed.path.name} does "
+            f"not list: {listing(unlisted, 5)}."
+        )
+    return from_list(source, listed, task)
+
+
+def from_list(source: DataSource, listed: PictureList, task: Task) -> Dataset:
+    labels, folder = None, listed.path.parent
+    if listed.labels is not None:
+        names, indices = np.unique(np.array(listed.labels, object), return_inverse=True)
+        labels = Labels.joined(names.tolist(), indices, task)
+    files = _Files(source, str(listed.path), folder, task.images)
+    found = files.dataset(listed.files, labels, listed.faults)
+
+    def write(rows: Indices, own: Labels, target: Path) -> Path:
+        found.write(rows, own, target)
+        write_list(target, [str(found.ids[row]) for row in rows], own)
+        return target
+
+    return replace(found, write=write)
+
+
+def from_picture(source: DataSource, path: Path, task: Task) -> Dataset:
+    source.refuse_columns(str(path))
+    return _Files(source, str(path), path.parent, task.images).dataset([path.name], None)
+
+
+class _Files:
+    def __init__(self, source: DataSource, name: str, folder: Path, settings: Images) -> None:
+        self.source, self.name, self.folder, self.settings = source, name, folder, settings
+
+    def dataset(
+        self, ids: Sequence[str], labels: Labels | None, faults: Sequence[str] = ()
+    ) -> Dataset:
+        """To skip a file, it must be known beforehand; so every file is then decoded twice."""
+        total = len(ids) + len(faults)
+        broken = self._broken(ids) if faults or self.source.skip_unreadable else {}
+        faults = [*faults, *_lines(broken)]
+        skipped = self.source.settle(self.name, faults, "file", total)
+        kept = np.array([row for row, name in enumerate(ids) if name not in broken])
+        names = [ids[row] for row in kept]
+
+        def write(rows: Indices, _: Labels, target: Path) -> Path:
+            chosen = [names[row] for row in rows]
+            folders.copy_files(self.folder, chosen, [target / name for name in chosen])
+            return target
+
+        return Dataset(
+            self.name,
+            names,
+            partial(self._batches, names),
+            write,
+            labels.of_rows(kept) if labels and broken else labels,
+            skipped=skipped,
+            stamps=partial(folders.stamps, self.folder, names),
+        )
+
+    def _prepared(self, name: str) -> Tensor:
+        path = self.folder / name
+        return prepare(decode(path, self.settings)[None], self.settings, str(path))
+
+    def _batches(self, ids: Sequence[str], size: int, first: int) -> Iterator[Tensor]:
+        size = rows_at_once(size, self.settings)
+        for start in range(first, len(ids), size):
+            try:
+                batch = torch.cat([self._prepared(name) for name in ids[start : start + size]])
+            except OneShotError as error:
+                if len(broken := self._broken(ids[start:])) > 1:
+                    refusing = replace(self.source, skip_unreadable=False)
+                    refusing.settle(self.name, _lines(broken), "file", len(ids))
+                way_on = f", {SKIP.format('it')}" * (len(ids) > 1)
+                raise OneShotError(error.subject, error.cause, error.remedy + way_on) from None
+            yield batch
+
+    def _broken(self, ids: Sequence[str]) -> dict[str, OneShotError]:
+        broken = {}
+        with working("Trying every picture", len(ids)) as advance:
+            for name in ids:
+                try:
+                    self._prepared(name)
+                except OneShotError as error:
+                    broken[name] = error.with_traceback(None)
+                advance(1)
+        return broken
+
+
+def _lines(broken: dict[str, OneShotError]) -> list[str]:
+    """Each remedy is given once."""
+    first_with = {error.remedy: name for name, error in reversed(broken.items())}
+    return [
+        f"{name} {error.cause}" + f". {error.remedy}" * (first_with[error.remedy] == name)
+        for name, error in broken.items()
+    ]

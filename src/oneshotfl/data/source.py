@@ -1,0 +1,66 @@
+"""Data as the user gave it, with the options that say how to read it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from oneshotfl.errors import OneShotError, warn
+from oneshotfl.validation import Record
+from oneshotfl.wording import counted, listing
+
+SKIP = "or leave {} out with --skip-unreadable"
+
+
+class Spelling(Record):
+    """What `--read` may say of a table, where the table itself leaves it open."""
+
+    sheet: str | None = None
+    encoding: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["dmy", "mdy", "ymd"] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class DataSource:
+    content: Any
+    label: str | None = None
+    spelling: Spelling = field(default_factory=Spelling)
+    skip_unreadable: bool = False
+    id_column: str | None = None
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.content) if isinstance(self.content, str | os.PathLike) else None
+
+    def refuse_columns(self, name: str) -> None:
+        for option, column in (("--label", self.label), ("--id", self.id_column)):
+            if column is not None:
+                raise OneShotError(option, f"names a column, and {name} has none", "Leave it out")
+
+    def settle(self, name: str, faults: Sequence[str], noun: str, total: int) -> tuple[str, ...]:
+        """Refuse all that cannot be read in one message or, if the user chose so, count it."""
+        if not faults:
+            return ()
+        share = f"{len(faults):,} of its {counted(total, noun)}"
+        if len(faults) >= total or not self.skip_unreadable:
+            remedy = "Mend them" + f", {SKIP.format('them')}" * (len(faults) < total)
+            raise OneShotError(name, f"{share} cannot be read", remedy, faults)
+        warn(f"{name}: skipped {share}: {listing(faults, 3)}.")
+        return tuple(faults)
+
+
+def sourced(
+    data: Any,
+    label: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
+    id_column: str | None = None,
+) -> DataSource:
+    if isinstance(data, DataSource):
+        return data
+    remedy = "Give sheet=NAME, encoding=NAME, decimal=point or comma, or dates=dmy, mdy or ymd"
+    spelling = Spelling.checked(read or {}, "--read", remedy)
+    column = None if label is None else str(label)
+    return DataSource(data, column, spelling, skip_unreadable, id_column)

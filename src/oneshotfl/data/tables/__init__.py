@@ -1,0 +1,138 @@
+"""Tables and texts: from a sheet of cells to a `Dataset`. A table is held in memory."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from oneshotfl.columns import Date, Number, Table, column_key
+from oneshotfl.data.dataset import Dataset, Indices, Labels
+from oneshotfl.data.source import DataSource
+from oneshotfl.data.tables.cells import cell_of, is_empty, text_of
+from oneshotfl.data.tables.dates import moment_of
+from oneshotfl.data.tables.delimited import write_rows
+from oneshotfl.data.tables.findings import findings, misfits
+from oneshotfl.data.tables.preparation import prepare_table
+from oneshotfl.data.tables.sheet import Sheet
+from oneshotfl.data.tables.values import Values, read_values
+from oneshotfl.errors import OneShotError, warn
+from oneshotfl.names import is_name
+from oneshotfl.task import Task
+from oneshotfl.wording import listing
+
+
+def sheet_of_texts(name: str, texts: Sequence[Any], task: Task) -> Sheet:
+    columns = task.table.columns if task.table else {}
+    if task.table is None or len(columns) != 1 or not task.table.texts:
+        wanted = f"a table with the columns {listing(columns)}" if columns else task.form
+        raise OneShotError(name, f"is text, and the task is for {wanted}", "Give data of that form")
+    return Sheet(name, task.table.texts, [list(map(cell_of, texts))], range(len(texts)))
+
+
+def label_texts(sheet: Sheet, label: str | None) -> list[str]:
+    """A label is text, whatever it resembles: NA and 007 are names."""
+    return sheet.given_labels or [text_of(c) for c in sheet.columns[sheet.label_place(label)]]
+
+
+def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) -> Dataset:
+    table = _table_of(task, sheet)
+    values, faults = read_values(sheet, table.columns, source.spelling)
+    rows, label, names = list(range(len(sheet))), source.label or table.label, None
+    if labelled:
+        _refuse_label_as_input(sheet, table, label)
+        names = label_texts(sheet, label)
+        unnamed = [row for row in rows if not is_name(names[row]) and row not in faults]
+        empty = {row for row in unnamed if all(is_empty(cells[row]) for cells in sheet.columns)}
+        faults |= {row: f"{sheet.place(row)}: has no label" for row in unnamed if row not in empty}
+        rows = [row for row in rows if row not in empty]
+    skipped = source.settle(sheet.name, [faults[row] for row in sorted(faults)], "row", len(rows))
+    kept = np.array([row for row in rows if row not in faults], np.int64)
+    if not len(kept):
+        raise OneShotError(sheet.name, "is empty", "Give a table with rows")
+    values = {name: column[kept] for name, column in values.items()}
+    for misfit in misfits(table, values):
+        warn(f"{sheet.name}: {misfit}")
+    labels = None
+    if names is not None:
+        distinct, indices = np.unique(np.array(names, object)[kept], return_inverse=True)
+        labels = Labels.joined(distinct.tolist(), indices, task)
+
+    def read(size: int, first: int) -> Iterator[Tensor]:
+        for start in range(first, len(kept), size):
+            yield prepare_table(values, table, slice(start, start + size))
+
+    def write(chosen: Indices, own: Labels, path: Path) -> Path:
+        path = path.with_name(f"{path.name}.csv")
+        if table.columns:
+            _write_values(path, table, {n: column[chosen] for n, column in values.items()}, own)
+        else:
+            _write_cells(path, sheet, kept[chosen])
+        return path
+
+    return Dataset(
+        sheet.name,
+        _ids(sheet, source.id_column, kept),
+        read,
+        write,
+        labels,
+        (table.width,),
+        skipped,
+        findings=lambda: list(findings(table, values, labels.indices if labels else None)),
+    )
+
+
+def _table_of(task: Task, sheet: Sheet) -> Table:
+    if task.table is None:
+        raise OneShotError(
+            sheet.name,
+            f"is a table, and the task or model is for {task.form}",
+            "Give data of that form, or a task made from a table",
+        )
+    return task.table
+
+
+def _refuse_label_as_input(sheet: Sheet, table: Table, label: str | None) -> None:
+    if sheet.given_labels is None:
+        name = sheet.header[sheet.label_place(label)]
+        if column_key(name) in map(column_key, table.columns):
+            raise OneShotError(
+                sheet.name,
+                f"its label, '{name}', is also one of the task's columns",
+                "Name another with --label, or take that column out of the task",
+            )
+
+
+def _ids(sheet: Sheet, column: str | None, kept: Indices) -> Sequence[str] | range:
+    if column is not None:
+        cells = sheet.columns[sheet.places([column], "Name another with --id")[0]]
+        return [text_of(cells[row]) for row in kept]
+    return range(len(sheet)) if len(kept) == len(sheet) else [str(row) for row in kept]
+
+
+def _write_values(path: Path, table: Table, values: Mapping[str, Values], labels: Labels) -> None:
+    """In spellings that have one meaning, since a few rows may not tell their convention."""
+
+    def spelled(value: Any, column: object) -> str:
+        if not isinstance(column, Number | Date):
+            return str(value)
+        if math.isnan(value):
+            return ""
+        return repr(value) if isinstance(column, Number) else moment_of(value).isoformat()
+
+    columns = [
+        [spelled(v, of) for v in values[name].tolist()] for name, of in table.columns.items()
+    ]
+    names = [labels.classes[index] for index in labels.indices]
+    header = [*table.columns, table.label or "label"]
+    write_rows(path, header, zip(*columns, names, strict=True))
+
+
+def _write_cells(path: Path, sheet: Sheet, rows: Indices) -> None:
+    header, columns = sheet.header, sheet.columns
+    if sheet.given_labels:
+        header, columns = [*header, "label"], [*columns, list(sheet.given_labels)]
+    cells = ([text_of(column[row]) for column in columns] for row in rows.tolist())
+    write_rows(path, header, cells, sheet.separator or ",")

@@ -1,0 +1,107 @@
+"""Columns that would mislead a model, and values that do not fit the task."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oneshotfl.columns import Category, Date, Number, Table, Text, column_key
+from oneshotfl.data.dataset import Indices
+from oneshotfl.data.tables.preparation import in_scales
+from oneshotfl.data.tables.values import Values
+from oneshotfl.wording import counted, listing
+
+_IDENTIFIER = re.compile(
+    r"(^|\W)(id|uuid|guid|mrn|key|index|no|nr|number|name|e-?mail|phone)\W*$|^id\W|^unnamed\W|^#$"
+)
+_LEAST_ROWS = 10
+_FAR, _VERY_FAR = 4, 50
+"""In scales: for a column's median, and for a single value."""
+
+
+def present(values: Values) -> NDArray[np.bool_]:
+    return np.asarray(values != "" if values.dtype == object else ~np.isnan(values))
+
+
+def is_identifier(name: str, values: Values) -> bool:
+    """Whole numbers or codes that tell rows apart and say nothing else."""
+    held: NDArray[Any] = values[present(values)]
+    distinct = len(set(held.tolist()))
+    if distinct < _LEAST_ROWS or (held.dtype != object and (held % 1).any()):
+        return False
+    if _IDENTIFIER.search(column_key(re.sub("(?<=[a-z])(?=I[Dd]$)", " ", name))):
+        return 3 * distinct >= len(held)
+    if held.dtype == object:
+        return distinct >= 0.9 * len(held) and all(map(_is_code, held))
+    is_dense = np.ptp(held) < 2 * len(held)
+    return distinct == len(held) >= 2 * _LEAST_ROWS and bool(is_dense or (np.diff(held) > 0).all())
+
+
+def _is_code(text: str) -> bool:
+    return bool(re.fullmatch(r"[!-~]+", text.strip()) and re.search(r"[\d@]", text))
+
+
+def is_the_label(values: Values, labels: Indices) -> bool:
+    """One value for each class, and one class for each value."""
+    codes = np.unique(values, return_inverse=True)[1]
+    counts = len(set(zip(codes.tolist(), labels.tolist(), strict=True))), len(set(labels.tolist()))
+    return 1 < counts[0] == counts[1] == codes.max() + 1 <= len(labels) / 3
+
+
+def _gives_the_label(values: Values, labels: Indices) -> bool:
+    """Whether this column alone tells every row's class."""
+    classes = len(set(labels.tolist()))
+    if classes < 2 or len(labels) < _LEAST_ROWS * classes:
+        return False
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(set(zip(codes.tolist(), labels.tolist(), strict=True))) > len(distinct):
+        return False
+    is_in_runs = values.dtype != object and np.count_nonzero(np.diff(labels[codes.argsort()]))
+    return len(distinct) <= len(labels) / 5 or is_in_runs == classes - 1
+
+
+def misfits(table: Table, values: Mapping[str, Values]) -> Iterator[str]:
+    """Signs of another unit or another coding, which every command warns of."""
+    for name, column in table.structured.items():
+        held: NDArray[Any] = values[name][present(values[name])]
+        if len(held) < _LEAST_ROWS:
+            continue
+        if isinstance(column, Category):
+            if column.values and not set(held) & set(column.values):
+                yield (
+                    f"The column '{name}' has none of the task's values: it has "
+                    f"{listing(sorted(set(held)), 3)}, and the task {listing(column.values, 3)}."
+                )
+        elif (distance := abs(np.median(in_scales(held, column)))) > _FAR:
+            yield (
+                f"The column '{name}' lies far outside the task's scale: its median is "
+                f"{distance:,.0f} scales from the centre, {column.centre}. Check its unit."
+            )
+
+
+def findings(table: Table, values: Mapping[str, Values], labels: Indices | None) -> Iterator[str]:
+    for name, column in table.columns.items():
+        own = values[name]
+        held: NDArray[Any] = own[present(own)]
+        if not len(held):
+            yield f"The column '{name}' is blank in every row, which a model can take for a class."
+        elif not isinstance(column, Date) and is_identifier(name, own):
+            yield f"The column '{name}' looks like an identifier. Take it out of the task."
+        elif labels is not None and not isinstance(column, Text) and _gives_the_label(own, labels):
+            yield f"The column '{name}' alone gives the label. Is it known before the label is?"
+        if isinstance(column, Category) and column.values:
+            unlisted = sorted(set(held) - set(column.values))
+            if unlisted and len(unlisted) < len(set(held)):
+                yield (
+                    f"The column '{name}' has values that the task does not list, which are used "
+                    f"all the same: {listing((f'{value:.40}' for value in unlisted), 5)}."
+                )
+        elif isinstance(column, Number | Date) and len(held):
+            far = int((np.abs(in_scales(held, column)) > _VERY_FAR).sum())
+            if 0 < 2 * far < len(held):
+                yield (
+                    f"The column '{name}' has {counted(far, 'value')} far outside the task's scale "
+                    f"(over {_VERY_FAR} scales from the centre). A code such as -999 must be blank."
+                )

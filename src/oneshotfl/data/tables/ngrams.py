@@ -1,0 +1,68 @@
+"""Text as hashed n-grams. No vocabulary is built, so none can leave a site.
+
+Stored files depend on these functions, so any change to their results needs a new id.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oneshotfl.columns import TEXT_BUCKETS
+from oneshotfl.names import name_key
+
+_TOKEN = re.compile(r"\w{1,40}|[^\w\s]")
+_MOST_CHARACTERS = 100_000
+_PAIR_WEIGHT = 0.7
+
+
+def hashed(texts: Sequence[str]) -> NDArray[np.float32]:
+    """Rows of unit length, or zero for no text: each word, its pieces, and each pair of words."""
+    rows = np.zeros((len(texts), TEXT_BUCKETS), np.float32)
+    for row, text in zip(rows, texts, strict=True):
+        words = _TOKEN.findall(name_key(text[:_MOST_CHARACTERS]))
+        parts = [_of_word(word) for word in dict.fromkeys(words)]
+        if parts:
+            pairs = dict.fromkeys(f"{first} {second}" for first, second in pairwise(words))
+            parts.append(_spread(pairs, _PAIR_WEIGHT))
+            buckets, weights = map(np.concatenate, zip(*parts, strict=True))
+            sums = np.bincount(buckets, weights, TEXT_BUCKETS)
+            row[:] = sums / max(np.sqrt(np.square(sums).sum()), 1e-12)
+    return rows
+
+
+def as_letters(texts: Sequence[str]) -> NDArray[np.float32]:
+    """The first bytes of each text, one a value, for an encoder that reads the text itself."""
+    rows = np.zeros((len(texts), TEXT_BUCKETS), np.float32)
+    for row, text in zip(rows, texts, strict=True):
+        start = " ".join(text.replace("\0", " ").split()).encode(errors="ignore")[:TEXT_BUCKETS]
+        row[: len(start)] = np.frombuffer(start, np.uint8)
+    return rows
+
+
+def from_letters(rows: NDArray[np.float32]) -> list[str]:
+    return [row.tobytes().rstrip(b"\0").decode(errors="ignore") for row in rows.astype(np.uint8)]
+
+
+def hash_of(text: str) -> int:
+    digest = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=7).digest()
+    return int.from_bytes(digest)
+
+
+@lru_cache(2**16)
+def _of_word(word: str) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Pieces match inflections and slips, and stand for words in scripts that have no spaces."""
+    marked, lengths = f"<{word}>", (3, 4) if word.isascii() else (2, 3, 4)
+    pieces = [marked[at : at + n] for n in lengths for at in range(len(marked) - n + 1)]
+    whole, rest = _spread([f" {word}"], 0.7), _spread(pieces, len(pieces) ** -0.25 * 0.7)
+    return np.concatenate([whole[0], rest[0]]), np.concatenate([whole[1], rest[1]])
+
+
+def _spread(grams: Iterable[str], weight: float) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Signs make collisions cancel on average."""
+    hashes = np.array([hash_of(gram) for gram in grams], np.int64)
+    return (hashes >> 1) % TEXT_BUCKETS, weight * (2.0 * (hashes & 1) - 1)

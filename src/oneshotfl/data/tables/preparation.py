@@ -1,0 +1,67 @@
+"""A table's values become rows of float32, by the task alone.
+
+Stored files depend on these functions, so any change to their results needs a new id.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from oneshotfl.columns import UNLISTED_BITS, Category, Date, Number, Table
+from oneshotfl.data.tables.dates import days_of
+from oneshotfl.data.tables.ngrams import as_letters, hash_of, hashed
+from oneshotfl.data.tables.values import Values
+
+TEXT_LENGTH = 16.0
+"""Of the hashed block, so that a network's first layer responds to it as to a few columns."""
+_PERIODS = np.array([365.2425, 7, 1])
+_PHASE_LENGTH = 0.5
+
+
+def prepare_table(values: Mapping[str, Values], table: Table, rows: slice) -> Tensor:
+    """A blank has an input of its own, so that it is never taken for a value."""
+    blocks = [
+        (_category(values[name][rows], column))
+        if isinstance(column, Category)
+        else _quantity(values[name][rows], column)
+        for name, column in table.structured.items()
+    ]
+    if table.texts:
+        parts = zip(*(values[name][rows] for name in table.texts), strict=True)
+        texts = ["\n".join(row) for row in parts]
+        is_hashed = table.preparation == "hashed-v1"
+        blocks.append(TEXT_LENGTH * hashed(texts) if is_hashed else as_letters(texts))
+    return torch.from_numpy(np.concatenate(blocks, 1, dtype=np.float32))
+
+
+def in_scales(values: NDArray[Any], column: Number | Date) -> NDArray[np.float64]:
+    centre = days_of(column.centre) if isinstance(column, Date) else column.centre
+    with np.errstate(over="ignore"):
+        return np.asarray(((values - centre) / column.scale).clip(-1e30, 1e30))
+
+
+def _quantity(values: NDArray[Any], column: Number | Date) -> NDArray[Any]:
+    """asinh is linear near the centre and logarithmic far from it, so nothing need be clipped."""
+    parts = [np.arcsinh(in_scales(values, column))[:, None], np.isnan(values)[:, None]]
+    if isinstance(column, Date):
+        angles = 2 * np.pi * (values[:, None] / _PERIODS % 1)
+        parts += [_PHASE_LENGTH * np.cos(angles), _PHASE_LENGTH * np.sin(angles)]
+    return np.asarray(np.nan_to_num(np.concatenate(parts, 1)))
+
+
+def _category(values: NDArray[Any], column: Category) -> NDArray[Any]:
+    """A value that the task does not list gets a pattern from its hash, the same at every site."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    places = {value: place for place, value in enumerate(column.values)} | {"": -1}
+    patterns = np.zeros((len(distinct), column.width), np.float32)
+    for pattern, value in zip(patterns, distinct, strict=True):
+        if value in places:
+            pattern[places[value]] = 1
+        else:
+            bits = hash_of(value) >> np.arange(UNLISTED_BITS) & 1
+            pattern[len(column.values) : -1] = (2 * bits - 1) / UNLISTED_BITS**0.5
+    return patterns[codes]

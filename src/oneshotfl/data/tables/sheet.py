@@ -1,0 +1,131 @@
+"""A table's cells under its header, wherever they came from."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, islice
+
+from oneshotfl.columns import column_key
+from oneshotfl.data.tables.cells import Cell, is_empty, text_of
+from oneshotfl.errors import OneShotError, warn
+from oneshotfl.limits import MOST_CELLS, MOST_COLUMNS, within
+from oneshotfl.wording import counted, listing
+
+LABEL_NAMES = ("label", "class")
+TOP_ROWS = 100
+"""The header is looked for among this many rows."""
+
+Row = tuple[int, Sequence[Cell]]
+"""A line's number, and its cells."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    header: list[str]
+    columns: list[list[Cell]]
+    lines: Sequence[int]
+    unit: str = "row"
+    separator: str | None = None
+    faults: dict[int, str] = field(default_factory=dict)
+    """Rows whose cells cannot be matched to the header. They are held as blanks."""
+    given_labels: list[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.lines[row]}"
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.header):
+            places.setdefault(column_key(name), []).append(place)
+        return places
+
+    def has(self, name: str) -> bool:
+        return column_key(name) in self._places
+
+    def places(self, names: Sequence[str], remedy: str) -> list[int]:
+        if missing := [name for name in names if not self.has(name)]:
+            close = difflib.get_close_matches(missing[0], self.header, n=1)
+            hint = f"Is '{close[0]}' meant to be '{missing[0]}'? " if close else ""
+            raise OneShotError(
+                self.name,
+                f"has no column {listing(map(repr, missing))} "
+                f"(its header is {listing(f'{name:.40}' for name in self.header)})",
+                hint + remedy,
+            )
+        if twice := [name for name in names if len(self._places[column_key(name)]) > 1]:
+            raise OneShotError(self.name, f"has two columns named '{twice[0]}'", "Rename one")
+        return [self._places[column_key(name)][0] for name in names]
+
+    def label_place(self, label: str | None) -> int:
+        usual = [name for name in LABEL_NAMES if self.has(name)]
+        if label is None and len(usual) != 1:
+            raise OneShotError(
+                self.name,
+                f"does not say which column is the label (of {listing(self.header)})",
+                "Name it with --label COLUMN",
+            )
+        return self.places([label or usual[0]], "Name the label's column with --label")[0]
+
+
+def width_of(cells: Sequence[Cell]) -> int:
+    """Up to the last cell that holds something."""
+    return next((n for n in range(len(cells), 0, -1) if not is_empty(cells[n - 1])), 0)
+
+
+def find_header(top: Sequence[Row], sought: Iterable[str]) -> tuple[int, int]:
+    """Which of these rows is the header, and how many of the sought names it has.
+
+    Without any of them, it is the first row that is about as full as the rest: titles are not.
+    """
+    keys = set(map(column_key, sought))
+    filled = [sum(not is_empty(cell) for cell in cells) for _, cells in top]
+    usual = Counter(filled).most_common(1)[0][0]
+    merits = [
+        (len(keys & {column_key(text_of(c)) for c in cells}), count > usual / 2, count >= usual - 1)
+        for (_, cells), count in zip(top, filled, strict=True)
+    ]
+    best = merits.index(max(merits))
+    return best, merits[best][0]
+
+
+def gathered(name: str, rows: Iterable[Row], sought: Sequence[str], separator: str | None) -> Sheet:
+    """Titles, empty rows and repeats of the header are passed over.
+
+    With a `separator`, a row's length tells whether its cells are in their places.
+    """
+    held = (row for row in rows if width_of(row[1]))
+    top = list(islice(held, TOP_ROWS))
+    if not top:
+        raise OneShotError(name, "is empty", "Save it again, with a header and rows")
+    start, _ = find_header(top, sought)
+    names = top[start][1]
+    header = [text_of(cell).strip() for cell in names[: width_of(names)]]
+    within(len(header), MOST_COLUMNS, "columns", name, "Leave out those that are not needed")
+    unit = "line" if separator else "row"
+    if full := [str(n) for n, cells in top[:start] if sum(map(bool, cells)) >= max(3, len(header))]:
+        warn(f"{name}: passed over what stands above the header ({unit} {listing(full, 3)}).")
+
+    columns: list[list[Cell]] = [[] for _ in header]
+    lines: list[int] = []
+    faults = {}
+    for line, cells in chain(top[start + 1 :], held):
+        if text_of(cells[0]).strip() == header[0] and list(cells) == list(names):
+            continue
+        if separator and (len(cells) < len(header) or width_of(cells) > len(names)):
+            count = counted(len(cells), "cell")
+            faults[len(lines)] = f"line {line}: has {count}, and the header has {len(header)}"
+            cells = ()
+        for column, cell in zip(columns, chain(cells, [None] * len(header)), strict=False):
+            column.append(cell)
+        lines.append(line)
+        within(len(lines) * len(header), MOST_CELLS, "cells or more", name, "Divide it")
+    if not lines:
+        raise OneShotError(name, "has a header, but no rows", "Give a table with rows")
+    return Sheet(name, header, columns, lines, unit, separator, faults)

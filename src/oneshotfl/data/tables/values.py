@@ -1,0 +1,113 @@
+"""From a sheet's cells to the values of the task's columns.
+
+"1,234" and "03/04/2021" each have two meanings. The rest of their column decides, then the rest of
+the table, and otherwise only the user can.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oneshotfl.columns import Category, Column, Date, Number, category_key
+from oneshotfl.data.source import Spelling
+from oneshotfl.data.tables.cells import Cell, is_missing, is_no_quantity, text_of
+from oneshotfl.data.tables.dates import date_readings
+from oneshotfl.data.tables.numbers import ANY, Readings, number_readings
+from oneshotfl.data.tables.sheet import Sheet
+from oneshotfl.errors import OneShotError
+
+Values = NDArray[np.float64] | NDArray[np.object_]
+"""Numbers and dates, with NaN for a blank; or categories and texts, with "" for one."""
+
+_LACKING = "Add or rename it; a column may be left blank"
+_OPTIONS = {
+    "number": "--read decimal=point or --read decimal=comma",
+    "date": "--read dates=dmy, mdy or ymd",
+}
+
+
+@dataclass(frozen=True)
+class _Quantities:
+    """A column of numbers or dates, before a convention is chosen."""
+
+    name: str
+    type: str
+    cells: list[Cell]
+    readings: dict[Cell, Readings]
+
+    def conventions(self) -> set[str] | None:
+        """Those that fit every cell, or None where the cells do not depend on one."""
+        bound = [set(ways) for ways in self.readings.values() if ways and ANY not in ways]
+        return set.intersection(*bound) if bound else None
+
+
+def read_values(
+    sheet: Sheet, columns: Mapping[str, Column], spelling: Spelling
+) -> tuple[dict[str, Values], dict[int, str]]:
+    """Each column's values, and what is wrong with each row that cannot be read."""
+    values: dict[str, Values] = {}
+    quantities, faults = [], dict(sheet.faults)
+    places = sheet.places(list(columns), _LACKING)
+    for (name, column), place in zip(columns.items(), places, strict=True):
+        cells = sheet.columns[place]
+        if isinstance(column, Number):
+            quantities.append(_read(name, "number", cells, number_readings))
+        elif isinstance(column, Date):
+            read = partial(date_readings, near=column.centre.year)
+            quantities.append(_read(name, "date", cells, read))
+        else:
+            values[name] = words_of(cells, is_category=isinstance(column, Category))
+    for kind, given in (("number", spelling.decimal), ("date", spelling.dates)):
+        alike = [one for one in quantities if one.type == kind]
+        evidence = [ways for one in alike if (ways := one.conventions())]
+        shared = set.intersection(*evidence) if evidence else set()
+        if kind == "number" and len(shared) == 2 and sheet.separator in (",", None):
+            is_pointed = not any("," in str(cell) for one in alike for cell in one.readings)
+            shared = {"point"} if is_pointed else shared
+        for one in alike:
+            values[one.name] = _settled(sheet, one, given, shared, faults)
+    return values, faults
+
+
+def words_of(cells: list[Cell], *, is_category: bool) -> NDArray[np.object_]:
+    tidy = category_key if is_category else str
+    # True equals 1 as a key, and only its text tells them apart.
+    texts = ["" if is_missing(cell) else text_of(cell) for cell in cells]
+    tidied = {text: tidy(text) for text in set(texts)}
+    return np.array([tidied[text] for text in texts], object)
+
+
+def _read(name: str, kind: str, cells: list[Cell], read: Callable[[Cell], Readings]) -> _Quantities:
+    readings = {c: {ANY: math.nan} if is_no_quantity(c) else read(c) for c in dict.fromkeys(cells)}
+    return _Quantities(name, kind, cells, readings)
+
+
+def _settled(
+    sheet: Sheet, column: _Quantities, given: str | None, shared: set[str], faults: dict[int, str]
+) -> NDArray[np.float64]:
+    own = column.conventions() or set()
+    allowed = {given} if given else own & shared or own
+    meant: dict[Cell, float] = {}
+    for cell, ways in column.readings.items():
+        meanings = {v for way, v in ways.items() if way == ANY or way in allowed or not allowed}
+        if len(meanings) > 1:
+            raise OneShotError(
+                sheet.name,
+                f"{sheet.place(column.cells.index(cell))}: '{cell}' in the column '{column.name}' "
+                f"can be read as more than one {column.type}, and the table does not tell which",
+                f"Say which with {_OPTIONS[column.type]}",
+            )
+        if meanings:
+            meant[cell] = meanings.pop()
+    if len(meant) < len(column.readings):
+        for row, cell in enumerate(column.cells):
+            if cell not in meant:
+                fault = (
+                    f"'{text_of(cell):.60}' in the column '{column.name}' is not a {column.type}"
+                )
+                faults.setdefault(row, f"{sheet.place(row)}: {fault}")
+    return np.array([meant.get(cell, math.nan) for cell in column.cells])

@@ -1,0 +1,80 @@
+"""A model or student as a scikit-learn classifier."""
+
+import re
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from oneshotfl.data import Data
+from oneshotfl.files.container import open_file
+from oneshotfl.files.output import PathLike
+from oneshotfl.names import name_key
+from oneshotfl.receiver.model import Model
+from oneshotfl.receiver.prediction import Predictions, predictions_of
+
+
+class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Wraps a model's file, which is already trained: `fit` changes nothing.
+
+    `X` is any data that `predict` takes. `classes_` is sorted, as scikit-learn expects, and holds
+    integers if every class's name is one.
+    """
+
+    def __init__(self, model: PathLike, device: str = "auto") -> None:
+        self.model = model
+        self.device = device
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return np.sort(self._typed(self._opened().card.classes))
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        self._opened()
+        return self
+
+    def predict(self, X: Data) -> NDArray[Any]:
+        """The best known class of each row, even where `is_unknown` is set."""
+        answers = self._answers(X)
+        typed = dict(zip(answers.classes, self._typed(answers.classes), strict=True))
+        return np.array([typed[label] for label in answers.labels])
+
+    def predict_proba(self, X: Data) -> NDArray[np.float64]:
+        answers = self._answers(X)
+        shares = answers.probabilities[:, self._typed(answers.classes).argsort()].astype(np.float64)
+        return np.asarray(shares / shares.sum(1, keepdims=True))
+
+    def is_unknown(self, X: Data) -> NDArray[np.bool_]:
+        return self._answers(X).unknown
+
+    def score(self, X: Data, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. Labels are compared as names, so that 7 is "7" and "Cat" is "cat"."""
+        labels = np.asarray(y).reshape(-1).tolist()
+        names = [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in labels]
+        pairs = zip(
+            self._opened().card.task.class_names(names), self._answers(X).labels, strict=True
+        )
+        return float(
+            np.average([name_key(a) == name_key(b) for a, b in pairs], weights=sample_weight)
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"model": self.model, "device": self.device}
+
+    def _answers(self, data: Data) -> Predictions:
+        return predictions_of(self._opened(), data)
+
+    def _opened(self) -> Model:
+        key = (open_file(self.model).digest, self.device)
+        if getattr(self, "_key", None) != key:
+            self._model, self._key = Model(self.model, self.device), key
+        return self._model
+
+    @staticmethod
+    def _typed(classes: Any) -> NDArray[Any]:
+        are_integers = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in classes)
+        return np.array([int(name) for name in classes] if are_integers else list(classes))

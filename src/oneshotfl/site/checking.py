@@ -1,0 +1,163 @@
+"""A dry run: all that a site should know before it spends its one round."""
+
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneshotfl.data import Data, Dataset, open_data, sourced
+from oneshotfl.data.dataset import Indices, digests_of
+from oneshotfl.devices import choose_device
+from oneshotfl.errors import OneShotError, OneShotWarning
+from oneshotfl.files.output import PathLike
+from oneshotfl.lookalikes import lookalikes
+from oneshotfl.methods import family_of
+from oneshotfl.site.forecast import forecast, sample_rows
+from oneshotfl.site.proposing import trial_task
+from oneshotfl.site.training import check_listed
+from oneshotfl.task import Task
+from oneshotfl.wording import counted, listing
+
+_FEW_ROWS = 20
+_FAINT = 0.1
+
+
+@dataclass(frozen=True)
+class Check:
+    form: str
+    """`pictures`, `table` or `embeddings`."""
+    method: str
+    rows: dict[str, int]
+    """Readable rows for each class."""
+    unreadable: list[str]
+    """A line for each file or row that cannot be read."""
+    duplicates: list[list[str]]
+    """The ids of each set of rows that are equal once prepared."""
+    problems: list[str]
+    """What `train`, with the same options, would refuse."""
+    warnings: list[str]
+    seconds: float
+    """An estimate for training on this machine."""
+    bytes: int
+    leaves: list[str]
+    """What the file would disclose."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def check(
+    data: Data,
+    *,
+    task: PathLike | None = None,
+    method: str | None = None,
+    encoder: str | None = None,
+    network: str | None = None,
+    preset: str | None = None,
+    epochs: int | None = None,
+    device: str = "auto",
+    allow_small_classes: bool = False,
+    label: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
+) -> Check:
+    """Read all of a site's data as `train` would, and report on it. No file is left behind."""
+    source, chosen = sourced(data, label, read, skip_unreadable=True), choose_device(device)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", OneShotWarning)
+        settings = trial_task(
+            task,
+            source,
+            method=method,
+            encoder=encoder,
+            network=network,
+            preset=preset,
+            epochs=epochs,
+        )
+        dataset = open_data(source, settings, labelled=True)
+    told = [str(one.message) for one in caught if one.category is OneShotWarning]
+    rows, started = sample_rows(dataset.labels, settings), time.perf_counter()
+    sample, twins, contrast = _read_through(dataset, rows)
+    reading = time.perf_counter() - started
+    expected = forecast(dataset, rows, sample, settings, chosen)
+    problems = list(_refusals(dataset, settings, allow_small_classes))
+    if dataset.skipped and not skip_unreadable:
+        told = [line for line in told if not line.startswith(f"{dataset.name}: skipped ")]
+        problems.append(
+            f"{counted(len(dataset.skipped), 'row')} cannot be read. Mend them, or leave them out "
+            "with --skip-unreadable."
+        )
+    if settings.form == "pictures" and contrast < _FAINT:
+        told.append(
+            f"A typical picture uses {contrast:.1%} of the range from black to white. If the "
+            "pictures have fewer bits than their type, set images.pixel_range in the task."
+        )
+    return Check(
+        form=settings.form,
+        method=settings.method or "",
+        rows=dataset.labels.rows_by_class(),
+        unreadable=list(dataset.skipped),
+        duplicates=[[str(dataset.ids[row]) for row in group] for group in twins],
+        problems=problems,
+        warnings=[
+            *dict.fromkeys(told),
+            *_about_classes(dataset, settings),
+            *_about_twins(dataset, twins),
+            *dataset.findings(),
+            *expected.file.warnings,
+        ],
+        seconds=reading + expected.seconds,
+        bytes=expected.file.bytes,
+        leaves=expected.file.discloses,
+    )
+
+
+def _read_through(dataset: Dataset, wanted: Indices) -> tuple[Tensor, list[list[int]], float]:
+    """The wanted rows, each set of equal rows, and the median span of a row's values."""
+    sample, spans, equal = [], [], defaultdict(list)
+    for rows, batch in dataset.batches("Reading rows"):
+        sample.append(batch[wanted[(wanted >= rows.start) & (wanted < rows.stop)] - rows.start])
+        spans.append(batch.flatten(1).amax(1) - batch.flatten(1).amin(1))
+        for row, digest in enumerate(digests_of(batch), rows.start):
+            equal[digest].append(row)
+    twins = [group for group in equal.values() if len(group) > 1]
+    return torch.cat(sample), twins, float(torch.cat(spans).median())
+
+
+def _refusals(dataset: Dataset, task: Task, allow_small_classes: bool) -> Iterator[str]:
+    guards = (
+        partial(check_listed, dataset, task),
+        partial(family_of(task.method).check_rows, dataset, allow_small_classes),
+    )
+    for guard in guards:
+        try:
+            guard()
+        except OneShotError as error:
+            yield str(error)
+
+
+def _about_classes(dataset: Dataset, task: Task) -> Iterator[str]:
+    counts = dataset.labels.rows_by_class()
+    if tiny := [f"{name} ({rows})" for name, rows in counts.items() if rows < _FEW_ROWS]:
+        yield f"Classes of under {_FEW_ROWS} rows are learned poorly: {listing(tiny)}."
+    for one, other in lookalikes(list(dict.fromkeys([*counts, *task.classes]))):
+        if not {one, other} <= set(task.classes) and {one, other} & set(counts):
+            yield f"The classes '{one}' and '{other}' have nearly one name. Are they one class?"
+
+
+def _about_twins(dataset: Dataset, twins: list[list[int]]) -> Iterator[str]:
+    def shown(groups: list[list[int]]) -> str:
+        return listing((" = ".join(str(dataset.ids[row]) for row in of[:3]) for of in groups), 3)
+
+    if twins:
+        repeats = counted(sum(len(group) - 1 for group in twins), "row repeats", "rows repeat")
+        yield f"{repeats} an earlier one: {shown(twins)}."
+    if torn := [group for group in twins if len(np.unique(dataset.labels.indices[group])) > 1]:
+        yield f"Equal rows have different labels in {counted(len(torn), 'case')}: {shown(torn)}."
