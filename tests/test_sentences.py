@@ -26,7 +26,7 @@ def bert():
     torch.manual_seed(0)
     sizes = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
     model = transformers.BertModel(
-        transformers.BertConfig(len(words), intermediate_size=8, **sizes)
+        transformers.BertConfig(vocab_size=len(words), intermediate_size=8, **sizes)
     )
     model.eval().save_pretrained("bert")
     tokenizer.save("bert/tokenizer.json")

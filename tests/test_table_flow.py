@@ -177,7 +177,7 @@ def test_split_and_simulate_take_a_table(cli):
     rings(seed=1).assign(remark="").to_excel("test.xlsx")
     command = "simulate --train train.csv --test test.xlsx --partition classes:1 --sites 3 --json"
     code, out, messages = cli(*command.split(), "--encoder", SMALL, "--distill", "0.3")
-    assert (code, "as init would propose" in messages) == (0, True)
+    assert (code, "as init would propose" in messages) == (0, True), messages
     assert json.loads(out)["accuracy"] > 0.9
 
 

@@ -19,7 +19,7 @@ Scale = Annotated[float, Field(gt=0, strict=True)]
 
 def column_key(name: str) -> str:
     """Letter case, spaces and underscores do not tell two columns apart."""
-    return " ".join(name_key(name).replace("_", " ").split())
+    return "".join(name_key(name).replace("_", " ").split())
 
 
 def category_key(value: str) -> str:

@@ -220,7 +220,7 @@ class Family(Predictor):
 
     def definition(self, task: Task) -> list[object]:
         """The records and functions that a task's ids stand for, which users may redefine."""
-        return [body_of(task.network).build] if task.network and not task.encoder else []
+        return [body_of(task.network).build] if task.network and task.networks_see_pictures else []
 
     def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload | None:
         """One site file that stands for several, where the family's files add up."""

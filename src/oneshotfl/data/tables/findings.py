@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oneshotfl.columns import Category, Date, Number, Table, Text, column_key
+from oneshotfl.columns import Category, Date, Number, Table, Text
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.tables.preparation import in_scales
 from oneshotfl.data.tables.values import Values
@@ -31,7 +31,7 @@ def is_identifier(name: str, values: Values) -> bool:
     distinct = len(set(held.tolist()))
     if distinct < _LEAST_ROWS or (held.dtype != object and (held % 1).any()):
         return False
-    if _IDENTIFIER.search(column_key(re.sub("(?<=[a-z])(?=I[Dd]$)", " ", name))):
+    if _IDENTIFIER.search(re.sub("_|(?<=[a-z])(?=[A-Z])", " ", name).lower()):
         return 3 * distinct >= len(held)
     if held.dtype == object:
         return distinct >= 0.9 * len(held) and all(map(_is_code, held))
