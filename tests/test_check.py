@@ -198,3 +198,13 @@ def test_the_classifiers_columns_follow_its_sorted_classes():
     assert classifier.classes_.tolist() == ["R11", "r10", "r9"]
     best = classifier.classes_[classifier.predict_proba(frame).argmax(1)]
     assert best.tolist() == classifier.predict(frame).tolist() == frame["label"].tolist()
+
+
+@pytest.mark.parametrize("labels", [(0.0, 1.0), (False, True)])
+def test_the_classifier_answers_in_the_labels_own_type(labels):
+    frame = rings().assign(label=lambda rows: np.where(rows["label"] == "inner", *labels))
+    frame.to_csv("rows.csv", index=False)
+    task = oneshotfl.init("rows.csv", "task.toml", encoder="table-small-v1")
+    model = oneshotfl.combine(oneshotfl.train("rows.csv", "site", task=task), "model")
+    assert oneshotfl.Classifier(model).score(frame, frame["label"]) == 1
+    assert (oneshotfl.Classifier(model).predict(frame) == frame["label"]).all()

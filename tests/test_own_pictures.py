@@ -196,3 +196,42 @@ def test_a_loader_and_normalised_pixels_are_refused():
         opened(torch_data.DataLoader(Photos()), PLAIN)
     with pytest.raises(OneShotError, match="item 0: has float32 pixels from -"):
         pictures(opened(torch_data.TensorDataset(torch.randn(2, 3, 8, 8)), PLAIN, False))
+
+
+def test_row_numbers_are_not_taken_for_the_pictures_names(flat):
+    rows = "".join(f"{3 - n},{n},{y}\n" for n, y in enumerate(Y))
+    saved(f"row,image_id,label\n{rows}", "data/labels.csv")
+    assert contents("data", PLAIN) == flat
+    saved(f"row,key,label\n{rows}", "data/labels.csv")
+    with pytest.raises(OneShotError, match=r"several columns: row, key.*--read files="):
+        opened("data", PLAIN)
+    assert contents("data", PLAIN, read={"files": "key"}) == flat
+
+
+def test_a_list_over_batches_of_folders_is_used_or_pointed_out():
+    save_folders("data", X, "aabb")
+    rows = "".join(f"C:\\old\\{'aabb'[n]}\\{n}.png,{y}\n" for n, y in enumerate(Y))
+    saved(f"file,defect\n{rows}", "data/list.csv")
+    with pytest.warns(OneShotWarning, match="folders are taken as the classes.*give --label"):
+        assert opened("data", PLAIN).labels.classes == ("a", "b")
+    assert contents("data", PLAIN, label="defect")[1] == Y
+
+
+def test_joined_datasets_keep_their_own_class_names():
+    other = Photos()
+    other.classes = ("NA", "cat", "007")
+    assert contents(Photos() + other, PLAIN)[1] == Y + Y
+
+
+def test_a_list_of_pillow_images_is_decoded_and_a_list_of_paths_is_not_text():
+    images = [Image.fromarray(x).convert("RGB").quantize() for x in X]
+    assert contents((images, Y), PLAIN) == contents((X, Y), PLAIN)
+    with pytest.raises(OneShotError, match="names of picture files"):
+        oneshotfl.train(([f"{n}.png" for n in range(4)], Y), "site")
+
+
+def test_neither_a_scan_nor_a_table_is_replaced_by_an_output(federation):
+    with pytest.raises(OneShotError, match="never replaced"):
+        oneshotfl.predict(federation("ridge").model, X, scan("IM0001", 1))
+    with pytest.raises(OneShotError, match="holds text"):
+        oneshotfl.combine(federation("ridge").files, saved("a,b\n"))

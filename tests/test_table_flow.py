@@ -174,9 +174,9 @@ def test_split_and_simulate_take_a_table(cli):
     parts = pd.concat(pd.read_csv(site, sep=";", dtype=str) for site in sites)
     assert sorted(parts["east"]) == sorted(pd.read_csv("train.csv", sep=";", dtype=str)["east"])
     assert set(parts["remark"]) == {"'=1+1"}
-    rings(seed=1).assign(remark="").to_excel("test.xlsx")
-    command = "simulate --train train.csv --test test.xlsx --partition classes:1 --sites 3 --json"
-    code, out, messages = cli(*command.split(), "--encoder", SMALL, "--distill", "0.3")
+    rings(seed=1).assign(remark="=1+1").to_parquet("test.parquet")
+    command = "simulate --train train.csv --test test.parquet --partition classes:1 --sites 3"
+    code, out, messages = cli(*command.split(), "--json", "--encoder", SMALL, "--distill", "0.3")
     assert (code, "as init would propose" in messages) == (0, True), messages
     assert json.loads(out)["accuracy"] > 0.9
 

@@ -368,3 +368,33 @@ def test_damage_to_a_table_gives_finite_rows_or_a_refusal(place, lost, gained):
         assert error.subject == "table.csv"  # noqa: PT017
     else:
         assert rows.isfinite().all()
+
+
+def test_one_stray_comma_does_not_rescale_a_column():
+    with pytest.raises(OneShotError, match=r"line 2: '2\.303'.*--read decimal="):
+        one_column("number", ["2.303", "2.411", "2.198", "2,5"])
+
+
+@pytest.mark.parametrize("header", ["x,label,note", "x,label,note,"])
+def test_an_unquoted_comma_before_a_blank_last_cell_is_not_a_shift(header):
+    task = Task(table={"columns": {"x": {"type": "number", "centre": 0, "scale": 1}}})
+    end = "," * header.endswith(",")
+    table = saved(f"{header}\n1,ok,{end}\n2,ok,{end}\n1,5,bad,{end}\n")
+    with pytest.raises(OneShotError, match=r"line 4: has \d cells"):
+        opened(table, task)
+
+
+def test_a_second_header_is_never_a_row(clean):
+    assert contents(saved(text_of(ROWS[:2]) + text_of(ROWS[2:], map(str.upper, HEADER)))) == clean
+    with pytest.raises(OneShotError, match="another order, at line 7"):
+        opened(saved(CLEAN + text_of([ROWS[0][::-1]], HEADER[::-1])))
+    with pytest.raises(OneShotError, match="line 2: is part of the header"):
+        opened(saved(text_of([[None, "main", None, None, "kind"], *ROWS])))
+
+
+def test_a_time_with_a_point_and_a_float32_label_keep_their_meaning():
+    assert one_column("date", ["2020-01-02 10.30", "02.01.2020 10.30"]) == pytest.approx(
+        [1.4375] * 2
+    )
+    frame = pd.DataFrame(ROWS, columns=HEADER).assign(kind=np.float32(1.1))
+    assert opened(frame).labels.classes == ("1.1",)

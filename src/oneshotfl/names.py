@@ -75,7 +75,7 @@ def unguarded(text: str) -> str:
 
 
 def check_site_name(site: str | None) -> None:
-    if site is not None and not is_name(site):
+    if site is not None and not (isinstance(site, str) and is_name(site)):
         raise OneShotError(
-            "--site", "the name is blank or garbled", "Give a name, or leave --site out"
+            "--site", "the name is blank, garbled or not text", "Give a name, or leave --site out"
         )

@@ -12,12 +12,14 @@ def output(what: str, metavar: str = "FILE") -> Any:
 
 
 def pairs(given: list[str] | None, option: str, example: str) -> dict[str, str]:
-    """From an option that is given once for each NAME=VALUE. Only a value may hold "="."""
+    """From an option that is given once for each NAME=VALUE."""
     found: dict[str, str] = {}
     for text in given or ():
         name, equals, value = (part.strip() for part in text.partition("="))
         if not equals:
             raise OneShotError(option, f"'{text}' has no value", f"Write it as in {example}")
+        if "," in value.partition("=")[0] and "=" in value:
+            raise OneShotError(option, f"'{text}' holds several pairs", f"Give {option} for each")
         if found.setdefault(name, value) != value:
             raise OneShotError(option, f"gives '{name}' two values", "Keep one")
     return found
@@ -116,7 +118,7 @@ Read = Annotated[
     Option(
         metavar="NAME=VALUE",
         help="Where a table leaves it open: sheet=NAME, encoding=NAME, decimal=point or comma, "
-        "dates=dmy, mdy or ymd. May be given again.",
+        "dates=dmy, mdy or ymd, files=COLUMN. May be given again.",
     ),
 ]
 Skip = Annotated[

@@ -90,7 +90,11 @@ def _open_parts(source: DataSource, parts: Parts, task: Task, labelled: bool, na
         return tables.from_sheet(source, sheet, task, labelled=labelled)
     source.refuse_columns(name)
     if isinstance(parts.x, Items):
-        return from_items(parts.x, task, labelled=labelled)
+        rows = len(parts.x)
+        labels = (
+            read_labels(parts.y, parts.classes, rows, task, "the dataset") if labelled else None
+        )
+        return from_items(parts.x, labels, task)
     if isinstance(parts.x, np.ndarray):
         return from_arrays(parts.x, parts.y, parts.classes, task, labelled=labelled, name=name)
     if labelled and parts.y is None:

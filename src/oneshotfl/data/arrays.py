@@ -108,7 +108,7 @@ def check_rows(shape: tuple[int, ...], dtype: np.dtype[Any], task: Task, name: s
         raise OneShotError(
             name,
             f"x has shape {shape}, and the task is for N × {task.embeddings} embeddings",
-            "Embed every row with the model that the sites used",
+            "For one row, give x[None]" if len(shape) == 1 else "Use the model that the sites used",
         )
 
 

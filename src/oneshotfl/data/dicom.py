@@ -17,6 +17,8 @@ HOUNSFIELD = (-4096.0, 4095.0)
 
 def has_preamble(path: Path) -> bool:
     try:
+        if not path.is_file():
+            return False
         with path.open("rb") as stream:
             return stream.read(132)[128:] == b"DICM"
     except OSError:

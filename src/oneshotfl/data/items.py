@@ -1,5 +1,6 @@
 """PyTorch datasets, whose items are a row, or a row and its label."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from oneshotfl.data.arrays import (
     check_rows,
     prepare_rows,
     prepared_shape,
-    read_labels,
     save_arrays,
 )
 from oneshotfl.data.dataset import Dataset, Indices, Labels
@@ -41,9 +41,7 @@ class Items:
     def __init__(self, dataset: Any) -> None:
         is_iterable = isinstance(dataset, torch_data.IterableDataset)
         self._items: Sequence[Any] = list(dataset) if is_iterable else dataset
-        while isinstance(dataset, torch_data.Subset):
-            dataset = dataset.dataset
-        self.classes = getattr(dataset, "classes", None)
+        self._dataset = dataset
         if not hasattr(self._items, "__len__") or not len(self._items):
             raise OneShotError(NAME, "has no items, or no length", "Give one with at least one")
 
@@ -57,12 +55,24 @@ class Items:
             return pixels_of(row)
         return row if isinstance(row, str) else np.asarray(_plain(row))
 
-    def labels(self) -> tuple[Array | None, Array | None]:
-        """As `y` and `classes`."""
+    def labels(self) -> Array | None:
+        """Where a dataset has `classes`, an integer label is a position in them."""
         if len(self._parts(0)) < 2:
-            return None, None
-        y = [np.asarray(_plain(self._parts(index)[1])).tolist() for index in range(len(self))]
-        return np.array(y, object), None if self.classes is None else np.asarray(self.classes)
+            return None
+        y = []
+        for index in range(len(self)):
+            label = np.asarray(_plain(self._parts(index)[1])).tolist()
+            if (
+                isinstance(label, int)
+                and (classes := _classes_at(self._dataset, index)) is not None
+            ):
+                if not 0 <= label < len(classes):
+                    raise OneShotError(
+                        NAME, f"has the label {label}, which its classes lack", "Mend either"
+                    )
+                label = str(classes[label])
+            y.append(label)
+        return np.array(y, object)
 
     def _parts(self, index: int) -> Sequence[Any]:
         item = self._items[index]
@@ -73,7 +83,19 @@ class Items:
         return item if isinstance(item, tuple | list) else (item,)
 
 
-def from_items(items: Items, task: Task, *, labelled: bool) -> Dataset:
+def _classes_at(dataset: Any, index: int) -> Any:
+    """Joined datasets each number their own classes."""
+    if isinstance(dataset, torch_data.Subset):
+        return _classes_at(dataset.dataset, dataset.indices[index])
+    if isinstance(dataset, torch_data.ConcatDataset):
+        part = bisect_right(dataset.cumulative_sizes, index)
+        return _classes_at(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
+    if isinstance(dataset, torch_data.ChainDataset):
+        raise OneShotError(NAME, "is a chain, whose parts' labels may clash", "Give one dataset")
+    return getattr(dataset, "classes", None)
+
+
+def from_items(items: Items, labels: Labels | None, task: Task) -> Dataset:
     def prepared(index: int) -> Tensor:
         row, name = np.asarray(items.row(index))[None], f"{NAME}'s item {index}"
         check_rows(row.shape, row.dtype, task, name)
@@ -92,7 +114,6 @@ def from_items(items: Items, task: Task, *, labelled: bool) -> Dataset:
             )
         return save_arrays(np.stack(chosen), own, path)
 
-    labels = read_labels(*items.labels(), len(items), task, NAME) if labelled else None
     return Dataset(NAME, range(len(items)), read, write, labels, prepared_shape(task))
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from oneshotfl.data.arrays import Array
 from oneshotfl.data.items import Items, is_dataset
@@ -22,14 +23,12 @@ class Parts:
 def parts_of(data: Any, *, labelled: bool) -> Parts:
     if is_dataset(data):
         items = Items(data)
-        if not isinstance(items.row(0), str):
-            return Parts(items)
-        texts = [items.row(index) for index in range(len(items))]
-        return Parts(texts, *items.labels()) if labelled else Parts(texts)
+        is_text, labels = isinstance(items.row(0), str), items.labels() if labelled else None
+        return Parts([items.row(row) for row in range(len(items))] if is_text else items, labels)
     rows, *rest = data if isinstance(data, tuple) and data else (data,)
     try:
-        x = rows if is_frame(rows) else _texts(rows) or np.asarray(rows)
-        is_stack = isinstance(x, np.ndarray) and any(np.shape(part) == x.shape for part in rest)
+        x = rows if is_frame(rows) else _rows(rows)
+        is_stack = isinstance(x, np.ndarray) and x.ndim > 1 and x.shape in map(np.shape, rest)
         if len(rest) > 2 or is_stack or isinstance(rows, str):
             raise ValueError("a tuple of pictures or of texts")
         # Lists keep their items' types, so that a missing label is not turned into the text "nan".
@@ -46,10 +45,13 @@ def parts_of(data: Any, *, labelled: bool) -> Parts:
     return Parts(x, y, classes)
 
 
-def _texts(rows: Any) -> list[Any] | None:
-    """A list, a Series or a flat array that holds text. Some of it may be missing."""
-    if not isinstance(rows, list):
-        if len(getattr(rows, "shape", ())) != 1:
-            return None
+def _rows(rows: Any) -> Any:
+    """A list, a Series or a flat array may hold texts, pictures or vectors."""
+    if len(getattr(rows, "shape", ())) == 1:
         rows = np.asarray(rows).tolist()
-    return rows if any(isinstance(row, str) for row in rows) else None
+    if isinstance(rows, list | tuple):
+        if any(isinstance(row, str) for row in rows):
+            return list(rows)
+        if any(isinstance(row, Image.Image) for row in rows):
+            return Items(rows)
+    return np.asarray(rows)

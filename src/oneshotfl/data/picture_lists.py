@@ -1,5 +1,6 @@
 """A table that names picture files, and gives each its label."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +15,11 @@ from oneshotfl.data.tables.cells import text_of
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import is_table, read_sheet
 from oneshotfl.data.tables.sheet import LABEL_NAMES, Sheet
-from oneshotfl.errors import OneShotError
+from oneshotfl.errors import OneShotError, warn
 from oneshotfl.names import is_name, name_key
 from oneshotfl.wording import listing
 
+_FILES = re.compile("file|image|img|path|picture|photo|scan", re.I)
 _PREDICTIONS = ["id", "label", "confidence", "unknown"]
 
 
@@ -44,10 +46,14 @@ def list_in(
             if has_class_folders and source.label is None:
                 continue
             raise
-        is_labelled = source.label is not None or any(map(sheet.has, LABEL_NAMES))
-        if sheet.header == _PREDICTIONS or (has_class_folders and not is_labelled):
+        if sheet.header == _PREDICTIONS or (column := finder.column_in(sheet, source)) is None:
             continue
-        if (column := finder.column_in(sheet)) is not None:
+        if has_class_folders and source.label is None and not any(map(sheet.has, LABEL_NAMES)):
+            warn(
+                f"{folder}: its folders are taken as the classes, although {name} lists the "
+                f"pictures. To take a column of that ({listing(sheet.header)}), give --label."
+            )
+        else:
             found[name] = sheet, column
     if len(found) > 1:
         raise OneShotError(
@@ -59,14 +65,17 @@ def list_in(
 
 
 def names_pictures(source: DataSource, path: Path) -> bool:
-    columns = _sheet(source, path, most_rows=100).columns
-    return any(2 * sum(is_picture(text_of(cell)) for cell in of) > len(of) for of in columns)
+    columns = _sheet(source, path, most_rows=20).columns
+    named = ([is_picture_file(path.parent / text_of(cell)[:255]) for cell in of] for of in columns)
+    return any(2 * sum(column) > len(column) for column in named)
 
 
 def list_at(source: DataSource, path: Path, *, labelled: bool) -> PictureList:
+    if source.id_column is not None:
+        raise OneShotError("--id", "does not apply to pictures, whose id is a path", "Leave it out")
     sheet, folder = _sheet(source, path), path.parent
     finder = _Finder([name for name in walk(folder) if is_picture_file(folder / name)])
-    if (column := finder.column_in(sheet)) is None:
+    if (column := finder.column_in(sheet, source)) is None:
         raise OneShotError(
             path,
             "names no picture in its own folder or below it",
@@ -107,21 +116,34 @@ class _Finder:
 
     def find(self, written: str) -> set[str]:
         path = written.strip().replace("\\", "/").removeprefix("./")
-        return {path} if path in self._exact else self._loose.get(name_key(path), set())
+        if path in self._exact:
+            return {path}
+        # An absolute path may be from another machine; its longest known end names the picture.
+        parts = name_key(path).split("/")
+        starts = range(len(parts) if re.match("/|[a-zA-Z]:/", path) else 1)
+        ends = ("/".join(parts[start:]) for start in starts)
+        return next((self._loose[end] for end in ends if end in self._loose), set())
 
-    def column_in(self, sheet: Sheet) -> int | None:
-        """The column that names the most pictures."""
+    def column_in(self, sheet: Sheet, source: DataSource) -> int | None:
+        """The column that names the pictures. Row numbers can name 1.png and 2.png too."""
+        if source.spelling.files is not None:
+            return sheet.places([source.spelling.files], "Name another with --read files=")[0]
         named = [
             len({min(found) for cell in set(cells) if (found := self.find(text_of(cell)))})
-            * (column_key(name) not in LABEL_NAMES)
+            * (column_key(name) not in (*LABEL_NAMES, column_key(source.label or "label")))
             for name, cells in zip(sheet.header, sheet.columns, strict=True)
         ]
-        # A column of row numbers can name 1.png and 2.png too; whole names come first.
-        order = [
-            (count > 0 and is_picture(text_of(cells[0])), count)
-            for count, cells in zip(named, sheet.columns, strict=True)
-        ]
-        return order.index(max(order)) if any(named) else None
+        places = [place for place, count in enumerate(named) if 2 * count > max(named)]
+        whole = [place for place in places if is_picture(text_of(sheet.columns[place][0]))]
+        places = whole or places
+        places = [place for place in places if _FILES.match(sheet.header[place])] or places
+        if len(places) > 1:
+            raise OneShotError(
+                sheet.name,
+                f"names pictures in several columns: {listing(sheet.header[p] for p in places)}",
+                "Choose one with --read files=COLUMN",
+            )
+        return places[0] if places else None
 
 
 def _resolved(

@@ -20,6 +20,8 @@ class Spelling(Record):
     encoding: str | None = None
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["dmy", "mdy", "ymd"] | None = None
+    files: str | None = None
+    """In a list of pictures, the column that names them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +62,7 @@ def sourced(
 ) -> DataSource:
     if isinstance(data, DataSource):
         return data
-    remedy = "Give sheet=NAME, encoding=NAME, decimal=point or comma, or dates=dmy, mdy or ymd"
+    remedy = "Give sheet=, encoding=, files=, decimal=point or comma, or dates=dmy, mdy or ymd"
     spelling = Spelling.checked(read or {}, "--read", remedy)
-    column = None if label is None else str(label)
-    return DataSource(data, column, spelling, skip_unreadable, id_column)
+    label, id_column = (None if name is None else str(name) for name in (label, id_column))
+    return DataSource(data, label, spelling, skip_unreadable, id_column)

@@ -21,8 +21,10 @@ _PARTIAL = ".oneshotfl-{}.partial"
 _CARD_START = b'{"__metadata__":{"card"'
 _NEVER_OUTPUTS = {
     *(".npz", ".npy", ".py", ".xlsx", ".xlsm", ".xls", ".parquet", ".dcm"),
+    *(".avif", ".jp2", ".pgm", ".ppm"),
     *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"),
 }
+_TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".toml"}
 _OWN_STARTS = (b"id,label,confidence,unknown\n", b"<!doctype html>", b"# A oneshotfl task.")
 
 
@@ -37,7 +39,7 @@ def check_output(output: PathLike, *inputs: object) -> Path:
     if os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises
         if not path.is_file():
             raise OneShotError(output, "is not a regular file", "Give another output path")
-        if path.suffix.lower() in _NEVER_OUTPUTS:
+        if path.suffix.lower() in _NEVER_OUTPUTS or _start(path)[128:] == b"DICM":
             raise OneShotError(
                 output, "holds data or code, which is never replaced", "Give another output path"
             )
@@ -57,22 +59,36 @@ def _is_read_from(path: Path, source: Path) -> bool:
         parent.samefile(source) for parent in (*path.absolute().parents, *path.resolve().parents)
     ):
         return False
-    with path.open("rb") as stream:
-        start = stream.read(64)
+    start = _start(path)
     return not (start.lstrip().startswith(_OWN_STARTS) or start[8:].startswith(_CARD_START))
 
 
 def check_text_output(output: PathLike, *inputs: object) -> Path:
     """As `check_output`, for a table or a page: it never takes a site file's or a model's place."""
     path = check_output(output, *inputs)
-    with suppress(OSError), path.open("rb") as stream:
-        if stream.read(8 + len(_CARD_START))[8:] == _CARD_START:
-            raise OneShotError(
-                output,
-                "is a site's file or a model, which text never replaces",
-                "Give another path",
-            )
+    if _start(path)[8:].startswith(_CARD_START):
+        raise OneShotError(
+            output, "is a site's file or a model, which text never replaces", "Give another path"
+        )
     return path
+
+
+def check_binary_output(output: PathLike, *inputs: object) -> Path:
+    """As `check_output`, for a site's file or a model: it never replaces a table or a task."""
+    path = check_output(output, *inputs)
+    if (
+        path.suffix.lower() in _TEXT_SUFFIXES
+        and not _start(path)[8:].startswith(_CARD_START)
+        and path.exists()
+    ):
+        raise OneShotError(output, "holds text, which this would replace", "Give another path")
+    return path
+
+
+def _start(path: Path) -> bytes:
+    with suppress(OSError), path.open("rb") as stream:
+        return stream.read(132)
+    return b""
 
 
 def check_folder(folder: Path, subject: PathLike | None = None) -> Path:

@@ -23,7 +23,7 @@ def simulation_page(result: Simulation) -> Page:
 
 
 def verdict(result: Simulation) -> str:
-    text = f"The combined model labels {percent(result.accuracy)} of the test pictures correctly"
+    text = f"The combined model labels {percent(result.accuracy)} of the test rows correctly"
     if result.best_alone is None or result.pooled is None:
         return text + "."
     return (

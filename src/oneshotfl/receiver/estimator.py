@@ -1,13 +1,15 @@
 """A model or student as a scikit-learn classifier."""
 
-import re
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_consistent_length
 
 from oneshotfl.data import Data
+from oneshotfl.data.tables.cells import cell_of, text_of
 from oneshotfl.files.container import open_file
 from oneshotfl.files.output import PathLike
 from oneshotfl.names import name_key
@@ -19,7 +21,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Wraps a model's file, which is already trained: `fit` changes nothing.
 
     `X` is any data that `predict` takes. `classes_` is sorted, as scikit-learn expects, and holds
-    integers if every class's name is one.
+    numbers or booleans if every class's name is one.
     """
 
     def __init__(self, model: PathLike, device: str = "auto") -> None:
@@ -50,14 +52,13 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Data, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. Labels are compared as names, so that 7 is "7" and "Cat" is "cat"."""
+        card, guesses = self._opened().card, self._answers(X).labels
         labels = np.asarray(y).reshape(-1).tolist()
-        names = [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in labels]
-        pairs = zip(
-            self._opened().card.task.class_names(names), self._answers(X).labels, strict=True
-        )
-        return float(
-            np.average([name_key(a) == name_key(b) for a, b in pairs], weights=sample_weight)
-        )
+        check_consistent_length(labels, guesses)
+        names = [str(v) if str(v) in card.classes else text_of(cell_of(v)) for v in labels]
+        pairs = zip(card.task.class_names(names), guesses, strict=True)
+        is_right = [name_key(name) == name_key(guess) for name, guess in pairs]
+        return float(np.average(is_right, weights=sample_weight))
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -76,5 +77,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @staticmethod
     def _typed(classes: Any) -> NDArray[Any]:
-        are_integers = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in classes)
-        return np.array([int(name) for name in classes] if are_integers else list(classes))
+        if {*classes} <= {"True", "False"}:
+            return np.array([name == "True" for name in classes])
+        for number in (int, float):
+            with suppress(ValueError):
+                if all(str(number(name)) == name != "nan" for name in classes):
+                    return np.array([number(name) for name in classes])
+        return np.array(classes)

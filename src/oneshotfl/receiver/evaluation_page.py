@@ -18,7 +18,7 @@ def evaluation_page(figures: Evaluation, model: StoredFile, data: str) -> Page:
     return Page(
         f"Evaluation of {model.path.name}",
         f"This {card.task.method} {card.kind} from {counted(len(card.sources), 'site')} labels "
-        f"{percent(figures.accuracy)} of {counted(figures.rows, 'picture')} correctly (95% "
+        f"{percent(figures.accuracy)} of {counted(figures.rows, 'row')} correctly (95% "
         f"interval {percent(low)} to {percent(high)}), and flags {percent(figures.unknown_rate)} "
         "as unknown.",
         [
@@ -126,8 +126,8 @@ def _thresholds(figures: Evaluation) -> list[Plot]:
     plots = [
         Plot(
             "Threshold curve: accuracy against rejection",
-            [Series("accuracy on the accepted pictures", accuracy)],
-            "least familiar pictures rejected (%)",
+            [Series("accuracy on the accepted rows", accuracy)],
+            "least familiar rows rejected (%)",
             "accuracy (%)",
         )
     ]

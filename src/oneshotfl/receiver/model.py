@@ -10,7 +10,7 @@ from oneshotfl.data import Data, Dataset, open_data
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import open_file
-from oneshotfl.files.output import PathLike, check_output
+from oneshotfl.files.output import PathLike, check_binary_output
 from oneshotfl.methods import open_checked
 from oneshotfl.methods.interface import Scores
 from oneshotfl.receiver.calibration import applied
@@ -18,7 +18,7 @@ from oneshotfl.receiver.calibration import applied
 
 def check_model_output(output: PathLike, *inputs: object) -> Path:
     """A site's file may be the only copy, and `combine -o inbox/*` names one as the output."""
-    path = check_output(output, *inputs)
+    path = check_binary_output(output, *inputs)
     try:
         kind = open_file(path).card.kind
     except OneShotError:

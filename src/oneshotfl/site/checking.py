@@ -14,6 +14,7 @@ from torch import Tensor
 
 from oneshotfl.data import Data, Dataset, open_data, sourced
 from oneshotfl.data.dataset import Indices, digests_of
+from oneshotfl.data.tables.cells import is_missing
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotError, OneShotWarning
 from oneshotfl.files.output import PathLike
@@ -147,6 +148,8 @@ def _about_classes(dataset: Dataset, task: Task) -> Iterator[str]:
     counts = dataset.labels.rows_by_class()
     if tiny := [f"{name} ({rows})" for name, rows in counts.items() if rows < _FEW_ROWS]:
         yield f"Classes of under {_FEW_ROWS} rows are learned poorly: {listing(tiny)}."
+    if blank := [name for name in counts if is_missing(name)]:
+        yield f"{listing(blank)} is read as a class. If it marks a missing label, drop those rows."
     for one, other in lookalikes(list(dict.fromkeys([*counts, *task.classes]))):
         if not {one, other} <= set(task.classes) and {one, other} & set(counts):
             yield f"The classes '{one}' and '{other}' have nearly one name. Are they one class?"

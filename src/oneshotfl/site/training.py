@@ -7,7 +7,7 @@ from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.card import Card, Site
 from oneshotfl.files.container import write_file
-from oneshotfl.files.output import PathLike, check_output
+from oneshotfl.files.output import PathLike, check_binary_output
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods import family_of, settle_task
 from oneshotfl.methods.interface import Payload, SiteOptions
@@ -50,7 +50,7 @@ def train(
     settings, family = settle_task(
         task, source, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
     )
-    path = check_output(output, data, task, outside, encoder)
+    path = check_binary_output(output, data, task, outside, encoder)
     check_site_name(site)
     revision = whole_number(revision, "--revision", least=1)
     dataset = open_data(source, settings, labelled=True)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from oneshotfl.columns import Date, Number, Table, column_key
 from oneshotfl.data.dataset import Dataset, Indices, Labels
+from oneshotfl.data.pictures import is_picture
 from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.cells import cell_of, is_empty, text_of
 from oneshotfl.data.tables.dates import moment_of
@@ -28,7 +29,11 @@ def sheet_of_texts(name: str, texts: Sequence[Any], task: Task) -> Sheet:
     columns = task.table.columns if task.table else {}
     if task.table is None or len(columns) != 1 or not task.table.texts:
         wanted = f"a table with the columns {listing(columns)}" if columns else task.form
-        raise OneShotError(name, f"is text, and the task is for {wanted}", "Give data of that form")
+        raise OneShotError(
+            name, f"is one column of text, and the task is for {wanted}", "Give data of that form"
+        )
+    if all(is_picture(text_of(cell_of(text))) for text in texts[:20]):
+        raise OneShotError(name, "are names of picture files", "Give their folder, or the pictures")
     return Sheet(name, task.table.texts, [list(map(cell_of, texts))], range(len(texts)))
 
 
@@ -47,6 +52,11 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
         unnamed = [row for row in rows if not is_name(names[row]) and row not in faults]
         empty = {row for row in unnamed if all(is_empty(cells[row]) for cells in sheet.columns)}
         faults |= {row: f"{sheet.place(row)}: has no label" for row in unnamed if row not in empty}
+        if sheet.given_labels is None:  # as under a header of two rows
+            title = sheet.header[sheet.label_place(label)]
+            faults |= {
+                r: f"{sheet.place(r)}: is part of the header" for r in rows if names[r] == title
+            }
         rows = [row for row in rows if row not in empty]
     skipped = source.settle(sheet.name, [faults[row] for row in sorted(faults)], "row", len(rows))
     kept = np.array([row for row in rows if row not in faults], np.int64)
@@ -89,7 +99,7 @@ def _table_of(task: Task, sheet: Sheet) -> Table:
         raise OneShotError(
             sheet.name,
             f"is a table, and the task or model is for {task.form}",
-            "Give data of that form, or a task made from a table",
+            "Give data of that form or, if it lists pictures, its folder",
         )
     return task.table
 

@@ -4,6 +4,8 @@ import datetime
 import math
 from decimal import Decimal
 
+import numpy as np
+
 Cell = str | bool | int | float | datetime.datetime | None
 
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"])
@@ -29,6 +31,8 @@ def text_of(cell: Cell) -> str:
     """As a spreadsheet shows it: the number 7.0 is "7"."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
         return str(int(cell))
+    if isinstance(cell, float) and abs(cell) < 1e38 and float(np.float32(cell)) == cell:
+        return str(np.float32(cell))  # 1.1, not the 1.100000023841858 that it was widened to
     if isinstance(cell, datetime.datetime):
         return cell.isoformat(" ").removesuffix(" 00:00:00")
     return "" if cell is None else str(cell)

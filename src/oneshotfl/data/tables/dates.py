@@ -39,6 +39,7 @@ def date_readings(cell: Cell, near: int, *, serials: bool = True) -> Readings:
         return {}
     if _SERIAL.fullmatch(text):
         return {ANY: float(text.replace(",", ".")) - _SERIAL_OF_EPOCH} if serials else {}
+    text = re.sub(r"(?<=[ T]\d\d)\.(?=\d\d$)", ":", text)  # 10.30 is a time, not a fraction
     with suppress(ValueError):
         if not text.isdigit() or (serials and len(text) == 8):
             return {ANY: days_of(datetime.fromisoformat(text))}

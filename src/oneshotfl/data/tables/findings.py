@@ -40,7 +40,9 @@ def is_identifier(name: str, values: Values) -> bool:
 
 
 def _is_code(text: str) -> bool:
-    return bool(re.fullmatch(r"[!-~]+", text.strip()) and re.search(r"[\d@]", text))
+    return bool(
+        re.fullmatch(r"[!-~]+", text.strip()) and re.search(r"[\d@]", text)
+    ) and not re.fullmatch(r"\d+([/:]\d+)+", text)
 
 
 def is_the_label(values: Values, labels: Indices) -> bool:

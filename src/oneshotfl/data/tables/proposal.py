@@ -47,6 +47,8 @@ def propose(source: DataSource, sheet: Sheet) -> Proposal:
     for name, draft in drafts.items():
         if not present(values[name]).any():
             left_out[name] = "is blank in the sample"
+        elif all(str(value).startswith("[") for value in values[name][:20]):
+            left_out[name] = "holds lists, which can be given as an array of embeddings"
         elif not isinstance(draft, Date) and is_identifier(name, values[name]):
             left_out[name] = "looks like an identifier"
         elif is_the_label(values[name], labels) and len(drafts) > 1:
@@ -69,12 +71,14 @@ def _draft(table: str, name: str, cells: list[Cell]) -> Column:
     if not is_code and sum(bool(number_readings(cell)) for cell in tried) > enough:
         return Number(centre=0, scale=1)
     today = datetime.date.today()
-    if sum(bool(date_readings(cell, today.year - 30, serials=False)) for cell in tried) > enough:
-        return Date(centre=today.replace(today.year - 30, 1, 1), scale=1)
+    if sum(bool(date_readings(cell, today.year - 45, serials=False)) for cell in tried) > enough:
+        return Date(centre=today.replace(today.year - 45, 1, 1), scale=1)
     is_varied = len(set(texts)) > max(LEAST_LISTED, len(texts) / 4)
-    if is_varied and sum(bool(_WITH_UNIT.fullmatch(text)) for text in texts) > enough:
+    marked = [text for text in texts if _WITH_UNIT.fullmatch(text)]
+    numeric = len(marked) + sum(bool(number_readings(text)) for text in texts)
+    if marked and len(set(texts)) > LEAST_LISTED and numeric > enough:
         warn(
-            f"{table}: the column '{name}' has units or signs, as in '{texts[0]}', so it is not "
+            f"{table}: the column '{name}' has units or signs, as in '{marked[0]}', so it is not "
             "read as numbers. If it should be, take them out and run init again."
         )
     is_wordy = 2 * sum(" " in text or not text.isascii() for text in texts) > len(texts)

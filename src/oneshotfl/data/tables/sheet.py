@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
+from statistics import mode
 
 from oneshotfl.columns import column_key
 from oneshotfl.data.tables.cells import Cell, is_empty, text_of
@@ -95,6 +96,18 @@ def find_header(top: Sequence[Row], sought: Iterable[str]) -> tuple[int, int]:
     return best, merits[best][0]
 
 
+def _is_header(cells: Sequence[Cell], keys: list[str], place: str, name: str) -> bool:
+    """As where files were joined."""
+    if width_of(cells) != len(keys) or column_key(text_of(cells[len(keys) - 1])) not in keys:
+        return False
+    own = [column_key(text_of(cell)) for cell in cells[: len(keys)]]
+    if own != keys and sorted(own) == sorted(keys):
+        raise OneShotError(
+            name, f"repeats its header in another order, at {place}", "Put the parts in one order"
+        )
+    return own == keys
+
+
 def gathered(name: str, rows: Iterable[Row], sought: Sequence[str], separator: str | None) -> Sheet:
     """Titles, empty rows and repeats of the header are passed over.
 
@@ -112,13 +125,17 @@ def gathered(name: str, rows: Iterable[Row], sought: Sequence[str], separator: s
     if full := [str(n) for n, cells in top[:start] if sum(map(bool, cells)) >= max(3, len(header))]:
         warn(f"{name}: passed over what stands above the header ({unit} {listing(full, 3)}).")
 
+    keys, body = list(map(column_key, header)), [cells for _, cells in top[start + 1 :]] or [names]
+    # Some programs end every row with a separator. In one row alone, it means shifted cells.
+    longest = max(len(names), mode(map(len, body)))
+    widest = max(len(header), min(len(names), mode(map(width_of, body))))
     columns: list[list[Cell]] = [[] for _ in header]
     lines: list[int] = []
     faults = {}
     for line, cells in chain(top[start + 1 :], held):
-        if text_of(cells[0]).strip() == header[0] and list(cells) == list(names):
+        if _is_header(cells, keys, f"{unit} {line}", name):
             continue
-        if separator and (len(cells) < len(header) or width_of(cells) > len(names)):
+        if separator and not (len(header) <= len(cells) <= longest and width_of(cells) <= widest):
             count = counted(len(cells), "cell")
             faults[len(lines)] = f"line {line}: has {count}, and the header has {len(header)}"
             cells = ()

@@ -23,6 +23,7 @@ from oneshotfl.errors import OneShotError
 Values = NDArray[np.float64] | NDArray[np.object_]
 """Numbers and dates, with NaN for a blank; or categories and texts, with "" for one."""
 
+_CONVINCING = 3
 _LACKING = "Add or rename it; a column may be left blank"
 _OPTIONS = {
     "number": "--read decimal=point or --read decimal=comma",
@@ -42,7 +43,12 @@ class _Quantities:
     def conventions(self) -> set[str] | None:
         """Those that fit every cell, or None where the cells do not depend on one."""
         bound = [set(ways) for ways in self.readings.values() if ways and ANY not in ways]
-        return set.intersection(*bound) if bound else None
+        if not bound:
+            return None
+        # One mistyped "2,5" must not make every "2.303" a thousand times larger.
+        telling = sum(len(ways) == 1 for ways in bound)
+        is_weak = self.type == "number" and telling < min(_CONVINCING, len(bound) - telling)
+        return set.union(*bound) if is_weak else set.intersection(*bound)
 
 
 def read_values(
