@@ -80,6 +80,7 @@ def method(request):
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ONESHOTFL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("ONESHOTFL_STATE", str(tmp_path / "state"))
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from oneshotfl.encoding import EncoderInfo, encoder
     from oneshotfl.extension import register_network, register_recipe
     from oneshotfl.inspection import FileInfo, inspect
+    from oneshotfl.keyring import KeyFiles, decrypt, encrypt, keygen
     from oneshotfl.lab.datasets import dataset
     from oneshotfl.lab.demonstration import Demo, demo
     from oneshotfl.lab.simulation import simulate
@@ -28,11 +29,13 @@ if TYPE_CHECKING:
     from oneshotfl.receiver.evaluation import evaluate
     from oneshotfl.receiver.figures import Evaluation
     from oneshotfl.receiver.prediction import Predictions, predict
+    from oneshotfl.site.auditing import Audit, audit
     from oneshotfl.site.checking import Check, check
     from oneshotfl.site.task_file import init
     from oneshotfl.site.training import train
 
 __all__ = [
+    "Audit",
     "Check",
     "Classifier",
     "Contribution",
@@ -41,6 +44,7 @@ __all__ = [
     "EncoderInfo",
     "Evaluation",
     "FileInfo",
+    "KeyFiles",
     "MergedEvaluation",
     "OneShotError",
     "OneShotWarning",
@@ -48,16 +52,20 @@ __all__ = [
     "Simulation",
     "SiteData",
     "Study",
+    "audit",
     "check",
     "combine",
     "contributions",
     "dataset",
+    "decrypt",
     "demo",
     "distill",
     "encoder",
+    "encrypt",
     "evaluate",
     "init",
     "inspect",
+    "keygen",
     "merge",
     "predict",
     "register_network",
@@ -72,6 +80,7 @@ _MODULES = {
     "encoding": ("EncoderInfo", "encoder"),
     "extension": ("register_network", "register_recipe"),
     "inspection": ("FileInfo", "inspect"),
+    "keyring": ("KeyFiles", "decrypt", "encrypt", "keygen"),
     "lab.datasets": ("dataset",),
     "lab.demonstration": ("Demo", "demo"),
     "lab.simulation": ("simulate",),
@@ -87,6 +96,7 @@ _MODULES = {
     "receiver.evaluation": ("evaluate",),
     "receiver.figures": ("Evaluation",),
     "receiver.prediction": ("Predictions", "predict"),
+    "site.auditing": ("Audit", "audit"),
     "site.checking": ("Check", "check"),
     "site.task_file": ("init",),
     "site.training": ("train",),

@@ -22,7 +22,7 @@ class FileInfo:
     classes: list[str]
     site: str | None
     rows: dict[str, int]
-    """Rows for each class, in a site file."""
+    """Rows for each class, in a site file: noisy if it is private, and none if it is masked."""
     sources: dict[str, list[str]]
     """The classes of each site that went into a model or student."""
     bytes: int
@@ -31,6 +31,8 @@ class FileInfo:
     discloses: list[str]
     warnings: list[str]
     card: dict[str, Any]
+    signer: str | None
+    """The public key that signed it. Only a roster says whose that is."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -44,27 +46,64 @@ def inspect(file: PathLike) -> FileInfo:
     stored, predictor = open_checked(file)
     stored.verify()
     card, description = stored.card, predictor.describe(stored)
-    origin = (
-        "The class names, the number of rows of each, the task's settings and the site's name, if "
-        "it gave one."
-        if card.site
-        else "The class names, the task's settings, and which site holds which classes."
-    )
     return FileInfo(
         path=stored.path,
         kind=card.kind,
         method=card.task.method or card.family,
         classes=list(card.classes),
         site=card.site.name if card.site else None,
-        rows=dict(zip(card.classes, card.site.rows, strict=True)) if card.site else {},
+        rows=dict(zip(card.classes, card.site.rows, strict=False)) if card.site else {},
         sources={source.title: list(source.classes) for source in card.sources},
         bytes=stored.path.stat().st_size,
         digest=stored.digest,
         holds=[*description.holds, *_encoder_words(card.task), *_calibration_words(card)],
-        discloses=[origin, *_table_words(card.task), *description.discloses],
+        discloses=[
+            _origin(card),
+            *_table_words(card.task),
+            *description.discloses,
+            *_privacy_words(card),
+        ],
         warnings=description.warnings,
         card=card.plain(),
+        signer=stored.signer,
     )
+
+
+def _origin(card: Card) -> str:
+    if card.site is None:
+        return "The class names, the task's settings, and which site holds which classes."
+    if card.is_masked:
+        return "The task's settings and the site's name, but not which of the classes it holds."
+    count = "a noisy count" if card.guarantee else "the number"
+    return (
+        f"The class names, {count} of rows of each, the task's settings and the site's name, if it "
+        "gave one."
+    )
+
+
+def _privacy_words(card: Card) -> list[str]:
+    words = []
+    if terms := card.guarantee:
+        scope = "All of it is" if card.site else "What it has from the sites' rows is"
+        words.append(
+            f"{scope} differentially private, at ε = {terms.epsilon:g} and δ = {terms.delta:g}, "
+            f"for {terms.unit}."
+        )
+        if terms.class_list == "unprotected":
+            words.append(
+                "The list of classes is the exception: it was read from the data, and is "
+                "unprotected."
+            )
+        if card.kind == "student" or (card.calibration and card.calibration.rows):
+            words.append("The receiver's own rows, which calibrated or taught it, are not covered.")
+    if card.is_masked and card.task.secure:
+        words.append(
+            f"Its sums are masked for the run '{card.task.secure.run}', and make sense only when "
+            f"added to those of all {len(card.task.secure.sites)} sites. The total still "
+            "reveals the "
+            "sum and count of a class that only this site holds."
+        )
+    return words
 
 
 def _encoder_words(task: Task) -> list[str]:

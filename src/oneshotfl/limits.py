@@ -15,6 +15,7 @@ MOST_INPUTS = 65_536
 MOST_NAME_LENGTH = 1_000
 MOST_TASK_BYTES = 4_000_000
 MOST_CARD_BYTES = 32_000_000
+MOST_SEALED_BYTES = 2_000_000_000
 MOST_UNPACKED_BYTES = 1_000_000_000
 """Of a compressed part that must be held whole: a workbook, or an array that is not streamed."""
 

@@ -1,5 +1,6 @@
 """How the names of classes and sites are compared, ordered and shown."""
 
+import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -38,6 +39,13 @@ def join_names(names: Iterable[str]) -> tuple[str, ...]:
     for name in sorted({name.strip() for name in names}):
         spellings.setdefault(name_key(name), name)
     return tuple(sorted(spellings.values(), key=natural_order))
+
+
+def listed_names(names: Iterable[str | int]) -> list[str]:
+    """One string is read as a CSV row, so that a name with a comma can be quoted."""
+    if isinstance(names, str):
+        names = [name for row in csv.reader(names.splitlines()) for name in row]
+    return [str(name) for name in names if str(name).strip()]
 
 
 def positions(names: Iterable[str], among: Sequence[str]) -> list[int]:

@@ -12,7 +12,8 @@ from oneshotfl.columns import Table, column_key
 from oneshotfl.errors import OneShotError, unreadable
 from oneshotfl.limits import MOST_CLASSES, MOST_FEATURES, MOST_TASK_BYTES, within
 from oneshotfl.names import join_names, name_key
-from oneshotfl.validation import Count, Digest, Name, Record
+from oneshotfl.roster import Roster, Secure
+from oneshotfl.validation import Count, Delta, Digest, Epsilon, Name, Record
 
 Preset = Literal["default", "paper", "remedied"]
 Form = Literal["pictures", "table", "embeddings"]
@@ -55,6 +56,11 @@ class Task(Record):
     embeddings: Annotated[int, Field(strict=True, ge=2, le=MOST_FEATURES)] | None = None
     """The length of ready-made vectors."""
     recipe: Fields = Field(default_factory=dict)
+    epsilon: Epsilon | None = None
+    """Asks for differential privacy. Sites may differ in it."""
+    delta: Delta | None = None
+    secure: Secure | None = None
+    """Asks for masked sums."""
 
     @field_validator("classes", "aliases", "groups", mode="before")
     @classmethod
@@ -86,6 +92,12 @@ class Task(Record):
     def _is_for_one_form(self) -> Self:
         if (self.table is not None) + (self.embeddings is not None) + (self.images != Images()) > 1:
             raise ValueError("it has settings for more than one of pictures, tables and embeddings")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_masked(self) -> Self:
+        if self.secure is not None and not self.classes:
+            raise ValueError("a masked sum needs the list of all classes")
         return self
 
     @property
@@ -138,6 +150,9 @@ class Task(Record):
             "embeddings": self.embeddings,
             **{f"the column '{column_key(name)}'": of.plain() for name, of in columns.items()},
             "recipe": self.recipe,
+            "secure.run": self.secure and self.secure.run,
+            "secure.sites": self.secure and self.secure.by_site(),
+            "secure.classes": self.secure and sorted(map(name_key, self.classes)),
         }
 
 
@@ -157,7 +172,16 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     return settings
 
 
-def read_task(path: str | os.PathLike[str] | None, **options: str | int | None) -> Task:
+def read_roster(path: str | os.PathLike[str]) -> Roster:
+    """A line for each site, as in its .pub file. A task for a masked sum will do too."""
+    settings = read_toml(path)
+    if isinstance(secure := settings.get("secure"), dict):
+        settings = secure.get("sites", {})
+    remedy = "Join the sites' .pub files from keygen into one"
+    return Roster.checked({"sites": settings}, os.fspath(path), remedy)
+
+
+def read_task(path: str | os.PathLike[str] | None, **options: str | float | None) -> Task:
     """The task in a file, if there is one, with command-line options laid over it.
 
     An option may not contradict a setting that sites must share: other sites follow the file,

@@ -23,6 +23,8 @@ Name = Annotated[str, AfterValidator(_trimmed)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
+Epsilon = Annotated[float, Field(strict=True, ge=0.01, le=100)]
+Delta = Annotated[float, Field(strict=True, ge=1e-12, le=0.01)]
 Count = Annotated[
     int,
     Field(strict=True, ge=1, le=2**53),

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from oneshotfl import progress
-from oneshotfl.cli import lab, receiver, site, terminal
+from oneshotfl.cli import lab, receiver, site, terminal, trust
 from oneshotfl.errors import OneShotError, OneShotWarning
 
 app = typer.Typer(
@@ -31,6 +31,10 @@ for command in (
     site.check,
     site.train,
     site.inspect,
+    trust.audit,
+    trust.keygen,
+    trust.encrypt,
+    trust.decrypt,
     receiver.combine,
     receiver.contributions,
     receiver.predict,

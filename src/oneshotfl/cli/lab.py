@@ -86,6 +86,8 @@ def simulate(
     label: options.Label = None,
     read: options.Read = None,
     skip_unreadable: options.Skip = False,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
 ) -> None:
     """See whether joining would help, on one machine.
 
@@ -123,6 +125,8 @@ def simulate(
         label=label,
         read=options.spelling(read),
         skip_unreadable=skip_unreadable,
+        epsilon=epsilon,
+        delta=delta,
     )
     if json:
         terminal.show_json(result.to_dict())

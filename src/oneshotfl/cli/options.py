@@ -49,8 +49,9 @@ Encoder = Annotated[
     str | None,
     Option(
         metavar="ID",
-        help="For pictures, layers-v1 (ridge's default), layers-small-v1, patches-v1 or "
-        "patches-small-v1; for tables and text, table-v1 or table-small-v1; or a Hugging Face "
+        help="For pictures, layers-v1 (ridge's default), layers-small-v1, patches-v1, "
+        "patches-small-v1 or patches-centred-v1; "
+        "for tables and text, table-v1 or table-small-v1; or a Hugging Face "
         "name or a model's folder. Other methods then train a head on it.",
     ),
 ]
@@ -123,4 +124,14 @@ Read = Annotated[
 ]
 Skip = Annotated[
     bool, Option("--skip-unreadable", help="Leave out, and count, files and rows that are faulty.")
+]
+Epsilon = Annotated[
+    float | None, Option(metavar="E", help="Differential privacy for each row. Smaller is safer.")
+]
+Delta = Annotated[float | None, Option(metavar="D", help="Goes with --epsilon (0.00001).")]
+Roster = Annotated[
+    str | None, Option(metavar="FILE", help="The sites' .pub files, joined. Refuses all others.")
+]
+Cap = Annotated[
+    int | None, Option(metavar="ROWS", help="ridge: the most that one site counts for.")
 ]

@@ -11,6 +11,7 @@ from oneshotfl.wording import counted, duration, listing, percent, size
 
 if TYPE_CHECKING:
     from oneshotfl import (
+        Audit,
         Check,
         Contribution,
         Demo,
@@ -30,13 +31,18 @@ _MOST_CONFUSION_COLUMNS = 20
 
 
 def written(info: "FileInfo") -> None:
-    origin = (
-        counted(sum(info.rows.values()), "row") if info.rows else counted(len(info.sources), "site")
-    )
+    origin = counted(len(info.sources), "site")
+    if info.kind == "site":
+        origin = counted(sum(info.rows.values()), "row") if info.rows else "masked sums"
     show(
         f"Wrote {info.path} ({size(info.bytes)}): {info.method} {_KINDS[info.kind]} from {origin}, "
         f"with {counted(len(info.classes), 'class', 'classes')} ({listing(info.classes)})."
     )
+    if epsilon := info.card["privacy"].get("epsilon"):
+        show(
+            f"It is private at ε = {epsilon:g}, δ = {info.card['privacy']['delta']:g}; its "
+            "counts are noisy."
+        )
     if calibration := info.card["calibration"]:
         basis = (
             f"measured on {counted(calibration['rows'], 'row')}"
@@ -72,6 +78,14 @@ def check(report: "Check") -> None:
     _points("Problems", report.problems)
     _points("Warnings", report.warnings)
     _points("No row, picture or path would leave the site. The file would disclose", report.leaves)
+
+
+def audit(result: "Audit") -> None:
+    from oneshotfl.site.audit_page import attacks_table, verdict
+
+    print(textwrap.fill(verdict(result.attacks, result.most_true_positive_rate), 88))
+    show()
+    _table(attacks_table(result.attacks))
 
 
 def _points(title: str, sentences: Sequence[str]) -> None:
@@ -110,21 +124,25 @@ def contributions(sites: "list[Contribution]") -> None:
         for row, site in zip(rows, sites, strict=True):
             row += [percent(site.accuracy_without), f"{100 * (site.gain or 0):+.2f}"]
     show_table(header, rows, text_columns=2)
+    _points("Harmful", [f"{site.site}: {site.harm}." for site in sites if site.harm])
 
 
 def file_info(info: "FileInfo") -> None:
     task = info.card["task"]
     show(f"{info.path}: {info.method} {_KINDS[info.kind]}, {size(info.bytes)}, intact")
-    if info.rows:
+    if info.kind == "site":
         show(f"Site: {info.site or '(unnamed)'}, revision {info.card['site']['revision']}")
     if task["encoder"]:
         show(f"Encoder: {task['encoder']}")
     show(f"Digest: {info.digest}")
+    if info.signer:
+        show(f"Signed by: {info.signer}")
     show()
     if info.rows:
         show_table(("Class", "Rows"), ((name, f"{rows:,}") for name, rows in info.rows.items()))
     else:
         show(f"Classes: {', '.join(info.classes)}")
+    if info.sources:
         show()
         held = ((site, listing(classes)) for site, classes in info.sources.items())
         show_table(("Site", "Holds"), held, text_columns=2)

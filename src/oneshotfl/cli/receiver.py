@@ -43,6 +43,12 @@ def combine(
     label: options.Label = None,
     read: options.Read = None,
     skip_unreadable: options.Skip = False,
+    roster: options.Roster = None,
+    cap: options.Cap = None,
+    validate: Annotated[
+        str | None,
+        Option(metavar="DATA", help="Labelled rows on which to look for a harmful site."),
+    ] = None,
 ) -> None:
     """Combine the sites' files into one model."""
     printing.written(
@@ -64,6 +70,9 @@ def combine(
             label=label,
             read=options.spelling(read),
             skip_unreadable=skip_unreadable,
+            roster=roster,
+            cap=cap,
+            validate=validate,
         )
     )
 
@@ -89,6 +98,8 @@ def contributions(
     label: options.Label = None,
     read: options.Read = None,
     skip_unreadable: options.Skip = False,
+    roster: options.Roster = None,
+    cap: options.Cap = None,
 ) -> None:
     """Show what each site brings, and what would be lost without it."""
     sites = oneshotfl.contributions(
@@ -106,6 +117,8 @@ def contributions(
         label=label,
         read=options.spelling(read),
         skip_unreadable=skip_unreadable,
+        roster=roster,
+        cap=cap,
     )
     if json:
         terminal.show_json([asdict(site) for site in sites])

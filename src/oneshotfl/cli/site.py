@@ -28,6 +28,15 @@ def init(
     label: options.Label = None,
     read: options.Read = None,
     skip_unreadable: options.Skip = False,
+    classes: Annotated[
+        str | None, Option(metavar="A,B", help="All the classes. Privacy and masks need the list.")
+    ] = None,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
+    roster: Annotated[
+        str | None, Option(metavar="FILE", help="The sites' .pub files, joined: mask the sums.")
+    ] = None,
+    run: Annotated[str | None, Option(metavar="NAME", help="Names this masked sum.")] = None,
 ) -> None:
     """Write the commented task file that sites share."""
     path = oneshotfl.init(
@@ -44,6 +53,11 @@ def init(
         label=label,
         read=options.spelling(read),
         skip_unreadable=skip_unreadable,
+        classes=classes,
+        epsilon=epsilon,
+        delta=delta,
+        roster=roster,
+        run=run,
     )
     printing.task_file(path)
 
@@ -61,6 +75,8 @@ def check(
     label: options.Label = None,
     read: options.Read = None,
     skip_unreadable: options.Skip = False,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
     json: options.Json = False,
 ) -> None:
     """A dry run: what is wrong with the data, what training costs, and what would leave."""
@@ -77,6 +93,8 @@ def check(
         label=label,
         read=options.spelling(read),
         skip_unreadable=skip_unreadable,
+        epsilon=epsilon,
+        delta=delta,
     )
     if json:
         terminal.show_json(report.to_dict())
@@ -112,6 +130,11 @@ def train(
     label: options.Label = None,
     read: options.Read = None,
     skip_unreadable: options.Skip = False,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
+    key: Annotated[
+        str | None, Option(metavar="FILE", help="This site's private key, to sign and to mask.")
+    ] = None,
 ) -> None:
     """Train once on this site's data, and write the file to send.
 
@@ -136,6 +159,9 @@ def train(
             label=label,
             read=options.spelling(read),
             skip_unreadable=skip_unreadable,
+            epsilon=epsilon,
+            delta=delta,
+            key=key,
         )
     )
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Labels:
-    """`indices` points into `classes`; every class has at least one row."""
+    """`indices` points into `classes`; every class has a row, unless `Dataset.under` set them."""
 
     classes: tuple[str, ...]
     indices: Indices
@@ -50,7 +50,7 @@ class Labels:
         return Labels.joined(names, places[self.indices[rows]], Task(), numbered=True)
 
     def counts(self) -> tuple[int, ...]:
-        return tuple(np.bincount(self.indices).tolist())
+        return tuple(np.bincount(self.indices, minlength=len(self.classes)).tolist())
 
     def rows_by_class(self) -> dict[str, int]:
         return dict(zip(self.classes, self.counts(), strict=True))
@@ -95,6 +95,27 @@ class Dataset:
                 yield slice(start, start + len(images)), images
                 start += len(images)
                 advance(len(images))
+
+    def only(self, rows: Indices, labels: Labels) -> "Dataset":
+        """These rows, in the data's order, with the labels given for them."""
+        is_kept = np.zeros(len(self), bool)
+        is_kept[rows] = True
+
+        def read(size: int, first: int) -> Iterator[Tensor]:
+            start = int(rows[first]) if first else 0
+            for batch in self.read(size, start):
+                kept, start = batch[is_kept[start : start + len(batch)]], start + len(batch)
+                if len(kept):
+                    yield kept
+
+        ids = [str(self.ids[row]) for row in rows.tolist()]
+        return replace(self, ids=ids, read=read, known_labels=labels)
+
+    def under(self, classes: tuple[str, ...]) -> "Dataset":
+        """The rows of these classes, labelled by places among them. Some may have no rows."""
+        places = np.array(positions(self.labels.classes, classes))[self.labels.indices]
+        rows = np.flatnonzero(places >= 0)
+        return self.only(rows, Labels(classes, places[rows], tuple(range(len(classes)))))
 
     def save_rows(self, rows: Indices, path: Path) -> Path:
         return self.write(rows, self.labels.of_rows(rows), path)

@@ -22,6 +22,8 @@ class Spelling(Record):
     dates: Literal["dmy", "mdy", "ymd"] | None = None
     files: str | None = None
     """In a list of pictures, the column that names them."""
+    infer: bool = True
+    """Whether other cells may settle what an ambiguous number or date means."""
 
 
 @dataclass(frozen=True, eq=False)

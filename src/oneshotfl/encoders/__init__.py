@@ -22,6 +22,7 @@ from oneshotfl.task import Task
 from oneshotfl.validation import one_of
 
 DEFAULT_ENCODERS = {"pictures": "layers-v1", "table": "table-v1", "embeddings": "unit-v1"}
+PRIVATE_ENCODERS = DEFAULT_ENCODERS | {"pictures": "patches-centred-v1", "table": "table-small-v1"}
 TABLE_FEATURES = {"table-v1": 4096, "table-small-v1": 1024}
 
 Encode = Callable[[Tensor], Tensor]
@@ -43,11 +44,13 @@ class Encoder:
     encode: Encode
 
 
-def _patch_encoder(filters: int) -> BuiltIn:
+def _patch_encoder(
+    filters: int, kind: type[patches.PatchEncoder] = patches.PatchEncoder
+) -> BuiltIn:
     return BuiltIn(
         filters * patches.FEATURES_PER_FILTER,
         patches.BANK_SHA256,
-        partial(patches.PatchEncoder, filters),
+        partial(kind, filters),
     )
 
 
@@ -58,6 +61,7 @@ ENCODERS = {
     ),
     "patches-v1": _patch_encoder(256),
     "patches-small-v1": _patch_encoder(48),
+    "patches-centred-v1": _patch_encoder(48, patches.CentredPatchEncoder),
 }
 
 

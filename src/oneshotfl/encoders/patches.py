@@ -23,6 +23,8 @@ BLOCK, BLOCKS = 7, 4
 POSITIONS = BLOCKS * BLOCK
 THRESHOLD = 0.5
 VARIANCE_FLOOR = 1e-3
+_SHARED = 0.6
+"""The share of a filter's mean response, over all cells, that centring takes away."""
 FEATURES_PER_FILTER = 2 * (BLOCKS - 1) ** 2
 
 
@@ -63,6 +65,20 @@ class PatchEncoder:
         area = (2 * BLOCK) ** 2
         # relu(r − b) = max(r, b) − b. Subtracting before dividing leaves an empty cell exactly 0.
         return cells.abs_().sub_(area * THRESHOLD).div_(area).flatten(1)
+
+
+class CentredPatchEncoder(PatchEncoder):
+    """Less what most pictures share, which would use up the length that noise is scaled to.
+
+    The centre is each picture's own, so no data set's mean is needed.
+    """
+
+    def __call__(self, images: Tensor) -> Tensor:
+        cells = super().__call__(images).unflatten(1, ((BLOCKS - 1) ** 2, -1))
+        cells = cells - cells.mean(2, keepdim=True)
+        return functional.normalize(
+            (cells - _SHARED * cells.mean(1, keepdim=True)).flatten(1), dim=1, eps=1e-3
+        )
 
 
 def patch_scales(centred: Tensor, floor: float) -> Tensor:

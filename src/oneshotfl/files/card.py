@@ -1,13 +1,15 @@
 """The card: everything a file says about itself."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from oneshotfl.keys import PublicKeyText
 from oneshotfl.limits import MOST_CLASSES
 from oneshotfl.names import join_names
 from oneshotfl.task import Task
-from oneshotfl.validation import Count, Digest, Name, Record, Share
+from oneshotfl.validation import Count, Delta, Digest, Epsilon, Name, Record, Share, Weight
 
 FORMAT_VERSION = 1
 
@@ -21,6 +23,7 @@ class Site(Record):
     name: Name | None
     revision: Count
     rows: tuple[Count, ...]
+    """Noisy under differential privacy, and empty in a masked file."""
 
 
 class Source(Record):
@@ -36,8 +39,52 @@ class Source(Record):
         return self.name or f"unnamed-{self.digest[:8]}"
 
 
-class Privacy(Record):
+class NoPrivacy(Record):
     mechanism: Literal["none"] = "none"
+
+
+class Sgd(Record):
+    """Gradients are clipped to length one."""
+
+    noise_multiplier: Weight
+    sample_rate: Share
+    steps: Count
+
+
+class Guarantee(Record):
+    """Differential privacy. A model's is the weakest of its sites', and lists no noise."""
+
+    mechanism: Literal["gaussian", "dp-sgd"]
+    epsilon: Epsilon
+    delta: Delta
+    unit: Literal["one row, added or removed"] = "one row, added or removed"
+    class_list: Literal["protected", "unprotected"]
+    noise: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = Field(default_factory=dict)
+    """The deviation of the Gaussian noise on each release. Each has a sensitivity of one."""
+    sgd: Sgd | None = None
+
+
+Privacy = Annotated[NoPrivacy | Guarantee, Field(discriminator="mechanism")]
+
+
+def weakest(terms: Sequence[NoPrivacy | Guarantee]) -> NoPrivacy | Guarantee:
+    """What holds for a row that went into any one of these."""
+    given = [one for one in terms if isinstance(one, Guarantee)]
+    if len(given) < len(terms):
+        return NoPrivacy()
+    return Guarantee(
+        mechanism=min(one.mechanism for one in given),
+        epsilon=max(one.epsilon for one in given),
+        delta=max(one.delta for one in given),
+        class_list=max(one.class_list for one in given),
+    )
+
+
+class Signature(Record):
+    """Over the digest, and so over the card and the tensors."""
+
+    key: PublicKeyText
+    value: str
 
 
 class Calibration(Record):
@@ -74,7 +121,15 @@ class Card(Record):
     sources: tuple[Source, ...] = ()
     details: dict[str, Any]
     calibration: Calibration | None = None
-    privacy: Privacy = Privacy()
+    privacy: Privacy = NoPrivacy()
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        return self.privacy if isinstance(self.privacy, Guarantee) else None
+
+    @property
+    def is_masked(self) -> bool:
+        return self.kind == "site" and self.task.secure is not None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -83,6 +138,8 @@ class Card(Record):
         is_site = self.kind == "site"
         if is_site != (self.site is not None) or is_site == bool(self.sources):
             raise ValueError(f"its card names the wrong origin for a {self.kind} file")
-        if self.site is not None and len(self.site.rows) != len(self.classes):
+        if self.site is not None and len(self.site.rows) != len(self.classes) * (
+            not self.is_masked
+        ):
             raise ValueError("its card does not give one row count for each class")
         return self

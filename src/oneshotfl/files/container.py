@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,17 +15,21 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from oneshotfl.errors import OneShotError, unreadable
-from oneshotfl.files.card import FORMAT_VERSION, Card, Site, Source
+from oneshotfl.files.card import FORMAT_VERSION, Card, Signature, Site, Source
 from oneshotfl.files.output import PathLike, replacing
+from oneshotfl.keys import PrivateKey, PublicKey
 from oneshotfl.limits import MOST_CARD_BYTES, within
 from oneshotfl.validation import Record
 
-Array = NDArray[np.float32]
+Array = NDArray[Any]
 Tensors = dict[str, Array]
 Shapes = dict[str, tuple[int, ...]]
 Details = TypeVar("Details", bound=Record)
 
 ASK_AGAIN = "Ask for the file again, or write it again"
+MASKED = "masked."
+"""Tensors with this prefix are uint64. All others are float32."""
+SEALED_START = b"oneshotfl sealed 1\n"
 _NOT_OURS = "Give a file written by oneshotfl train, combine or distill"
 _OUTSIDE_DIGEST = ("digest", "signature")
 _BYTES_PER_OPENING = 2**27
@@ -40,6 +44,8 @@ class StoredFile:
     digest: str
     shapes: Shapes
     digested_card: str
+    signer: str | None = None
+    """The public key whose signature of `digest` has been verified."""
 
     @property
     def site(self) -> Site:
@@ -112,9 +118,11 @@ class StoredFile:
         return OneShotError(self.path, cause, ASK_AGAIN)
 
 
-def write_file(path: Path, card: Card, tensors: Mapping[str, NDArray[Any]]) -> None:
+def write_file(
+    path: Path, card: Card, tensors: Mapping[str, NDArray[Any]], key: PrivateKey | None = None
+) -> None:
     # safetensors saves a non-contiguous array scrambled, without an error.
-    stored = {name: np.ascontiguousarray(value, np.float32) for name, value in tensors.items()}
+    stored = {name: np.ascontiguousarray(value, _type_of(name)) for name, value in tensors.items()}
     if (name := _first_not_finite(stored)) is not None:
         raise OneShotError(
             path,
@@ -122,7 +130,9 @@ def write_file(path: Path, card: Card, tensors: Mapping[str, NDArray[Any]]) -> N
             "Lower the recipe's learning_rate",
         )
     fields = card.plain()
-    fields |= {"digest": _digest(_canonical(fields), stored), "signature": None}
+    digest = _digest(_canonical(fields), stored)
+    signature = key and Signature(key=str(key.public), value=key.sign(digest)).plain()
+    fields |= {"digest": digest, "signature": signature}
     content = safetensors.numpy.save(stored, metadata={"card": _canonical(fields)})
     header = int.from_bytes(content[:8], "little")
     within(header, MOST_CARD_BYTES, "bytes in its header", path, "Use fewer sites or classes")
@@ -137,13 +147,33 @@ def open_file(location: PathLike) -> StoredFile:
         metadata = stream.metadata() or {}
         slices = {name: stream.get_slice(name) for name in stream.keys()}  # noqa: SIM118
         shapes = {name: tuple(part.get_shape()) for name, part in slices.items()}
-        dtypes = {part.get_dtype() for part in slices.values()}
+        dtypes = {name: part.get_dtype() for name, part in slices.items()}
     fields = _card_fields(path, metadata)
-    if dtypes - {"F32"}:
+    if any(
+        dtype != ("U64" if name.startswith(MASKED) else "F32") for name, dtype in dtypes.items()
+    ):
         raise OneShotError(path, "holds tensors that are not float32", ASK_AGAIN)
     digested = {name: value for name, value in fields.items() if name not in _OUTSIDE_DIGEST}
     card = Card.checked(digested, str(path), f"{ASK_AGAIN}; if it is newer, upgrade oneshotfl")
-    return StoredFile(path, card, str(fields.get("digest")), shapes, _canonical(digested))
+    digest = str(fields.get("digest"))
+    signer = _signer(path, digest, fields["signature"])
+    return StoredFile(path, card, digest, shapes, _canonical(digested), signer)
+
+
+def _signer(path: Path, digest: str, signature: Any) -> str | None:
+    if signature is None:
+        return None
+    with suppress(OneShotError):
+        signed = Signature.checked(signature, str(path), ASK_AGAIN)
+        if signed.plain() == signature and PublicKey.parse(signed.key).has_signed(
+            digest, signed.value
+        ):
+            return signed.key
+    raise OneShotError(path, "was altered after it was signed (its signature is wrong)", ASK_AGAIN)
+
+
+def _type_of(name: str) -> str:
+    return "<u8" if name.startswith(MASKED) else "<f4"
 
 
 def tensors_digest(tensors: Tensors) -> str:
@@ -176,7 +206,7 @@ def _card_fields(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
         intact = version >= 1 and {"card": _canonical(fields)} == metadata
     except (ValueError, TypeError, KeyError, RecursionError):
         intact = False
-    if not intact or fields.get("signature", "") is not None:
+    if not intact or "signature" not in fields:
         raise OneShotError(path, "its card was altered or damaged", ASK_AGAIN)
     return dict(fields)
 
@@ -187,8 +217,10 @@ def _opened(path: Path) -> Iterator[Any]:
         if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe would never end
             raise OneShotError(path, "is not a regular file", _NOT_OURS)
         with path.open("rb") as stream:
-            start = stream.read(9)
-        if start[8:] not in (b"{", b""):
+            start = stream.read(len(SEALED_START))
+        if start == SEALED_START:
+            raise OneShotError(path, "is encrypted", "Run: oneshotfl decrypt FILE --key KEY -o OUT")
+        if start[8:9] not in (b"{", b""):
             raise OneShotError(path, "is not a oneshotfl file", _NOT_OURS)
         header = int.from_bytes(start[:8], "little")
         within(header, MOST_CARD_BYTES, "bytes in its header", path, ASK_AGAIN)
@@ -213,7 +245,7 @@ def _digest(card: str, tensors: Tensors) -> str:
 
 def _add_to_digest(digest: "hashlib._Hash", name: str, tensor: Array) -> None:
     digest.update(f"\n{json.dumps([name, tensor.shape])}\n".encode())
-    digest.update(tensor.astype("<f4", copy=False).reshape(-1).data)
+    digest.update(tensor.astype(_type_of(name), copy=False).reshape(-1).data)
 
 
 def _identity(path: Path) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from oneshotfl.errors import OneShotError
+from oneshotfl.keys import PRIVATE_START
 from oneshotfl.names import spreadsheet_text
 
 PathLike = str | os.PathLike[str]
@@ -42,6 +43,10 @@ def check_output(output: PathLike, *inputs: object) -> Path:
         if path.suffix.lower() in _NEVER_OUTPUTS or _start(path)[128:] == b"DICM":
             raise OneShotError(
                 output, "holds data or code, which is never replaced", "Give another output path"
+            )
+        if _start(path).startswith(PRIVATE_START[:21]):
+            raise OneShotError(
+                output, "is a private key, which is never replaced", "Give another path"
             )
         for source in inputs:
             with suppress(OSError):
@@ -171,6 +176,19 @@ def _unwritten(path: Path, error: OSError) -> OneShotError:
         f"could not be written ({error.strerror or error}), and any earlier file is unchanged",
         "Free some space or give another output path",
     )
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """A new file that only its owner can read. Raises `FileExistsError` rather than replace one."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+        try:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        except BaseException:
+            path.unlink()
+            raise
 
 
 def write_text(path: Path, text: str) -> None:

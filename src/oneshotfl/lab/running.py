@@ -17,6 +17,7 @@ from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotWarning
 from oneshotfl.files.output import PathLike, check_folder, write_text
 from oneshotfl.lab.workbench import Workbench
+from oneshotfl.privacy.budget import DEFAULT_DELTA
 from oneshotfl.report import Records, records_csv
 from oneshotfl.task import Task
 
@@ -48,6 +49,8 @@ def task_facts(task: Task) -> dict[str, str]:
         "Preset": task.preset,
         "Epochs": task.epochs or (task.network and "as the preset sets"),
         "Recipe changes": ", ".join(f"{name} = {value}" for name, value in task.recipe.items()),
+        "Privacy": task.epsilon
+        and f"ε = {task.epsilon:g}, δ = {task.delta or DEFAULT_DELTA:g}; no seed fixes the noise",
         "Mirroring": task.images.mirror and "on",
     }
     return {name: str(value) for name, value in facts.items() if value}

@@ -52,6 +52,8 @@ def simulate(
     label: str | None = None,
     read: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
+    epsilon: float | None = None,
+    delta: float | None = None,
 ) -> Simulation:
     """Split `train` among sites, run the whole flow through real files, and measure on `test`.
 
@@ -61,7 +63,15 @@ def simulate(
     """
     source = sourced(by_name(train, "train"), label, read, skip_unreadable)
     settings = trial_task(
-        task, source, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
+        task,
+        source,
+        method=method,
+        encoder=encoder,
+        network=network,
+        preset=preset,
+        epochs=epochs,
+        epsilon=epsilon,
+        delta=delta,
     )
     outputs, machine = Outputs.checked(report, csv, train, test, task, outside), hardware(device)
     seeds = [whole_number(seed, "--seeds", least=0) for seed in seeds]
@@ -72,6 +82,9 @@ def simulate(
         Share.of_all(sourced(by_name(test, "test"), label, read, skip_unreadable), settings),
     )
     check_listed(training.pool.dataset, settings)
+    # Masks cancel, so they change no figure. Private sites would be given the list of classes.
+    classes = settings.classes or training.pool.dataset.labels.classes * bool(settings.epsilon)
+    settings = settings.model_copy(update={"secure": None, "classes": classes})
     _warn_of_test_data(training, testing)
 
     design = Design(

@@ -26,7 +26,8 @@ from oneshotfl.files.output import write_text
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import sample_rows
 from oneshotfl.methods import family_of
-from oneshotfl.receiver.combining import fold
+from oneshotfl.privacy.ledger import rehearsal
+from oneshotfl.receiver.assembly import fold
 from oneshotfl.site.training import open_outside, train
 from oneshotfl.task import Task
 
@@ -192,7 +193,7 @@ class Workbench:
             )
             return Trained(file.bytes, time.perf_counter() - started, has_small_classes=allow)
 
-        with job.share.on_its_own() as data:
+        with job.share.on_its_own() as data, rehearsal():
             try:
                 return attempt(data, allow=False)
             except SmallClassError:  # no simulated file leaves this machine

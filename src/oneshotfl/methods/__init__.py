@@ -36,6 +36,12 @@ def complete_task(task: Task) -> tuple[Task, Family]:
     family = family_of(method)
     if task.table is not None and not task.table.columns:
         raise OneShotError("[table]", "the table has no columns", "List some in [table.columns]")
+    if task.secure is not None and not family.can_mask:
+        raise OneShotError(
+            "[secure]", f"masks apply to summed files, not to {method}", "Use the method ridge"
+        )
+    if task.delta is not None and task.epsilon is None:
+        raise OneShotError("--delta", "means nothing without an epsilon", "Add --epsilon")
     for name in family.ignored_settings:
         if getattr(task, name):
             raise OneShotError(
@@ -50,7 +56,7 @@ def settle_task(
     path: PathLike | None,
     data: DataSource | None = None,
     table: Table | None = None,
-    **options: str | int | None,
+    **options: str | float | None,
 ) -> tuple[Task, Family]:
     """`complete_task` for a file and options. A refusal names whichever gave the setting.
 

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from oneshotfl.data import Dataset
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.card import Card
-from oneshotfl.files.container import Shapes, StoredFile
-from oneshotfl.names import natural_order
+from oneshotfl.files.card import Card, Sgd
+from oneshotfl.files.container import Shapes, StoredFile, Tensors
+from oneshotfl.names import join_names, natural_order
 from oneshotfl.networks import Network, body_of
+from oneshotfl.privacy.budget import Budget
 from oneshotfl.task import Task
 from oneshotfl.training.loop import Schedule
 from oneshotfl.validation import Record, Weight
@@ -38,6 +39,18 @@ class SiteOptions:
     device: torch.device
     outside: Dataset | None = None
     """Rows of none of the classes."""
+    budget: Budget | None = None
+    counts: tuple[float, ...] | None = None
+    """With a budget: each class's noisy count, which is all that may be known of their sizes."""
+    mask: Callable[[Mapping[str, NDArray[Any]]], Tensors] | None = None
+
+    def rows(self, data: Dataset) -> int:
+        return len(data) if self.counts is None else max(1, round(sum(self.counts)))
+
+    def plan_sgd(self, data: Dataset, schedule: Schedule, trainings: int = 1) -> Sgd | None:
+        batches = schedule.batches(self.rows(data))
+        steps = trainings * schedule.epochs * batches
+        return self.budget.plan_sgd(1 / batches, steps) if self.budget else None
 
 
 @dataclass(frozen=True)
@@ -49,6 +62,7 @@ class Choices:
     normalise: bool = False
     teachers: str | None = None
     priors: str | None = None
+    cap: int | None = None
 
     def refuse_all(self, method: str, but: Collection[str] = ()) -> None:
         for choice in fields(self):
@@ -59,7 +73,12 @@ class Choices:
                 )
 
 
-_TAKERS = {"score": "voting methods and monoclass", "teachers": "monoclass", "priors": "ridge"}
+_TAKERS = {
+    "score": "voting methods and monoclass",
+    "teachers": "monoclass",
+    "priors": "ridge",
+    "cap": "ridge",
+}
 
 
 @dataclass(frozen=True)
@@ -94,6 +113,8 @@ class Scores:
 
 
 Scorer = Callable[[Tensor], Scores]
+Witness = Callable[[Tensor, Tensor], dict[str, Tensor]]
+"""From prepared rows and their classes' places to named signs, each higher for a used row."""
 
 
 @dataclass(frozen=True)
@@ -176,6 +197,7 @@ class Family(Predictor):
     ignored_settings: tuple[str, ...]
     """The settings of a task that mean nothing to this family."""
     takes_outside = False
+    can_mask = False
 
     @abstractmethod
     def methods(self) -> Collection[str]: ...
@@ -205,6 +227,16 @@ class Family(Predictor):
     def check_rows(self, data: Dataset, allow_small_classes: bool) -> None:
         """Refuse data whose file would expose it."""
 
+    def check_received(self, file: StoredFile, tensors: Tensors) -> None:
+        """Refuse a site's file that no real rows could have given."""
+
+    def offered(self, files: Sequence[StoredFile]) -> tuple[str, ...]:
+        return join_names(name for file in files for name in file.card.classes)
+
+    @abstractmethod
+    def witness(self, file: StoredFile, device: torch.device) -> Witness:
+        """What someone who holds a site's file can learn from it about a given row."""
+
     def can_rename(self, before: Card, after: Card) -> bool:
         """Whether a site's file stays right under other class names, of which some may be equal."""
         return True
@@ -232,7 +264,11 @@ def in_fixed_order(files: Sequence[StoredFile]) -> list[StoredFile]:
     return sorted(files, key=lambda file: (natural_order(file.site.name or ""), file.digest))
 
 
-NETWORK_DISCLOSURE = (
-    "Network weights can memorise rows. They carry no formal privacy guarantee: someone holding "
-    "the file may be able to tell whether a row was used, or rebuild likenesses of the classes."
-)
+def network_disclosure(card: Card) -> str:
+    if card.guarantee is not None:
+        return "Network weights, and so what is typical of each class."
+    return (
+        "Network weights can memorise rows. They carry no formal privacy guarantee: someone "
+        "holding "
+        "the file may be able to tell whether a row was used, or rebuild likenesses of the classes."
+    )

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from oneshotfl.data.dataset import Indices
+from oneshotfl.privacy.budget import Budget
 
 LEVELS = np.linspace(0, 1, 101)
 TABLE_SIZE = len(LEVELS) + 2
@@ -28,6 +29,19 @@ class ScoreTable:
     def of(cls, scores: NDArray[Any]) -> "ScoreTable":
         values = scores.astype(np.float64)
         return cls(np.quantile(values, LEVELS), float(values.mean()), float(values.std()))
+
+    @classmethod
+    def privately(
+        cls, scores: NDArray[Any], edges: Sequence[float], budget: Budget, name: str, share: float
+    ) -> "ScoreTable":
+        """From a noisy histogram, in which a row counts once."""
+        held = np.nan_to_num(scores).clip(edges[0], edges[-1])
+        counts = budget.released(name, np.histogram(held, edges)[0], share)
+        is_evident = (counts > 2.5 * budget.deviation(name)) | (counts == counts.max())
+        bins, weights = np.flatnonzero(is_evident).tolist(), counts[is_evident].clip(min=1e-9)
+        bounds = [np.linspace(edges[place], edges[place + 1], TABLE_SIZE - 2) for place in bins]
+        quantiles = mixed_quantiles(bounds, weights.tolist())
+        return cls(quantiles, float(quantiles.mean()), float(quantiles.std()))
 
     @classmethod
     def unpacked(cls, stored: NDArray[Any]) -> "ScoreTable":

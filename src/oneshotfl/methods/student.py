@@ -6,12 +6,12 @@ from torch.nn import functional
 
 from oneshotfl.files.container import Shapes, StoredFile
 from oneshotfl.methods.interface import (
-    NETWORK_DISCLOSURE,
     Description,
     Predictor,
     Scorer,
     Scores,
     StudentRecipe,
+    network_disclosure,
 )
 from oneshotfl.networks import Architecture, Network
 from oneshotfl.validation import Count, Record
@@ -84,4 +84,4 @@ class Student(Predictor):
             f"{counted(learned.recipe.epochs, 'epoch')} on a {file.card.task.method} model's "
             f"answers for {counted(learned.rows, 'unlabelled row')}."
         )
-        return Description([holds], [NETWORK_DISCLOSURE])
+        return Description([holds], [network_disclosure(file.card)])

@@ -1,7 +1,7 @@
 """Networks by id. An id never changes meaning, since files hold weights and no code."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Annotated, Any, Literal, Self, cast
@@ -137,6 +137,19 @@ class Trainable(nn.Module):
     """One network, or several that see the same pictures."""
 
     half_precision: torch.dtype | None = None
+    may_stack = True
+
+    @contextmanager
+    def layer_by_layer(self) -> Iterator[None]:
+        """Without the fast paths, which read the layers' weights but never call the layers."""
+        parts = [module for module in self.modules() if isinstance(module, Trainable)]
+        for part in parts:
+            part.may_stack = False
+        try:
+            yield
+        finally:
+            for part in parts:
+                part.may_stack = True
 
     def compute_in(self, half_precision: torch.dtype | None) -> None:
         """Bodies use this type from now on. Weights, features and losses stay float32."""
@@ -171,7 +184,7 @@ class Network(Trainable):
 
     def is_stackable(self, images: Tensor) -> bool:
         is_plain_cpu = images.is_cpu and self.half_precision is None
-        return is_plain_cpu and isinstance(self.body, bodies.Stackable)
+        return is_plain_cpu and self.may_stack and isinstance(self.body, bodies.Stackable)
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.hidden(images))

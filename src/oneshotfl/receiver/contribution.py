@@ -1,23 +1,18 @@
 """What each site brings to a model, and what would be lost if it withdrew."""
 
-import tempfile
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
-from oneshotfl.data import Data, open_data, sourced
-from oneshotfl.errors import OneShotWarning
+from oneshotfl.data import Data, sourced
 from oneshotfl.files.container import StoredFile
 from oneshotfl.files.output import PathLike
 from oneshotfl.methods.interface import Choices
 from oneshotfl.names import name_key
-from oneshotfl.progress import working
-from oneshotfl.receiver.combining import write_model
-from oneshotfl.receiver.evaluation import evaluate
+from oneshotfl.receiver.harm import Trial
 from oneshotfl.receiver.renaming import Names, renamed
 from oneshotfl.receiver.site_files import listed, open_sites
+from oneshotfl.receiver.trust import refuse_masked
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,9 @@ class Contribution:
     accuracy_without: float | None
     """Of the other sites' model, on the data. None without data, or for the only site."""
     gain: float | None
-    """The accuracy of every site's model, less that. Below zero, the site does harm."""
+    """The accuracy of every site's model, less that."""
+    harm: str | None
+    """What the data shows to be wrong with the site, beyond luck."""
 
 
 def contributions(
@@ -51,25 +48,21 @@ def contributions(
     label: str | None = None,
     read: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
+    roster: PathLike | None = None,
+    cap: int | None = None,
 ) -> list[Contribution]:
     """One entry for each site. With labelled `data`, a model without each site is measured too.
 
     The options are those of `combine`.
     """
-    sites = renamed(open_sites(listed(files, "contributions"), without, newest), mapping)
-    choices = Choices(score, rule, normalise, teachers, priors)
-    whole, withouts = 0.0, []
+    sites = renamed(open_sites(listed(files, "contributions"), without, newest, roster), mapping)
+    choices = Choices(score, rule, normalise, teachers, priors, cap)
+    refuse_masked(sites, "contributions")
+    whole = 0.0
+    tried: list[tuple[float | None, str | None]] = [(None, None)] * len(sites)
     if data is not None:
-        data = sourced(data, label, read, skip_unreadable)
-        open_data(data, sites[0].card.task, labelled=True)
-        whole = _accuracy(sites, data, choices, device)
-    if data is not None and len(sites) > 1:
-        with warnings.catch_warnings(), working("Leaving out each site", len(sites)) as advance:
-            warnings.simplefilter("ignore", OneShotWarning)  # that classes are lacking is the point
-            for site in sites:
-                others = [other for other in sites if other is not site]
-                withouts.append(_accuracy(others, data, choices, device))
-                advance(1)
+        trial = Trial(sites, sourced(data, label, read, skip_unreadable), choices, device)
+        whole, tried = float(trial.is_right.mean()), list(trial.of_each_site())
 
     holders = Counter(name_key(name) for site in sites for name in _rows_by_class(site))
     rows = sum(sum(site.site.rows) for site in sites)
@@ -80,10 +73,11 @@ def contributions(
             rows=_rows_by_class(site),
             share=sum(site.site.rows) / rows,
             only_here=[name for name in _rows_by_class(site) if holders[name_key(name)] == 1],
-            accuracy_without=withouts[index] if withouts else None,
-            gain=whole - withouts[index] if withouts else None,
+            accuracy_without=accuracy,
+            gain=None if accuracy is None else whole - accuracy,
+            harm=harm,
         )
-        for index, site in enumerate(sites)
+        for site, (accuracy, harm) in zip(sites, tried, strict=True)
     ]
 
 
@@ -92,10 +86,3 @@ def _rows_by_class(site: StoredFile) -> dict[str, int]:
     for name, count in zip(site.card.classes, site.site.rows, strict=True):
         rows[name] += count
     return dict(rows)
-
-
-def _accuracy(sites: Sequence[StoredFile], data: Data, choices: Choices, device: str) -> float:
-    with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder:
-        model = Path(folder) / "model.safetensors"
-        write_model(sites, model, choices)
-        return evaluate(model, data, device=device).accuracy

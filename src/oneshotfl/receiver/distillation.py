@@ -6,7 +6,7 @@ import numpy as np
 
 from oneshotfl.data import Data, open_data, sourced
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.card import Calibration, Card
+from oneshotfl.files.card import Calibration, Card, NoPrivacy
 from oneshotfl.files.output import PathLike
 from oneshotfl.inspection import inspect
 from oneshotfl.methods.interface import DEFAULT_STUDENT, StudentRecipe
@@ -88,6 +88,7 @@ def distill(
             classes=faculty.classes,
             sources=faculty.sources,
             details=student.payload.details.plain(),
+            privacy=first.card.privacy if len(paths) == 1 else NoPrivacy(),
             calibration=_estimate(student, answers, models_rate, reject),
         )
         write_calibrated(path, card, student.payload, rows, device)

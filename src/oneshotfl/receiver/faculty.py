@@ -19,7 +19,7 @@ from oneshotfl.task import Task
 _TAIL = 0.01
 _FREE_TO_DIFFER = (
     *("--method", "--encoder", "fingerprint", "--preset", "groups", "recipe"),
-    *("images.preparation", "images.mirror"),
+    *("images.preparation", "images.mirror", "secure.run", "secure.sites", "secure.classes"),
 )
 
 

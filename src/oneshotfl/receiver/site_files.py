@@ -8,9 +8,11 @@ from collections.abc import Iterable, Sequence
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import StoredFile, tensors_digest
 from oneshotfl.files.output import PathLike
-from oneshotfl.methods import open_checked
+from oneshotfl.methods import FAMILIES, open_checked
 from oneshotfl.names import name_key
 from oneshotfl.progress import working
+from oneshotfl.receiver.trust import check_masked_set, check_signers, refuse_masked
+from oneshotfl.task import read_roster
 from oneshotfl.wording import listing
 
 
@@ -33,13 +35,22 @@ def open_site_file(path: PathLike) -> StoredFile:
 
 
 def open_sites(
-    paths: Sequence[PathLike], without: str | Iterable[str] = (), newest: bool = False
+    paths: Sequence[PathLike],
+    without: str | Iterable[str] = (),
+    newest: bool = False,
+    roster: PathLike | None = None,
 ) -> list[StoredFile]:
     """The files that are to count, in the order given: all whole, none twice, and in agreement."""
-    files = _withdrawn([open_site_file(path) for path in paths], without)
+    opened = [open_site_file(path) for path in paths]
+    files = _withdrawn(opened, without)
+    if len(files) < len(opened):
+        refuse_masked(opened, "--without")
+    if roster is not None:
+        check_signers(files, read_roster(roster))
     if newest:
         files = _newest(files)
     _check_files(files)
+    check_masked_set(files)
     return files
 
 
@@ -77,7 +88,9 @@ def _check_files(files: Sequence[StoredFile]) -> None:
     by_site: dict[str, StoredFile] = {}
     with working("Checking files", len(files)) as advance:
         for file in files:
-            twin = by_content.setdefault(tensors_digest(file.tensors()), file)
+            tensors = file.tensors()
+            FAMILIES[file.card.family].check_received(file, tensors)
+            twin = by_content.setdefault(tensors_digest(tensors), file)
             if twin is not file:
                 raise OneShotError(
                     file.path, f"is a duplicate of {twin.path}", "Give only one of the two"
@@ -115,8 +128,8 @@ def _refuse_disagreement(files: Sequence[StoredFile]) -> None:
                 mend = f"{option} {usual}" if option.startswith("--") else "the same --task file"
                 raise OneShotError(
                     file.path,
-                    f"was trained with {option} {value}, but "
-                    f"{files[values.index(usual)].path} with {option} {usual}",
+                    f"was trained with {option} {value:.300}, but "
+                    f"{files[values.index(usual)].path} with {option} {usual:.300}",
                     f"Train it again with {mend}, or leave it out",
                 )
     for file in files:

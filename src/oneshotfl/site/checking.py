@@ -20,8 +20,10 @@ from oneshotfl.errors import OneShotError, OneShotWarning
 from oneshotfl.files.output import PathLike
 from oneshotfl.lookalikes import lookalikes
 from oneshotfl.methods import family_of
+from oneshotfl.names import absent
 from oneshotfl.site.forecast import forecast, sample_rows
 from oneshotfl.site.proposing import trial_task
+from oneshotfl.site.protection import budget_of, least_rows, read_for
 from oneshotfl.site.training import check_listed
 from oneshotfl.task import Task
 from oneshotfl.wording import counted, listing
@@ -68,6 +70,8 @@ def check(
     label: str | None = None,
     read: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
+    epsilon: float | None = None,
+    delta: float | None = None,
 ) -> Check:
     """Read all of a site's data as `train` would, and report on it. No file is left behind."""
     source, chosen = sourced(data, label, read, skip_unreadable=True), choose_device(device)
@@ -81,14 +85,17 @@ def check(
             network=network,
             preset=preset,
             epochs=epochs,
+            epsilon=epsilon,
+            delta=delta,
         )
-        dataset = open_data(source, settings, labelled=True)
+        dataset = open_data(read_for(settings, source), settings, labelled=True)
     told = [str(one.message) for one in caught if one.category is OneShotWarning]
     rows, started = sample_rows(dataset.labels, settings), time.perf_counter()
     sample, twins, contrast = _read_through(dataset, rows)
     reading = time.perf_counter() - started
     expected = forecast(dataset, rows, sample, settings, chosen)
-    problems = list(_refusals(dataset, settings, allow_small_classes))
+    problems = [] if settings.epsilon else list(_refusals(dataset, settings, allow_small_classes))
+    told += _about_noise(dataset, settings)
     if dataset.skipped and not skip_unreadable:
         told = [line for line in told if not line.startswith(f"{dataset.name}: skipped ")]
         problems.append(
@@ -153,6 +160,20 @@ def _about_classes(dataset: Dataset, task: Task) -> Iterator[str]:
     for one, other in lookalikes(list(dict.fromkeys([*counts, *task.classes]))):
         if not {one, other} <= set(task.classes) and {one, other} & set(counts):
             yield f"The classes '{one}' and '{other}' have nearly one name. Are they one class?"
+
+
+def _about_noise(dataset: Dataset, task: Task) -> Iterator[str]:
+    if (budget := budget_of(task)) is None or not task.classes:
+        return
+    if strays := absent(dataset.labels.classes, task.classes):
+        yield f"These classes would be left out, since the task lacks them: {listing(strays)}."
+    least = least_rows(budget)
+    faint = [name for name, rows in dataset.labels.rows_by_class().items() if rows < 1.5 * least]
+    if faint and task.secure is None:
+        yield (
+            f"At this ε a class needs about {least:.0f} rows, and these may be left out: "
+            f"{listing(faint)}."
+        )
 
 
 def _about_twins(dataset: Dataset, twins: list[list[int]]) -> Iterator[str]:

@@ -15,11 +15,12 @@ from oneshotfl.data import Dataset
 from oneshotfl.data.dataset import Indices, Labels
 from oneshotfl.encoders.row_cache import bypassed
 from oneshotfl.errors import OneShotWarning
-from oneshotfl.files.card import Site
 from oneshotfl.files.container import write_file
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Payload, SiteOptions
+from oneshotfl.privacy.masks import fixed_point
+from oneshotfl.site.protection import budget_of
 from oneshotfl.site.training import site_card
 from oneshotfl.task import Task
 from oneshotfl.training.loop import generator, timing_epochs
@@ -52,24 +53,25 @@ def forecast(
         recipe = {k: v for k, v in recipe.items() if k in type(schedule).model_fields}
         trial = task.model_copy(update={"epochs": 1, "recipe": recipe})
 
-    def timed(count: int) -> tuple[Payload, float, float]:
+    def timed(count: int) -> tuple[Payload, SiteOptions, float, float]:
         def read(size: int, start: int) -> Iterator[Tensor]:
             yield from sample[start:count].split(size)
 
         labels = data.labels.of_rows(rows[:count])
         few = replace(data, ids=range(count), read=read, known_labels=labels)
+        mask = fixed_point if task.secure else None
+        options = SiteOptions(generator(0), device, budget=budget_of(task), mask=mask)
         started = time.perf_counter()
         with warnings.catch_warnings(), bypassed(), timing_epochs() as epochs:
             warnings.simplefilter("ignore", OneShotWarning)
-            payload = family_of(task.method).fit(few, trial, SiteOptions(generator(0), device))
-        return payload, time.perf_counter() - started - sum(epochs), sum(epochs)
+            payload = family_of(task.method).fit(few, trial, options)
+        return payload, options, time.perf_counter() - started - sum(epochs), sum(epochs)
 
     timed(min(2, len(rows)))  # pays for what is loaded once
-    _, fixed, _ = timed(min(2, len(rows)))
-    payload, once, epoch = timed(len(rows))
+    _, _, fixed, _ = timed(min(2, len(rows)))
+    payload, options, once, epoch = timed(len(rows))
     each_row = (max(0.0, once - fixed) + epoch * (schedule.epochs if schedule else 0)) / len(rows)
-    site = Site(name=None, revision=1, rows=data.labels.counts())
     with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder:
         path = Path(folder, "site.safetensors")
-        write_file(path, site_card(task, data.labels.classes, site, payload), payload.tensors)
+        write_file(path, site_card(data, task, options, payload), payload.tensors)
         return Forecast(fixed + each_row * len(data), inspect(path))

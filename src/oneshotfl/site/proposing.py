@@ -15,7 +15,7 @@ def proposal_for(source: DataSource) -> Proposal | None:
     return propose(source, sheet_of(source, Task())) if holds_table(source) else None
 
 
-def trial_task(path: PathLike | None, source: DataSource, **options: str | int | None) -> Task:
+def trial_task(path: PathLike | None, source: DataSource, **options: str | float | None) -> Task:
     """For a dry run or a simulation, in which a table may do without an agreed task."""
     proposal = proposal_for(source) if read_task(path).form == "pictures" else None
     if proposal is not None:

@@ -1,15 +1,16 @@
 """Writing the task file that sites share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from oneshotfl.data import Data, open_data, sourced
 from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.output import PathLike, check_text_output, write_text
-from oneshotfl.methods import settle_task
+from oneshotfl.methods import complete_task, settle_task
+from oneshotfl.names import listed_names
 from oneshotfl.site.proposing import proposal_for
 from oneshotfl.site.task_text import task_text
-from oneshotfl.task import Images
+from oneshotfl.task import Images, Task, read_roster
 
 
 def init(
@@ -27,10 +28,16 @@ def init(
     label: str | None = None,
     read: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
+    classes: Iterable[str | int] | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    roster: PathLike | None = None,
+    run: str | None = None,
 ) -> Path:
     """Check that a sample of data can be read, and write a task file for it.
 
     For a table, it proposes each column's type and scale; `label` names the column of classes.
+    `classes` lists all the federation's classes. With `roster` and `run`, sites mask their sums.
     An existing file is replaced only with `force`, since it may hold edits.
     """
     source = sourced(data, label, read, skip_unreadable)
@@ -45,7 +52,10 @@ def init(
         network=network,
         preset=preset,
         epochs=epochs,
+        epsilon=epsilon,
+        delta=delta,
     )
+    task = _with_lists(task, classes, roster, run)
     images = Images.checked(
         task.images.plain() | {"pixel_range": pixel_range, "mirror": bool(mirror)},
         "--pixel-range",
@@ -55,7 +65,7 @@ def init(
         option = "--mirror" if mirror else "--pixel-range"
         raise OneShotError(option, "applies only to pictures", "Leave it out")
     task = task.model_copy(update={"images": images})
-    path = check_text_output(output, data, encoder)
+    path = check_text_output(output, data, encoder, roster)
     if path.exists() and not force:
         raise OneShotError(path, "already exists", "Give another path, or replace it with --force")
     dataset = open_data(source, task, labelled=label is not None or table is not None)
@@ -67,3 +77,20 @@ def init(
         warn(f"{dataset.name}: the column '{name}' is left out, since it {reason}.")
     write_text(path, task_text(task, left_out))
     return path
+
+
+def _with_lists(
+    task: Task, classes: Iterable[str | int] | None, roster: PathLike | None, run: str | None
+) -> Task:
+    settings = task.plain() | {"classes": listed_names(() if classes is None else classes)}
+    task = Task.checked(settings, "--classes", "List each class once")
+    if roster is None and run is None:
+        return task
+    if roster is None or run is None:
+        raise OneShotError(
+            "--roster" if run else "--run", "is needed for a masked sum", "Give both"
+        )
+    settings["secure"] = {"run": run, "sites": read_roster(roster).sites}
+    return complete_task(
+        Task.checked(settings, "--roster", "Give --classes, and three or more keys")
+    )[0]

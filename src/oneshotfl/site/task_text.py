@@ -10,6 +10,7 @@ from oneshotfl.encoders import IDS
 from oneshotfl.methods import families_by_method
 from oneshotfl.names import printable
 from oneshotfl.networks import BODIES
+from oneshotfl.privacy.budget import DEFAULT_DELTA
 from oneshotfl.task import Task
 from oneshotfl.wording import counted
 
@@ -21,7 +22,10 @@ _TEMPLATE = """\
 {choices}
 # Optional. With a list, a site's class that is not on it is refused, which catches misspellings.
 # Without one, no site needs to know the others' classes.
-# classes = ["cat", "dog"]
+{classes}
+
+# Optional. Differential privacy for each row; a site may choose another figure with --epsilon.
+{privacy}
 
 {form}
 [aliases]
@@ -49,6 +53,16 @@ _TABLE = """\
 #   text          is read as words
 {columns}
 """
+_SECURE = """
+[secure]
+# Each site masks its sums, and the receiver learns only the total. Train with --site and --key.
+# Every site below must send a file. To train again on other data, all need a new run.
+run = {run}
+
+[secure.sites]
+# Check each key with its site, by another channel than the one that brought this file.
+{keys}
+"""
 _PRESETS = "default is short; paper is the published protocol; monoclass also has remedied."
 _RECIPE = """
 [recipe]
@@ -69,7 +83,7 @@ def revealed(task: Task) -> str:
         parts.append(f"{counted(values, 'category value')} that {LEAST_LISTED} or more rows have")
     return (
         f"It reveals this of the sample: {'; '.join(parts)}; and the names of columns left out. "
-        "It holds no row, count or class, and no word from a column of the type text. Site files "
+        "It holds no row or count, and no word from a column of the type text. Site files "
         "and models repeat its settings."
     )
 
@@ -95,9 +109,28 @@ def task_text(task: Task, left_out: Mapping[str, str]) -> str:
             + (f"epochs = {task.epochs}\n" if task.epochs else "# epochs = 12\n"),
         ]
     text = _TEMPLATE.format(
-        reveals=_comment(revealed(task)), choices="\n".join(choices), form=_form(task, left_out)
+        reveals=_comment(revealed(task)),
+        choices="\n".join(choices),
+        form=_form(task, left_out),
+        classes=f"classes = [{', '.join(map(_quoted, task.classes))}]"
+        if task.classes
+        else '# classes = ["cat", "dog"]',
+        privacy=_privacy(task),
     )
-    return text + (_RECIPE if task.network else "")
+    return text + (_RECIPE if task.network else "") + _secure(task)
+
+
+def _privacy(task: Task) -> str:
+    if task.epsilon is None:
+        return "# Make the task with init --epsilon, which also picks what bears noise best."
+    return f"epsilon = {task.epsilon}\ndelta = {task.delta or DEFAULT_DELTA}"
+
+
+def _secure(task: Task) -> str:
+    if task.secure is None:
+        return ""
+    keys = (f'{_quoted(name)} = "{key}"' for name, key in task.secure.sites.items())
+    return _SECURE.format(run=_quoted(task.secure.run), keys="\n".join(keys))
 
 
 def _form(task: Task, left_out: Mapping[str, str]) -> str:

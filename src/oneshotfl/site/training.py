@@ -1,17 +1,32 @@
 """Training once, and writing the file that a site sends."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
 
 from oneshotfl.data import Data, Dataset, open_data, sourced
+from oneshotfl.data.source import DataSource
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotError, warn
-from oneshotfl.files.card import Card, Site
+from oneshotfl.files.card import Card, NoPrivacy, Site
 from oneshotfl.files.container import write_file
 from oneshotfl.files.output import PathLike, check_binary_output
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods import family_of, settle_task
 from oneshotfl.methods.interface import Payload, SiteOptions
-from oneshotfl.names import absent, check_site_name, name_key
+from oneshotfl.names import absent, check_site_name, join_names, name_key
+from oneshotfl.privacy.budget import Budget
+from oneshotfl.site.protection import (
+    budget_of,
+    least_rows,
+    ledger_of,
+    masker_of,
+    noisy_classes,
+    read_for,
+    signing_key,
+)
 from oneshotfl.task import Task
 from oneshotfl.training.checkpoints import checkpointing
 from oneshotfl.training.loop import generator
@@ -38,6 +53,9 @@ def train(
     label: str | None = None,
     read: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    key: PathLike | None = None,
 ) -> FileInfo:
     """Train on one site's labelled rows and write its file.
 
@@ -45,43 +63,98 @@ def train(
     counts two of its files. `allow_small_classes` accepts that a `ridge` class of under five rows
     is exposed. `outside` holds rows of none of the classes, for `monoclass` teachers. A long
     training that was stopped goes on from its checkpoint when it is called again.
+
+    `epsilon` and `delta` make the file differentially private, and `seed` then has no effect. `key`
+    is the site's private key, which signs the file and, if the task asks, masks it.
     """
     source = sourced(data, label, read, skip_unreadable)
     settings, family = settle_task(
-        task, source, method=method, encoder=encoder, network=network, preset=preset, epochs=epochs
+        task,
+        source,
+        method=method,
+        encoder=encoder,
+        network=network,
+        preset=preset,
+        epochs=epochs,
+        epsilon=epsilon,
+        delta=delta,
     )
-    path = check_binary_output(output, data, task, outside, encoder)
+    path = check_binary_output(output, data, task, outside, encoder, key)
     check_site_name(site)
     revision = whole_number(revision, "--revision", least=1)
-    dataset = open_data(source, settings, labelled=True)
-    check_listed(dataset, settings)
-    family.check_rows(dataset, allow_small_classes)
-    classes = dataset.labels.classes
+    secret, budget = signing_key(key, site, settings), budget_of(settings)
     options = SiteOptions(
-        rng=generator(seed, name_key(site or ""), *map(name_key, classes)),
+        rng=generator(seed),
         device=choose_device(device),
         outside=None
         if outside is None
         else open_outside(sourced(outside, None, read, skip_unreadable), settings),
+        budget=budget,
+        mask=masker_of(settings, secret, key),
     )
+    source = read_for(settings, source)
+    dataset = open_data(source, settings, labelled=True)
+    if budget is None:
+        check_listed(dataset, settings)
+        family.check_rows(dataset, allow_small_classes)
+        rng = generator(seed, name_key(site or ""), *map(name_key, dataset.labels.classes))
+        options = replace(options, rng=rng)
+        dataset = dataset.under(join_names(settings.classes)) if settings.secure else dataset
+    else:
+        dataset, counts = _privately_counted(dataset, source, settings, budget)
+        options = replace(options, rng=np.random.default_rng(), counts=counts)
 
     def identity() -> object:
         rows = [one.identity() for one in (dataset, options.outside) if one is not None]
         return settings.plain(), site, seed, options.device.type, rows
 
-    with checkpointing(path, identity):
+    # A private training has drawn its counts anew, and its state must not lie about without noise.
+    with nullcontext() if budget else checkpointing(path, identity):
         payload = family.fit(dataset, settings, options)
-        origin = Site(name=site, revision=revision, rows=dataset.labels.counts())
-        write_file(path, site_card(settings, classes, origin, payload), payload.tensors)
+        card = site_card(dataset, settings, options, payload, site, revision)
+        write_file(path, card, payload.tensors, secret)
     written = inspect(path)
     for warning in written.warnings:
         warn(f"{path}: {warning}")
     return written
 
 
-def site_card(task: Task, classes: tuple[str, ...], site: Site, payload: Payload) -> Card:
-    family, details = family_of(task.method).name, payload.details.plain()
-    return Card(kind="site", family=family, task=task, classes=classes, site=site, details=details)
+def _privately_counted(
+    dataset: Dataset, source: DataSource, task: Task, budget: Budget
+) -> tuple[Dataset, tuple[float, ...]]:
+    if ledger := ledger_of(source, task):
+        ledger.warn_of_earlier(budget.epsilon, budget.delta)
+        ledger.record(budget.epsilon, budget.delta)
+    counts = noisy_classes(dataset, task, budget)
+    if not counts:
+        raise OneShotError(
+            dataset.name,
+            "no class shows through the noise, for which one needs about "
+            f"{least_rows(budget):.0f} rows",
+            "Add rows, or raise --epsilon",
+        )
+    return dataset.under(tuple(counts)), tuple(counts.values())
+
+
+def site_card(
+    data: Dataset,
+    task: Task,
+    options: SiteOptions,
+    payload: Payload,
+    name: str | None = None,
+    revision: int = 1,
+) -> Card:
+    rows = () if task.secure else tuple(map(round, options.counts or data.labels.counts()))
+    budget = options.budget
+    return Card(
+        kind="site",
+        family=family_of(task.method).name,
+        task=task,
+        classes=data.labels.classes,
+        site=Site(name=name, revision=revision, rows=rows),
+        details=payload.details.plain(),
+        privacy=budget.guarantee(lists_classes=bool(task.classes)) if budget else NoPrivacy(),
+    )
 
 
 def open_outside(outside: Data, task: Task) -> Dataset:

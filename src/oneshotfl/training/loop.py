@@ -19,9 +19,11 @@ from torch import Tensor
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.store import RowStore
 from oneshotfl.devices import half_precision, sent
+from oneshotfl.files.card import Sgd
 from oneshotfl.networks import Trainable
 from oneshotfl.progress import working
 from oneshotfl.training.checkpoints import Stage, State
+from oneshotfl.training.private import PrivateSteps
 from oneshotfl.training.snapshot import Snapshots
 from oneshotfl.validation import Count, Record, whole_number
 
@@ -51,6 +53,9 @@ class Schedule(Record):
             needed = math.ceil(_LEAST_STEPS / math.ceil(rows / batch_size))
             epochs = max(epochs, min(needed, _MOST_STRETCHED_EPOCHS))
         return self.model_copy(update={"batch_size": batch_size, "epochs": epochs})
+
+    def batches(self, rows: int) -> int:
+        return math.ceil(rows / self.batch_size)
 
     def rate(self, step: int, steps: int) -> float:
         if self.decay == "none":
@@ -117,13 +122,15 @@ def fit_network(
     schedule: Schedule,
     rng: Generator,
     description: str,
+    sgd: Sgd | None = None,
 ) -> Learner:
     """A new network, trained on the examples' device and returned in evaluation mode.
 
-    Nothing inside an epoch waits for a GPU, so its queue stays full.
+    Nothing inside an epoch waits for a GPU, so its queue stays full. With `sgd` it is private, and
+    the number of rows has no part in the number of steps.
     """
     device = examples.images.device
-    batches = math.ceil(len(examples.rows) / schedule.batch_size)
+    batches = round(1 / sgd.sample_rate) if sgd else schedule.batches(len(examples.rows))
     steps = schedule.epochs * batches
     with (
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
@@ -133,10 +140,16 @@ def fit_network(
     ):
         torch.manual_seed(int(rng.integers(2**63)))  # initial weights and dropout
         network, targets = build().placed_on(device).train(), examples.targets.to(device)
-        network.compute_in(half_precision(device))
+        network.compute_in(None if sgd else half_precision(device))
         optimiser = torch.optim.Adam(network.parameters(), fused=True)
         stage, snapshots = Stage(), Snapshots(network, optimiser, rng, device)
         done, shuffled, started = 0, examples.rows, time.perf_counter()
+
+        private = PrivateSteps(network, optimiser, sgd, schedule.batch_size) if sgd else None
+
+        def losses(rows: Indices) -> Tensor:
+            batch = examples.images.take(rows), targets[sent(torch.from_numpy(rows), device)]
+            return objective.losses(network, *batch, rng)
 
         def state() -> State:
             place = {"done": torch.tensor(done), "shuffled": torch.from_numpy(shuffled)}
@@ -145,12 +158,13 @@ def fit_network(
         while done < steps:
             if done % batches == 0:
                 shuffled, started = rng.permutation(examples.rows), time.perf_counter()
-            rows = _batch_of(shuffled, done % batches, batches)
             optimiser.param_groups[0]["lr"] = schedule.rate(done, steps)
-            optimiser.zero_grad()
-            batch = examples.images.take(rows), targets[sent(torch.from_numpy(rows), device)]
-            objective.losses(network, *batch, rng).mean().backward()
-            optimiser.step()
+            if private is not None:
+                private.take(losses, examples.rows)
+            else:
+                optimiser.zero_grad()
+                losses(_batch_of(shuffled, done % batches, batches)).mean().backward()
+                optimiser.step()
             done += 1
             advance(1)
             if done % batches == 0:

@@ -75,7 +75,13 @@ def read_values(
             is_pointed = not any("," in str(cell) for one in alike for cell in one.readings)
             shared = {"point"} if is_pointed else shared
         for one in alike:
-            values[one.name] = _settled(sheet, one, given, shared, faults)
+            own = one.conventions() or set()
+            allowed: set[str] = {given} if given else own & shared or own
+            if not (given or spelling.infer):
+                allowed = (
+                    {"point"} if kind == "number" and sheet.separator in (",", None) else set()
+                )
+            values[one.name] = _settled(sheet, one, allowed, faults)
     return values, faults
 
 
@@ -93,10 +99,8 @@ def _read(name: str, kind: str, cells: list[Cell], read: Callable[[Cell], Readin
 
 
 def _settled(
-    sheet: Sheet, column: _Quantities, given: str | None, shared: set[str], faults: dict[int, str]
+    sheet: Sheet, column: _Quantities, allowed: set[str], faults: dict[int, str]
 ) -> NDArray[np.float64]:
-    own = column.conventions() or set()
-    allowed = {given} if given else own & shared or own
     meant: dict[Cell, float] = {}
     for cell, ways in column.readings.items():
         meanings = {v for way, v in ways.items() if way == ANY or way in allowed or not allowed}
@@ -104,7 +108,7 @@ def _settled(
             raise OneShotError(
                 sheet.name,
                 f"{sheet.place(column.cells.index(cell))}: '{cell}' in the column '{column.name}' "
-                f"can be read as more than one {column.type}, and the table does not tell which",
+                f"can be read as more than one {column.type}, and nothing settles which",
                 f"Say which with {_OPTIONS[column.type]}",
             )
         if meanings:

@@ -9,7 +9,6 @@ from oneshotfl.data import Dataset
 from oneshotfl.files.card import Card
 from oneshotfl.files.container import Shapes, StoredFile
 from oneshotfl.methods.interface import (
-    NETWORK_DISCLOSURE,
     Choices,
     Description,
     Family,
@@ -18,7 +17,9 @@ from oneshotfl.methods.interface import (
     SiteOptions,
     StudentRecipe,
     Voice,
+    Witness,
     in_fixed_order,
+    network_disclosure,
 )
 from oneshotfl.methods.monoclass.panel import Hearing, Panel, chosen_offers, seat_panel
 from oneshotfl.methods.monoclass.recipes import (
@@ -36,9 +37,10 @@ from oneshotfl.methods.monoclass.teachers import (
     own_groups,
     table_name,
     teacher_prefix,
+    witness_of,
 )
 from oneshotfl.methods.score_table import TABLE_SIZE
-from oneshotfl.methods.tuning import with_network
+from oneshotfl.methods.tuning import not_private, with_network
 from oneshotfl.names import join_names
 from oneshotfl.networks import HEAD
 from oneshotfl.task import Task
@@ -60,7 +62,9 @@ class Monoclass(Family):
         if task.preset == "remedied" and task.network in (None, HEAD) and task.form == "pictures":
             task = task.model_copy(update={"encoder": task.encoder or REMEDIED_ENCODER})
         task = with_network(task, "small", PRESETS)
-        teacher_recipe(task, rows=1)
+        recipe = teacher_recipe(task, rows=1)
+        if task.epsilon and (recipe.teachers == "best" or recipe.score == "calibrated"):
+            raise not_private("[recipe]", "it needs measurements of each teacher", "Leave it out")
         return task
 
     def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
@@ -120,6 +124,9 @@ class Monoclass(Family):
     def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
         return Hearing(model, device)
 
+    def witness(self, file: StoredFile, device: torch.device) -> Witness:
+        return witness_of(file, device)
+
     def voices(self, model: StoredFile) -> list[Voice]:
         card, panel = model.card, model.details(Panel)
         return [
@@ -137,7 +144,9 @@ class Monoclass(Family):
                 f"The teacher of {listing(v.classes)}, from {v.site}." for v in self.voices(file)
             ]
             holds.append(f"Teachers are chosen by '{panel.choice}', and read by '{panel.score}'.")
-            return Description(holds, ["Every chosen teacher, whole. " + NETWORK_DISCLOSURE])
+            return Description(
+                holds, ["Every chosen teacher, whole. " + network_disclosure(file.card)]
+            )
         teachers, warnings = file.details(Teachers), []
         if teachers.other_is_destroyed:
             warnings.append(
@@ -152,7 +161,7 @@ class Monoclass(Family):
             holds.append(f"One more for each of these groups of classes: {listing(groups)}.")
         if teachers.qualities:
             holds.append("Each teacher's accuracy at the site, and percentiles of its margins.")
-        return Description(holds, [NETWORK_DISCLOSURE], warnings)
+        return Description(holds, [network_disclosure(file.card)], warnings)
 
 
 def _settled(recipe: TeacherRecipe, choices: Choices) -> tuple[TeacherChoice, ScoreChoice]:

@@ -161,7 +161,7 @@ def _unmeasured(file: StoredFile, option: str) -> OneShotError:
     return OneShotError(
         file.path,
         f"holds no measurements of its teachers, which {option} needs",
-        "Train it again, or leave that option out",
+        "Leave that option out, or train it again without --epsilon",
     )
 
 

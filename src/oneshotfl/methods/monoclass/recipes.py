@@ -69,6 +69,7 @@ _STUDENTS = {
         "self_weight": 0.5,
     },
 }
+_MIX_ROWS = ("contrastive_weight", "synthetic_weight")
 _FOR_TABLES = {"destroyed_weight": 1.0, "score": "odds", "bar_rows": "held-out"}
 REMEDIED_ENCODER = "layers-small-v1"
 PRESETS = tuple(_TEACHERS)
@@ -79,11 +80,11 @@ def teacher_recipe(task: Task, rows: int) -> TeacherRecipe:
     if task.encoder:  # a head fits its training rows far better than new ones
         recipe = recipe.model_copy(update={"bar_rows": "held-out"})
     if task.form == "pictures":
-        return tuned(recipe, task, rows, need_pictures=("shift",))
+        return tuned(recipe, task, rows, ("shift",), _MIX_ROWS)
     if task.preset != "paper":
         recipe = recipe.model_copy(update=_FOR_TABLES)
     need_pictures = ("shift", "turned_weight", "warped_weight", "synthetic_weight")
-    return tuned(recipe, task, rows, need_pictures)
+    return tuned(recipe, task, rows, need_pictures, _MIX_ROWS)
 
 
 def student_recipe(preset: str | None, teacher: Architecture) -> StudentRecipe:

@@ -14,9 +14,9 @@ from oneshotfl.data import Dataset
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.store import RowStore
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.container import Tensors
-from oneshotfl.methods.inputs import destroyer, input_width, stored_inputs
-from oneshotfl.methods.interface import Payload, SiteOptions
+from oneshotfl.files.container import StoredFile, Tensors
+from oneshotfl.methods.inputs import destroyer, input_maker, input_width, stored_inputs
+from oneshotfl.methods.interface import Payload, SiteOptions, Witness
 from oneshotfl.methods.monoclass.objective import MAIN, OTHER, TeacherObjective, encoded_views
 from oneshotfl.methods.monoclass.recipes import TeacherRecipe, teacher_recipe
 from oneshotfl.methods.score_table import MOST_SCORED_ROWS, ScoreTable, held_out_rows
@@ -73,7 +73,9 @@ def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> Payload:
     classes, labels, rng = data.labels.classes, data.labels.indices, options.rng
     mains = [[place] for place in range(len(classes))] + list(own_groups(task, classes).values())
     is_main = torch.tensor([[place in main for main in mains] for place in range(len(classes))])
-    recipe = _with_outside(teacher_recipe(task, len(data)), task, options.outside is not None)
+    recipe = _with_outside(
+        teacher_recipe(task, options.rows(data)), task, options.outside is not None
+    )
     lacks_others = bool(is_main.all(0).any()) and not recipe.has_made_up_others
     if lacks_others:
         recipe = recipe.model_copy(update={"destroyed_weight": 1.0})
@@ -84,12 +86,15 @@ def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> Payload:
     architecture = Architecture.of(task.network, outputs=2, inputs=input_width(inputs))
     held_out = held_out_rows(labels, recipe.bar_rows, rng)
     examples = Examples(inputs, torch.from_numpy(labels), np.flatnonzero(~held_out))
-    measured = _rows_to_measure(labels, held_out)
+    # Measuring each teacher would cost a private site more noise than the figures are worth.
+    measured = None if options.budget else _rows_to_measure(labels, held_out)
 
     largest = min(_LARGEST_TEAM, max(1, _MOST_PASSES_A_STEP // recipe.batch_size))
     tensors: Tensors = {}
     qualities = []
-    for places in np.array_split(range(len(mains)), math.ceil(len(mains) / largest)):
+    teams = np.array_split(range(len(mains)), math.ceil(len(mains) / largest))
+    sgd = options.plan_sgd(data, recipe, len(teams))
+    for places in teams:
         team = fit_network(
             partial(_new_team, architecture, len(places)),
             TeacherObjective(
@@ -103,11 +108,14 @@ def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> Payload:
             recipe,
             rng,
             f"Training teachers {places[0] + 1} to {places[-1] + 1} of {len(mains)}",
+            sgd,
         )
-        margins = _margins(team, inputs, measured)
-        for place, teacher, margin in zip(places, team.members, margins.T, strict=True):
-            own = is_main[:, place].numpy()[labels[measured]]
+        for place, teacher in zip(places, team.members, strict=True):
             tensors |= teacher.arrays(teacher_prefix(place))
+        if measured is None:
+            continue
+        for place, margin in zip(places, _margins(team, inputs, measured).T, strict=True):
+            own = is_main[:, place].numpy()[labels[measured]]
             tensors[table_name(place)] = ScoreTable.of(margin[own]).packed()
             other = None if own.all() else float((margin[~own] < 0).mean())
             qualities.append(Quality(main=float((margin[own] >= 0).mean()), other=other))
@@ -115,9 +123,24 @@ def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> Payload:
         recipe=recipe,
         architecture=architecture,
         other_is_destroyed=lacks_others,
-        qualities=tuple(qualities),
+        qualities=tuple(qualities) or None,
     )
     return Payload(details, tensors)
+
+
+def witness_of(file: StoredFile, device: torch.device) -> Witness:
+    built, tensors = file.details(Teachers).architecture, file.tensors()
+    inputs, places = input_maker(file, [built], device), range(len(file.card.classes))
+    team = Team([built.restore(tensors, teacher_prefix(place), device) for place in places])
+
+    def signs(rows: Tensor, classes: Tensor) -> dict[str, Tensor]:
+        margins = margins_of(team(inputs(rows)))
+        found = {"its own teacher's margin": margins.gather(1, classes[:, None])[:, 0]}
+        if len(places) > 1:
+            found["the other teachers' doubt"] = -margins.scatter(1, classes[:, None], -1e4).amax(1)
+        return found
+
+    return signs
 
 
 def _with_outside(recipe: TeacherRecipe, task: Task, is_given: bool) -> TeacherRecipe:

@@ -4,13 +4,15 @@ Sums do not depend on who held which row, so the model equals one trained on the
 """
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
+import numpy as np
 import torch
 
 from oneshotfl.data import Dataset
-from oneshotfl.encoders import DEFAULT_ENCODERS, built_in, load_encoder
-from oneshotfl.errors import OneShotError, SmallClassError
-from oneshotfl.files.container import Shapes, StoredFile
+from oneshotfl.encoders import DEFAULT_ENCODERS, PRIVATE_ENCODERS, built_in, load_encoder
+from oneshotfl.errors import OneShotError, SmallClassError, warn
+from oneshotfl.files.container import Shapes, StoredFile, Tensors
 from oneshotfl.methods.interface import (
     Choices,
     Description,
@@ -18,29 +20,49 @@ from oneshotfl.methods.interface import (
     Payload,
     Scorer,
     SiteOptions,
+    Witness,
     in_fixed_order,
 )
 from oneshotfl.methods.ridge.classifier import Classifier, model_of
+from oneshotfl.methods.ridge.plausibility import impossibility
 from oneshotfl.methods.ridge.solve import solve
-from oneshotfl.methods.ridge.sums import Sums, accumulate, add_files, pack, triangle_size, unpack
+from oneshotfl.methods.ridge.sums import (
+    Sums,
+    accumulate,
+    add_files,
+    bounded,
+    masked_totals,
+    pack,
+    totals_of,
+    triangle_size,
+    unpack,
+    with_noise,
+)
+from oneshotfl.methods.ridge.witness import witness_of
 from oneshotfl.names import join_names, positions
+from oneshotfl.privacy.budget import EVIDENT
+from oneshotfl.privacy.masks import masked_shapes
 from oneshotfl.progress import working
 from oneshotfl.task import Task
-from oneshotfl.validation import one_of
+from oneshotfl.validation import one_of, whole_number
 from oneshotfl.wording import counted, listing
 
 LEAST_CLASS_ROWS = 5
+_IMPOSSIBLE = "sums cannot have come from real rows"
+_MOST_NOISY_FEATURES = 2500
 
 
 class Ridge(Family):
     name = "ridge"
     ignored_settings = ("network", "epochs", "preset", "recipe", "groups")
+    can_mask = True
 
     def methods(self) -> Collection[str]:
         return ["ridge"]
 
     def complete(self, task: Task) -> Task:
-        return task.model_copy(update={"encoder": task.encoder or DEFAULT_ENCODERS[task.form]})
+        usual = (PRIVATE_ENCODERS if task.epsilon else DEFAULT_ENCODERS)[task.form]
+        return task.model_copy(update={"encoder": task.encoder or usual})
 
     def check_rows(self, data: Dataset, allow_small_classes: bool) -> None:
         small = _small_classes(data.labels.classes, data.labels.counts())
@@ -53,9 +75,45 @@ class Ridge(Family):
 
     def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
         encoder = load_encoder(task, options.device)
-        gram, class_sums = accumulate(data, encoder.encode, encoder.features, options.device)
-        tensors = {"gram": pack(gram), "class_sums": class_sums.numpy()}
+        if options.budget and encoder.features > _MOST_NOISY_FEATURES:
+            warn(
+                f"Noise on {encoder.features:,} features costs much accuracy. For the default that "
+                "suits it, make the task with init --epsilon."
+            )
+        encode = partial(bounded, encoder.encode) if options.budget else encoder.encode
+        gram, class_sums = accumulate(data, encode, encoder.features, options.device)
+        tensors: Tensors = {"gram": pack(gram), "class_sums": class_sums.numpy()}
+        if options.budget is not None:
+            tensors = with_noise(tensors, options.budget)
+        if options.mask is not None:
+            tensors = options.mask(
+                tensors | {"counts": np.array(options.counts or data.labels.counts())}
+            )
         return Payload(Sums(fingerprint=encoder.fingerprint, features=encoder.features), tensors)
+
+    def check_received(self, file: StoredFile, tensors: Tensors) -> None:
+        if not file.card.is_masked and (fault := impossibility(totals_of(file, tensors))):
+            raise OneShotError(file.path, f"its {_IMPOSSIBLE}: {fault}", "Ask the site about it")
+
+    def offered(self, files: Sequence[StoredFile]) -> tuple[str, ...]:
+        """Masked files list every class, and only their total shows which have rows."""
+        if not files[0].card.is_masked:
+            return super().offered(files)
+        total = masked_totals(files)
+        if fault := impossibility(total):
+            raise OneShotError(
+                "combine",
+                f"the total of these masked {_IMPOSSIBLE}: {fault}",
+                "Masks hide which site is at fault, so have each run check, and start a new run",
+            )
+        is_held = total.counts > max(0.5, EVIDENT * total.noise.get("counts", 0))
+        held = [name for name, is_one in zip(files[0].card.classes, is_held, strict=True) if is_one]
+        if not held:
+            raise OneShotError("combine", "no class shows through the noise", "Use more rows")
+        return join_names(held)
+
+    def witness(self, file: StoredFile, device: torch.device) -> Witness:
+        return witness_of(file, device)
 
     def select(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
@@ -70,15 +128,21 @@ class Ridge(Family):
         features = _features(files[0])
         if odd := [file for file in files if _features(file) != features]:
             raise odd[0].refusal(f"has another number of features than {files[0].path}")
-        held = join_names(name for file in files for name in file.card.classes)
-        triangle, class_sums, counts = add_files(files, held)
+        if choices.cap is not None and files[0].card.is_masked:
+            raise OneShotError(
+                "--cap", "cannot work on masked files, which hide each site's sums", "Leave it out"
+            )
+        held = self.offered(files)
+        total = add_files(files, held, choices.cap)
+        class_sums, counts = torch.from_numpy(total.class_sums), torch.from_numpy(total.counts)
+        noise = total.noise.get("gram", 0)
         try:
             with working("Solving", 1):
-                solution = solve(unpack(triangle, features), class_sums, counts)
+                solution = solve(unpack(total.triangle, features), class_sums, counts, noise)
         except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
             raise OneShotError(
                 listing(str(file.path) for file in files),
-                "these sums cannot have come from real rows",
+                f"these {_IMPOSSIBLE}",
                 "Combine fewer files to find the faulty one, and ask for it again",
             ) from None
         fingerprint = files[0].details(Sums).fingerprint
@@ -88,14 +152,19 @@ class Ridge(Family):
         _is_balanced(task, choices)
         return task, choices
 
-    def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload:
-        triangle, class_sums, _ = add_files(files, classes)
-        return Payload(files[0].details(Sums), {"gram": triangle, "class_sums": class_sums.numpy()})
+    def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload | None:
+        if any(file.card.guarantee for file in files):  # one card cannot state several budgets
+            return None
+        total = add_files(files, classes)
+        return Payload(
+            files[0].details(Sums), {"gram": total.triangle, "class_sums": total.class_sums}
+        )
 
     def shapes(self, file: StoredFile) -> Shapes:
         features, classes = _features(file), len(file.card.classes)
         if file.card.kind == "site":
-            return {"gram": (triangle_size(features),), "class_sums": (classes, features)}
+            sums: Shapes = {"gram": (triangle_size(features),), "class_sums": (classes, features)}
+            return masked_shapes(sums | {"counts": (classes,)}) if file.card.is_masked else sums
         return file.details(Classifier).shapes(features, classes)
 
     def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
@@ -107,36 +176,43 @@ class Ridge(Family):
         return lambda images: details.scores(held, encoder.encode(images))
 
     def describe(self, file: StoredFile) -> Description:
-        features = _features(file)
-        if file.card.kind == "model":
+        features, card = _features(file), file.card
+        unbounded = "" if card.guarantee else " There is no formal privacy guarantee."
+        if card.kind == "model":
             return Description(
                 [f"A linear classifier on {features:,} features, and its tests for unknown."],
                 [
                     "The mean of all rows' features, each class's share of the rows, and weights "
-                    "solved from the sites' sums, but not the sums. There is no formal privacy "
-                    "guarantee."
+                    f"solved from the sites' sums, but not the sums.{unbounded}"
                 ],
             )
-        rows, warnings = sum(file.site.rows), []
-        if rows < features:
-            warnings.append(
-                f"With fewer rows ({rows:,}) than features ({features:,}), anyone holding this "
-                "file can test exactly whether a given row was used (a membership test)."
-            )
-        if small := _small_classes(file.card.classes, file.site.rows):
-            warnings.append(f"The file exposes the rows of its smallest classes: {small}.")
-        return Description(
-            [f"Sums over all rows of {features:,} features and of their pairwise products."],
-            [
-                "The mean features of each class and the covariance of the features, exactly. "
-                "There is no formal privacy guarantee."
-            ],
-            warnings,
+        holds = f"Sums over all rows of {features:,} features and of their pairwise products."
+        discloses = (
+            "The mean features of each class and the covariance of the features, "
+            f"{'with noise' if card.guarantee else 'exactly'}"
+            f"{', but only in the total of all the sites' * card.is_masked}.{unbounded}"
         )
+        return Description([holds], [discloses], _exposures(file, features))
+
+
+def _exposures(file: StoredFile, features: int) -> list[str]:
+    if file.card.guarantee or file.card.is_masked:
+        return []
+    rows, warnings = sum(file.site.rows), []
+    if rows < features:
+        warnings.append(
+            f"With fewer rows ({rows:,}) than features ({features:,}), anyone holding this "
+            "file can test exactly whether a given row was used (a membership test)."
+        )
+    if small := _small_classes(file.card.classes, file.site.rows):
+        warnings.append(f"The file exposes the rows of its smallest classes: {small}.")
+    return warnings
 
 
 def _is_balanced(task: Task, choices: Choices) -> bool:
-    choices.refuse_all("ridge", but=("priors",))
+    choices.refuse_all("ridge", but=("priors", "cap"))
+    if choices.cap is not None:
+        whole_number(choices.cap, "--cap", least=1)
     # Columns often leave classes overlapping, and how common each is then decides many rows.
     usual = "rows" if task.table and task.table.structured else "equal"
     priors = one_of(choices.priors or usual, ("equal", "rows"), "kind of priors", "--priors")

@@ -13,6 +13,7 @@ _FIRST, _STEP, _MOST_STEPS = 0.3, 3.0, 6
 _PER_ROW = 1e-8  # stays above the rounding of float32 sums, however many rows they hold
 _LEAST_VARIANCE = 1e-3
 _MOST_LEVERAGE = 0.9
+_NOISE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,19 @@ def best_fit(scatter: Tensor, moments: Tensor, counts: Tensor) -> Fit:
         if best is not start:
             break
     return best
+
+
+def noisy_fit(scatter: Tensor, moments: Tensor, counts: Tensor, noise: float) -> Fit:
+    """Noise makes some variances negative, and cross-validation from the sums meaningless.
+
+    So the scatter within classes loses its negative eigenvalues, and λ follows the noise's largest.
+    """
+    between = (moments / counts) @ moments.T
+    variances, axes = torch.linalg.eigh(scatter - between)
+    mended = torch.addmm(between, axes * variances.clamp(min=0), axes.T)
+    usual = _FIRST * max(float(scatter.trace()) / float(counts.sum()), _LEAST_VARIANCE)
+    penalty = _NOISE_SHARE * noise * math.sqrt(2 * len(scatter))
+    return fit_at(max(usual, penalty), mended, moments, counts)
 
 
 def fit_at(penalty: float, scatter: Tensor, moments: Tensor, counts: Tensor) -> Fit:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from oneshotfl.methods.ridge.penalty import Fit, best_fit
+from oneshotfl.methods.ridge.penalty import Fit, best_fit, noisy_fit
 
 _LEAST_VARIANCE = 1e-3
 
@@ -29,8 +29,8 @@ class Solution:
     """d × 128. |(φ − centre) sketch|² is a Mahalanobis distance, about 1 for a typical new row."""
 
 
-def solve(gram: Tensor, class_sums: Tensor, counts: Tensor) -> Solution:
-    """Ridge regression with an intercept. Overwrites `gram`.
+def solve(gram: Tensor, class_sums: Tensor, counts: Tensor, noise: float = 0) -> Solution:
+    """Ridge regression with an intercept. Overwrites `gram`, whose noise has the deviation `noise`.
 
     Raises `torch.linalg.LinAlgError` for sums that no rows could have given.
     """
@@ -38,7 +38,9 @@ def solve(gram: Tensor, class_sums: Tensor, counts: Tensor) -> Solution:
     priors, centre = counts / rows, class_sums.sum(0) / rows
     scatter = gram.addr_(centre, centre, alpha=-rows)
     moments = (class_sums - counts[:, None] * centre).T
-    fit = best_fit(scatter, moments, counts)
+    fit = (
+        noisy_fit(scatter, moments, counts, noise) if noise else best_fit(scatter, moments, counts)
+    )
     weights, leverage = fit.weights, fit.leverage
 
     # A row's leave-one-out error is its training error over (1 − leverage); use the mean leverage.

@@ -1,6 +1,9 @@
 """The sums that a `ridge` site sends: Σ φφᵀ, and Σ φ for each class."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -11,15 +14,19 @@ from torch import Tensor
 
 from oneshotfl.data import Dataset
 from oneshotfl.encoders import Encode
-from oneshotfl.files.container import StoredFile
+from oneshotfl.files.container import StoredFile, Tensors
 from oneshotfl.limits import MOST_FEATURES
 from oneshotfl.names import positions
+from oneshotfl.privacy.budget import Budget
+from oneshotfl.privacy.masks import unmasked_total
 from oneshotfl.progress import working
 from oneshotfl.training.checkpoints import Stage, State
 from oneshotfl.validation import Record
 
 _ROWS_PER_UPDATE = 1024
 _BAND = 576
+_GRAM_SHARE, _CLASS_SUMS_SHARE = 0.5, 0.4
+"""Of a privacy budget. The counts have had the rest."""
 
 
 class Sums(Record):
@@ -54,22 +61,80 @@ def accumulate(
     return gram.cpu(), class_sums
 
 
+def with_noise(sums: Tensors, budget: Budget) -> Tensors:
+    """A row of at most unit length moves the class sums, and Σ φφᵀ, by a length of at most one.
+
+    Each entry above the diagonal stands for two of the matrix, and so needs half the variance.
+    """
+    scale = np.full(len(sums["gram"]), 0.5**0.5)
+    scale[diagonal_places(sums["class_sums"].shape[1])] = 1
+    return {
+        "gram": budget.released("gram", sums["gram"], _GRAM_SHARE, scale),
+        "class_sums": budget.released("class_sums", sums["class_sums"], _CLASS_SUMS_SHARE),
+    }
+
+
+def bounded(encode: Encode, rows: Tensor) -> Tensor:
+    """The guarantee must not rest on an encoder keeping its word, nor on float32's rounding."""
+    features = encode(rows).double().nan_to_num(0, 0, 0)
+    return features.div(features.norm(dim=1, keepdim=True).clamp(min=1))
+
+
+@dataclass(frozen=True)
+class Totals:
+    triangle: NDArray[np.float64]
+    class_sums: NDArray[np.float64]
+    counts: NDArray[np.float64]
+    noise: dict[str, float]
+    """The deviation of the noise on `gram`, `class_sums` and `counts`, where they have any."""
+
+
+def totals_of(file: StoredFile, tensors: Tensors) -> Totals:
+    noise = file.card.guarantee.noise if file.card.guarantee else {}
+    return Totals(tensors["gram"], tensors["class_sums"], np.array(file.site.rows, float), noise)
+
+
 def add_files(
-    files: Sequence[StoredFile], classes: Sequence[str]
-) -> tuple[NDArray[np.float64], Tensor, Tensor]:
-    """The sites' packed triangles, class sums and counts, added one file at a time."""
-    triangle = np.zeros(files[0].shapes["gram"])
-    class_sums = torch.zeros(len(classes), files[0].shapes["class_sums"][1], dtype=torch.float64)
-    counts = torch.zeros(len(classes), dtype=torch.float64)
+    files: Sequence[StoredFile], classes: Sequence[str], cap: int | None = None
+) -> Totals:
+    """One file at a time. A site of more than `cap` rows is scaled down to count as that many."""
+    features = files[0].details(Sums).features or files[0].shapes["class_sums"][1]
+    triangle, counts = np.zeros(triangle_size(features)), np.zeros(len(classes))
+    class_sums = np.zeros((len(classes), features))
+    variances: dict[str, float] = defaultdict(float)
     with working("Adding sums", len(files)) as advance:
-        for file in files:
-            tensors, places = file.tensors(), positions(file.card.classes, classes)
-            triangle += tensors["gram"]
-            # A mapping at the receiver may have given two of a file's classes one name.
-            np.add.at(class_sums.numpy(), places, tensors["class_sums"])
-            np.add.at(counts.numpy(), places, file.site.rows)
+        for own_classes, own in _parts(files):
+            weight = 1 if cap is None else min(1, cap / own.counts.sum())
+            triangle += own.triangle if weight == 1 else weight * own.triangle
+            # A mapping may have given two classes one name; -1 is a listed class that no site has.
+            places = np.array(positions(own_classes, classes))
+            np.add.at(class_sums, places[places >= 0], weight * own.class_sums[places >= 0])
+            np.add.at(counts, places[places >= 0], weight * own.counts[places >= 0])
+            for name, deviation in own.noise.items():
+                variances[name] += (weight * deviation) ** 2
             advance(1)
-    return triangle, class_sums, counts
+    return Totals(triangle, class_sums, counts, {n: v**0.5 for n, v in variances.items()})
+
+
+def _parts(files: Sequence[StoredFile]) -> Iterator[tuple[Sequence[str], Totals]]:
+    if files[0].card.is_masked:
+        yield files[0].card.classes, masked_totals(files)
+        return
+    for file in files:
+        yield file.card.classes, totals_of(file, file.tensors())
+
+
+def masked_totals(files: Sequence[StoredFile]) -> Totals:
+    total = unmasked_total(files)
+    noises = [file.card.guarantee.noise for file in files if file.card.guarantee]
+    names = {name for noise in noises for name in noise}
+    noise = {name: math.hypot(*(own.get(name, 0) for own in noises)) for name in names}
+    return Totals(total["gram"], total["class_sums"], total["counts"], noise)
+
+
+def diagonal_places(features: int) -> NDArray[np.int64]:
+    rows = np.arange(features)
+    return rows * features - rows * (rows - 1) // 2
 
 
 def triangle_size(features: int) -> int:

@@ -8,14 +8,15 @@ from oneshotfl.data import Dataset
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import Shapes, StoredFile, Tensors, renamed
 from oneshotfl.methods.interface import (
-    NETWORK_DISCLOSURE,
     Choices,
     Description,
     Family,
     Payload,
     Scorer,
     SiteOptions,
+    Witness,
     in_fixed_order,
+    network_disclosure,
 )
 from oneshotfl.methods.score_table import TABLE_SIZE, ScoreTable, mixed_quantiles
 from oneshotfl.methods.tuning import with_network
@@ -30,7 +31,7 @@ from oneshotfl.methods.voting.recipes import (
 )
 from oneshotfl.methods.voting.rules import parse_rule
 from oneshotfl.methods.voting.scores import available_scores
-from oneshotfl.methods.voting.voter import NETWORK_PREFIX, Voter, fit_voter
+from oneshotfl.methods.voting.voter import NETWORK_PREFIX, Voter, fit_voter, witness_of
 from oneshotfl.names import positions
 from oneshotfl.networks import Network
 from oneshotfl.task import Task
@@ -68,17 +69,24 @@ class Voting(Family):
         recipe = files[0].details(Voter).recipe
         score, rule = _score_and_rule(recipe, choices)
         members, familiar = [], []
+        any_private = any(file.card.guarantee for file in files)
         tensors: Tensors = {}
         for index, file in enumerate(files):
             voter, stored = file.details(Voter), file.tensors()
-            if differing := recipe.differences(voter.recipe):
+            if differing := recipe.differences(voter.recipe, any_private=any_private):
                 raise OneShotError(
                     file.path,
                     f"its recipe differs from that of {files[0].path} in {listing(differing)}",
                     "Train both with the same task and the same --plugin file",
                 )
-            gate = voter.gating_score(score)
-            table = ScoreTable.unpacked(stored[f"table.{gate or 'msp'}"])
+            gate, read = voter.gating_score(score), voter.tables_read(score, rule)
+            if not set(read) <= set(voter.tables()):
+                raise OneShotError(
+                    file.path,
+                    f"is private, and holds a table only of the score {listing(voter.tables())}",
+                    "Leave out --score and --rule, or set them under [recipe] before sites train",
+                )
+            table, own = (ScoreTable.unpacked(stored[f"table.{name}"]) for name in read)
             bar = parse_rule(rule).bar(table)
             members.append(
                 Member(
@@ -90,8 +98,7 @@ class Voting(Family):
                 )
             )
             if rule == "confidence":
-                own = "known" if recipe.has_unknown else "msp"
-                familiar.append(ScoreTable.unpacked(stored[f"table.{own}"]).floors())
+                familiar.append(own.floors())
             else:
                 familiar.append(members[-1].standardised(table.floors()))
             tensors |= renamed(stored, NETWORK_PREFIX, member_prefix(index))
@@ -105,6 +112,8 @@ class Voting(Family):
         recipe = recipe_for(task, rows=1)
         score, rule = _score_and_rule(recipe, choices)
         changes: dict[str, object] = {"method": first_trained_alike(task.method or "")}
+        if task.epsilon:  # a private site sends only the table that its own recipe reads
+            changes = {"recipe": task.recipe | {"score": score, "rule": rule}}
         if recipe.outputs == "task" and not task.classes:
             changes["classes"] = tuple(classes)
         return task.model_copy(update=changes), Choices(score, rule, choices.normalise)
@@ -116,7 +125,7 @@ class Voting(Family):
     def shapes(self, file: StoredFile) -> Shapes:
         if file.card.kind == "site":
             voter = file.details(Voter)
-            tables: Shapes = {f"table.{name}": (TABLE_SIZE,) for name in voter.scores()}
+            tables: Shapes = {f"table.{name}": (TABLE_SIZE,) for name in voter.tables()}
             return tables | _network_shapes(file, voter, file.card.classes, NETWORK_PREFIX)
         members, sources = file.details(Ensemble).members, file.card.sources
         if len(members) != len(sources) or any(m.score not in m.voter.scores() for m in members):
@@ -128,6 +137,9 @@ class Voting(Family):
 
     def scorer(self, model: StoredFile, device: torch.device) -> Scorer:
         return Ballot(model, device)
+
+    def witness(self, file: StoredFile, device: torch.device) -> Witness:
+        return witness_of(file, device)
 
     def site_network(self, file: StoredFile, device: torch.device) -> Network | None:
         built = file.details(Voter).architecture
@@ -141,7 +153,9 @@ class Voting(Family):
                 f"on the score {ensemble.score}"
                 f"{', with each class divided by its holders' if ensemble.normalise else ''}."
             )
-            return Description([vote], ["Every site's network, whole. " + NETWORK_DISCLOSURE])
+            return Description(
+                [vote], ["Every site's network, whole. " + network_disclosure(file.card)]
+            )
         voter = file.details(Voter)
         recipe = voter.recipe
         holds = [
@@ -161,7 +175,7 @@ class Voting(Family):
             )
         if voter.bar is not None:
             holds.append(f"A bar of {voter.bar:.4g} on its score, by the rule {recipe.rule}.")
-        return Description(holds, [NETWORK_DISCLOSURE])
+        return Description(holds, [network_disclosure(file.card)])
 
 
 def _score_and_rule(recipe: Recipe, choices: Choices) -> tuple[str, str]:

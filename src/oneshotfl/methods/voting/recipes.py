@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool, model_validator
 from torch import Tensor
 
 from oneshotfl.errors import OneShotError
-from oneshotfl.methods.tuning import tuned, without_pictures
+from oneshotfl.methods.tuning import not_private, tuned, without_pictures
 from oneshotfl.methods.voting.rules import parse_rule
 from oneshotfl.methods.voting.scores import available_scores
 from oneshotfl.networks import body_of
@@ -67,9 +67,14 @@ class Recipe(Schedule):
     def has_unknown(self) -> bool:
         return self.destroyed_weight > 0
 
-    def differences(self, other: "Recipe") -> list[str]:
+    def differences(self, other: "Recipe", *, any_private: bool = False) -> list[str]:
         """The fields that differ, apart from those that follow a site's size or network."""
-        own = {"epochs", "batch_size", *_FEDOV_EXTRAS}
+        own = {
+            "epochs",
+            "batch_size",
+            *_FEDOV_EXTRAS,
+            *("rotation_check", "bar_rows") * any_private,
+        }
         return [name for name, value in self if name not in own and value != getattr(other, name)]
 
     @model_validator(mode="after")
@@ -91,6 +96,7 @@ class Recipe(Schedule):
 
 
 _FEDOV_EXTRAS = {"masked_weight": 1.0, "mixed_weight": 0.01, "enhanced_weight": 1.0}
+_MIX_ROWS = ("mixup_weight", "mixed_weight", "rotation_check")
 _FEDOV = {"destroyed_weight": 1.0, **_FEDOV_EXTRAS}
 _ROTPRED = {"rotation_weight": 1.0, "score": "rotpred"}
 _FEDADAV = {"rotation_weight": 1.0, "rotation_check": 0.5, "score": "rotation", "rule": "tpr:0.8"}
@@ -142,7 +148,13 @@ def recipe_for(task: Task, rows: int) -> Recipe:
         _refuse_picture_methods(task, task.method)
     elif body_of(task.network).normalisation == "batch":  # as the FedAdav paper does
         recipe = recipe.model_copy(update=dict.fromkeys(_FEDOV_EXTRAS, 0.0))
-    return tuned(recipe, task, rows, need_pictures=("shift", "pixmix"))
+    if task.epsilon and (recipe.mixup_weight or recipe.own_code):
+        fault = "runs code of your own" if recipe.own_code else "mixes rows"
+        raise not_private("--method", f"{task.method} {fault}", "Choose one such as fedov")
+    recipe = tuned(recipe, task, rows, ("shift", "pixmix"), _MIX_ROWS)
+    if task.epsilon and recipe.score == "react":
+        raise not_private("--method", "react measures the rows' activations", "Choose another")
+    return recipe
 
 
 def _refuse_picture_methods(task: Task, method: str) -> None:

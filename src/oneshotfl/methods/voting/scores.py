@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -56,6 +57,12 @@ def generalised_entropy_score(probabilities: Tensor, gamma: float = 0.1, top: in
     return -((likeliest * (1 - likeliest)) ** gamma).sum(1)
 
 
+# Bins for a private table of scores. They are fixed, since a score's range would tell of the rows.
+_ANY_SIZE = tuple(np.sinh(np.linspace(-4.5, 4.5, 49)))
+_PROBABILITIES = tuple(1 / (1 + np.exp(-np.linspace(-6, 12, 49))))
+_LOSSES = tuple(-np.exp(np.linspace(2, -8, 49)))
+
+
 @dataclass(frozen=True)
 class Score:
     of: Callable[[Evidence], Tensor]
@@ -64,6 +71,7 @@ class Score:
     without_rotation: str | None = None
     """What gates a site that dropped rotation. None lets it always vote."""
     most_rotation_loss: float | None = None
+    edges: tuple[float, ...] = _ANY_SIZE
 
 
 def _top_probability(evidence: Evidence) -> Tensor:
@@ -71,18 +79,20 @@ def _top_probability(evidence: Evidence) -> Tensor:
 
 
 SCORES = {
-    "msp": Score(_top_probability),
+    "msp": Score(_top_probability, edges=_PROBABILITIES),
     "mls": Score(lambda seen: seen.class_logits.amax(1)),
     "gen": Score(lambda seen: generalised_entropy_score(seen.class_probabilities)),
     "react": Score(lambda seen: seen.clipped_logits.logsumexp(1)),
-    "known": Score(lambda seen: seen.class_probabilities.sum(1), needs_unknown=True),
+    "known": Score(
+        lambda seen: seen.class_probabilities.sum(1), needs_unknown=True, edges=_PROBABILITIES
+    ),
     "rotpred": Score(
         lambda seen: divergence_from_uniform(seen.class_logits) - seen.rotation_loss,
         needs_rotation=True,
         without_rotation="msp",
     ),
     # FedAdav's gate as its paper words it, and as its authors' code has it.
-    "rotation": Score(lambda seen: -seen.rotation_loss, needs_rotation=True),
+    "rotation": Score(lambda seen: -seen.rotation_loss, needs_rotation=True, edges=_LOSSES),
     "msp-rotation": Score(
         lambda seen: _top_probability(seen) - seen.rotation_loss,
         needs_rotation=True,

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from oneshotfl.data import Dataset
 from oneshotfl.errors import warn
-from oneshotfl.methods.inputs import destroyer, input_width, stored_inputs
-from oneshotfl.methods.interface import Payload, SiteOptions
+from oneshotfl.files.container import StoredFile
+from oneshotfl.methods.inputs import destroyer, input_maker, input_width, stored_inputs
+from oneshotfl.methods.interface import Payload, SiteOptions, Witness
 from oneshotfl.methods.score_table import MOST_SCORED_ROWS, ScoreTable, held_out_rows
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import HOOKS, Recipe, recipe_for
@@ -18,12 +19,14 @@ from oneshotfl.methods.voting.rules import parse_rule
 from oneshotfl.methods.voting.scores import SCORES, Evidence, available_scores, observe
 from oneshotfl.names import positions
 from oneshotfl.networks import Architecture, Network
+from oneshotfl.privacy.budget import Budget
 from oneshotfl.task import Task
 from oneshotfl.training.loop import Examples, fit_network
 from oneshotfl.validation import Record
 
 NETWORK_PREFIX = "network."
 _REACT_PERCENTILE = 90
+_TABLES_SHARE = 0.5
 
 
 class Voter(Record):
@@ -36,6 +39,8 @@ class Voter(Record):
     bar_rows: Literal["held-out", "training"]
     bar: float | None
     """The bar under the recipe's own score and rule."""
+    only_tables: tuple[str, ...] | None = None
+    """A private site pays for each table, so it sends only those that its recipe reads."""
 
     @model_validator(mode="after")
     def _fits_its_network(self) -> Self:
@@ -48,8 +53,18 @@ class Voter(Record):
         return self
 
     def scores(self) -> list[str]:
-        """The scores whose tables the site's file holds."""
         return available_scores(self.recipe.has_unknown, self.rotation_kept)
+
+    def tables(self) -> list[str]:
+        """The scores whose tables the site's file holds."""
+        return list(self.only_tables or self.scores())
+
+    def tables_read(self, score: str, rule: str) -> tuple[str, str]:
+        """For the gate, and for the expected familiarity."""
+        gate = self.gating_score(score) or "msp"
+        if rule != "confidence":
+            return gate, gate
+        return gate, "known" if self.recipe.has_unknown else "msp"
 
     def gating_score(self, score: str) -> str | None:
         """The score that gates this site when the receiver asks for `score`."""
@@ -58,7 +73,7 @@ class Voter(Record):
 
 def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
     assert task.network is not None
-    recipe, labels = recipe_for(task, len(data)), data.labels
+    recipe, labels = recipe_for(task, options.rows(data)), data.labels
     output_classes = task.classes if recipe.outputs == "task" and task.classes else labels.classes
     if recipe.outputs == "task" and not task.classes:
         warn("The task lists no classes, so the output layer covers this site's classes only.")
@@ -91,28 +106,63 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
         recipe,
         options.rng,
         f"Training {task.method}",
+        options.plan_sgd(data, recipe),
     )
 
     own_rows = np.flatnonzero(held_out) if held_out.any() else np.arange(len(data))
-    sample = images.batches(options.rng.permutation(own_rows)[:MOST_SCORED_ROWS])
+    # In a sample of fixed size, one more row would also push another out.
+    most = None if options.budget else MOST_SCORED_ROWS
+    sample = images.batches(options.rng.permutation(own_rows)[:most])
     turns = torch.cat([observe([network], x, turning=objective.rotating)[0] for x in sample], 1)
     voter = Voter(
         recipe=recipe,
         architecture=architecture,
         class_outputs=tuple(class_outputs),
         rotation_kept=objective.rotating,
-        activation_clip=_activation_clip(turns[0]),
+        activation_clip=0 if options.budget else _activation_clip(turns[0]),
         bar_rows="held-out" if held_out.any() else "training",
         bar=None,
     )
+    if options.budget:
+        only = tuple(dict.fromkeys(voter.tables_read(recipe.score, recipe.rule)))
+        voter = voter.model_copy(update={"only_tables": only})
     seen = Evidence(network, turns, recipe.has_unknown, voter.activation_clip)
-    tables = {name: ScoreTable.of(SCORES[name].of(seen).cpu().numpy()) for name in voter.scores()}
+    tables = {
+        name: _table(name, seen, options.budget, len(voter.tables())) for name in voter.tables()
+    }
     tensors = network.arrays(NETWORK_PREFIX)
     tensors |= {f"table.{name}": table.packed() for name, table in tables.items()}
     if (gate := voter.gating_score(recipe.score)) is not None:
         bar = parse_rule(recipe.rule).bar(ScoreTable.unpacked(tensors[f"table.{gate}"]))
         voter = voter.model_copy(update={"bar": bar})
     return Payload(voter, tensors)
+
+
+def _table(name: str, seen: Evidence, budget: Budget | None, tables: int) -> ScoreTable:
+    scores = SCORES[name].of(seen).cpu().numpy()
+    if budget is None:
+        return ScoreTable.of(scores)
+    share = _TABLES_SHARE / tables
+    return ScoreTable.privately(scores, SCORES[name].edges, budget, f"table.{name}", share)
+
+
+def witness_of(file: StoredFile, device: torch.device) -> Witness:
+    voter = file.details(Voter)
+    network = voter.architecture.restore(file.tensors(), NETWORK_PREFIX, device)
+    inputs = input_maker(file, [voter.architecture], device)
+    outputs = torch.tensor(voter.class_outputs, device=device)
+
+    def signs(rows: Tensor, places: Tensor) -> dict[str, Tensor]:
+        turns = observe([network], inputs(rows), turning=voter.rotation_kept)[0]
+        logits, own = network.head(turns[0]).double(), outputs[places, None]
+        rest = logits.scatter(1, own, -1e4).logsumexp(1)
+        found = {"confidence in its label": logits.gather(1, own)[:, 0] - rest}
+        if voter.rotation_kept:
+            seen = Evidence(network, turns, voter.recipe.has_unknown, voter.activation_clip)
+            found["rotation loss"] = -seen.rotation_loss.clamp(min=1e-300).log()
+        return found
+
+    return signs
 
 
 def _activation_clip(hidden: Tensor) -> float:

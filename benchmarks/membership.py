@@ -1,0 +1,40 @@
+"""`audit` for each family, with and without noise, and the accuracy that the noise costs."""
+
+import argparse
+import tempfile
+import warnings
+from pathlib import Path
+
+from rows import load, of_each_class
+
+import oneshotfl
+from oneshotfl.privacy.ledger import rehearsal
+
+CLASSES, ROWS = range(2), 1000
+METHODS = {
+    "ridge": {},
+    "ridge, small": {"encoder": "patches-centred-v1"},
+    "fedadav": {"method": "fedadav"},
+    "monoclass": {"method": "monoclass", "network": "lenet"},
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    name = parser.parse_args().data
+    warnings.simplefilter("ignore", oneshotfl.OneShotWarning)
+
+    rows, test = load(name, "train"), of_each_class(load(name, "test"), slice(None), CLASSES)
+    used, unused = (of_each_class(rows, slice(n, n + ROWS), CLASSES) for n in (0, ROWS))
+    for title, options in METHODS.items():
+        for epsilon in (None, 8.0, 1.0) if options else (None,):
+            with tempfile.TemporaryDirectory() as scratch, rehearsal():
+                task, site, model = (Path(scratch, file) for file in ("task.toml", "site", "model"))
+                oneshotfl.init(used[0][:1], task, classes=range(10), epsilon=epsilon, **options)
+                found = oneshotfl.audit(oneshotfl.train(used, site, task=task), used, unused)
+                accuracy = oneshotfl.evaluate(oneshotfl.combine(site, model), test).accuracy
+            print(
+                f"{title:13} ε = {epsilon!s:5} AUC {found.auc:.3f}, "
+                f"{found.true_positive_rate:.1%} found at 1%, accuracy {accuracy:.1%}",
+                flush=True,
+            )

@@ -1,0 +1,66 @@
+"""The commands for keys, encryption and audits."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+import oneshotfl
+from oneshotfl.cli import options, printing, terminal
+
+
+def keygen(
+    site: Annotated[str, Option(metavar="NAME", help="The site's name, or the receiver's.")],
+    output: Annotated[str, options.output("The private key to write, such as north.key.")],
+) -> None:
+    """Make a private key, and the public half to hand out."""
+    files = oneshotfl.keygen(site, output)
+    terminal.show(f"Wrote {files.private}, which stays here, and {files.public}, to hand out:")
+    terminal.show(files.public_key)
+
+
+def encrypt(
+    file: Annotated[str, Argument(metavar="FILE", help="A site's file or a model.")],
+    to: Annotated[str, Option(metavar="FILE", help="The .pub file of whoever is to read it.")],
+    output: Annotated[str, options.output("The sealed file to write.")],
+) -> None:
+    """Seal a file for its receiver, to send by mail."""
+    terminal.show(f"Wrote {oneshotfl.encrypt(file, output, to=to)}.")
+
+
+def decrypt(
+    file: Annotated[str, Argument(metavar="FILE", help="A file from encrypt.")],
+    key: Annotated[str, Option(metavar="FILE", help="Your private key.")],
+    output: Annotated[str, options.output("The opened file to write.")],
+) -> None:
+    """Open a file that was sealed for you."""
+    terminal.show(f"Wrote {oneshotfl.decrypt(file, output, key=key)}.")
+
+
+def audit(
+    file: Annotated[str, Argument(metavar="FILE", help="This site's file.")],
+    data: Annotated[str, Argument(metavar="DATA", help="The data that it was trained on.")],
+    unused: Annotated[str, Argument(metavar="UNUSED", help="Like rows that were held back.")],
+    report: options.Report = None,
+    json: options.Json = False,
+    seed: Annotated[int, Option(metavar="N", help="For drawing the rows to test.")] = 0,
+    device: options.Device = "auto",
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
+) -> None:
+    """Test whether a site's file betrays which rows were used."""
+    result = oneshotfl.audit(
+        file,
+        data,
+        unused,
+        report=report,
+        seed=seed,
+        device=device,
+        label=label,
+        read=options.spelling(read),
+        skip_unreadable=skip_unreadable,
+    )
+    if json:
+        terminal.show_json(result.to_dict())
+    else:
+        printing.audit(result)

@@ -1,0 +1,54 @@
+"""What a `ridge` site's sums tell of a given row."""
+
+import torch
+from torch import Tensor
+
+from oneshotfl.encoders import load_encoder
+from oneshotfl.files.container import StoredFile
+from oneshotfl.methods.interface import Witness
+from oneshotfl.methods.ridge.sums import unpack
+
+_LEAST_PENALTY, _STEP = 1e-10, 4
+
+
+def witness_of(file: StoredFile, device: torch.device) -> Witness:
+    """A row that went into Σ φφᵀ lies in its span, and is fitted better than one that did not."""
+    encoder, tensors = load_encoder(file.card.task, device, str(file.path)), file.tensors()
+    gram = unpack(tensors["gram"].astype(float), encoder.features)
+    sums, rows = torch.from_numpy(tensors["class_sums"]).double(), sum(file.site.rows)
+    sharp, penalty = _factor(gram, _LEAST_PENALTY * rows)
+    blunt, _ = _factor(gram, max(_STEP**2 * penalty, rows / encoder.features))
+    weights = torch.cholesky_solve(sums.T, sharp)
+
+    def signs(prepared: Tensor, places: Tensor) -> dict[str, Tensor]:
+        features, own = encoder.encode(prepared).cpu().double(), places.cpu()
+        near, usual = (
+            torch.linalg.solve_triangular(factor, features.T, upper=False)
+            .norm(dim=0)
+            .clamp(min=1e-30)
+            .log()
+            for factor in (sharp, blunt)
+        )
+        truths = torch.nn.functional.one_hot(own, len(sums))
+        return {
+            "leverage": -near,
+            "leverage, allowing for how unusual the row is": usual - near,
+            "error of a fit to the labels": -(features @ weights - truths)
+            .norm(dim=1)
+            .clamp(min=1e-30)
+            .log(),
+            "likeness to its class's mean": torch.cosine_similarity(features, sums[own]),
+        }
+
+    return signs
+
+
+def _factor(gram: Tensor, penalty: float) -> tuple[Tensor, float]:
+    """At the least penalty, from this one upwards, that outweighs rounding and noise."""
+    while True:
+        shifted = gram.clone()
+        shifted.diagonal().add_(penalty)
+        factor, failure = torch.linalg.cholesky_ex(shifted)
+        if not failure:
+            return factor, penalty
+        penalty *= _STEP

@@ -1,0 +1,1 @@
+"""Noise, its accounting, masks, and the records that a site must keep for them."""

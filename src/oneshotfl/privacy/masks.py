@@ -1,0 +1,115 @@
+"""Pairwise masks, which hide each site's sums and cancel in the total (Bonawitz et al., 2017).
+
+Every pair of sites agrees on a key by X25519, from the roster alone. One adds that key's ChaCha20
+stream to its fixed-point sums, and the other subtracts it, modulo 2⁶⁴.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from numpy.typing import NDArray
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.container import MASKED, Shapes, StoredFile, Tensors
+from oneshotfl.files.output import write_private
+from oneshotfl.keys import PrivateKey, PublicKey
+from oneshotfl.progress import working
+from oneshotfl.task import Task
+
+NEW_RUN = "Give the task a new secure.run, and have every site train again"
+_ONE = 2.0**28
+"""Leaves room for totals of 3 × 10¹⁰, at steps far finer than float32's."""
+_ZEROS = "zeros"
+
+
+def masked_shapes(shapes: Shapes) -> Shapes:
+    return {MASKED + name: shape for name, shape in (shapes | {_ZEROS: (4,)}).items()}
+
+
+def fixed_point(sums: Mapping[str, NDArray[Any]]) -> Tensors:
+    """With a few zeros, whose total shows whether the masks have cancelled."""
+    return {
+        MASKED + name: np.rint(values * _ONE).astype(np.int64).view(np.uint64)
+        for name, values in sorted({**sums, _ZEROS: np.zeros(4)}.items())
+    }
+
+
+class Masker:
+    def __init__(self, task: Task, key: PrivateKey, key_path: Path) -> None:
+        assert task.secure is not None
+        self._key, self._run = key, task.secure.run
+        self._others = [
+            k for k in map(PublicKey.parse, task.secure.sites.values()) if k != key.public
+        ]
+        settings = json.dumps(task.agreed_settings(), sort_keys=True).encode()
+        self._context = hashlib.sha256(b"oneshotfl masks 1\0" + settings).digest()
+        real = key_path.resolve()
+        self._record = real.with_name(f"{real.name}.used") / self._context.hex()
+
+    def __call__(self, sums: Mapping[str, NDArray[Any]]) -> Tensors:
+        tensors = fixed_point(sums)
+        streams = [
+            (self._stream(other), self._key.public.raw < other.raw) for other in self._others
+        ]
+        self._claim(tensors)
+        with working("Masking", len(streams)) as advance:
+            for stream, is_adding in streams:
+                for values in tensors.values():
+                    mask = np.frombuffer(stream.update(bytes(values.nbytes)), "<u8")
+                    (np.add if is_adding else np.subtract)(
+                        values, mask.reshape(values.shape), values
+                    )
+                advance(1)
+        return tensors
+
+    def _stream(self, other: PublicKey) -> Any:
+        try:
+            shared = self._key.exchange.exchange(other.exchange)
+        except ValueError:
+            raise OneShotError(
+                "--task", f"lists a key that keygen cannot have made, {other}", "Correct it"
+            ) from None
+        pair = b"".join(sorted([self._key.public.raw, other.raw]))
+        key = HKDF(SHA256(), 32, salt=self._context, info=pair).derive(shared)
+        return Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor()
+
+    def _claim(self, tensors: Tensors) -> None:
+        """Two files under one mask would reveal their difference. The record is written first."""
+        digest = hashlib.sha256()
+        for values in tensors.values():
+            digest.update(values.data)
+        try:
+            if not self._record.exists():
+                write_private(self._record, digest.digest())
+            is_same = self._record.read_bytes() == digest.digest()
+        except OSError as error:
+            raise OneShotError(
+                self._record.parent,
+                f"cannot record that the masks are used ({error.strerror})",
+                "Keep the key in a folder that its owner can write",
+            ) from None
+        if not is_same:
+            raise OneShotError(
+                self._record.parent,
+                f"shows that the masks of the run '{self._run}' were used on other sums, and using "
+                "them twice would reveal the difference",
+                f"Send the file that was written then. Or: {NEW_RUN.lower()}",
+            )
+
+
+def unmasked_total(files: Iterable[StoredFile]) -> dict[str, NDArray[np.float64]]:
+    total: Tensors = {}
+    for file in files:
+        for name, values in file.tensors().items():
+            total[name] = np.add(total[name], values, values) if name in total else values
+    sums = {name.removeprefix(MASKED): part.view(np.int64) / _ONE for name, part in total.items()}
+    if sums.pop(_ZEROS).any():
+        raise OneShotError("combine", "the masks of these files do not cancel", NEW_RUN)
+    return sums

@@ -1,0 +1,107 @@
+"""From checked site files to a model's file."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from oneshotfl.data import Data
+from oneshotfl.encoders.weights import LOCAL
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.card import Calibration, Card, Site, weakest
+from oneshotfl.files.container import StoredFile, write_file
+from oneshotfl.files.output import PathLike
+from oneshotfl.limits import MOST_CLASSES, within
+from oneshotfl.methods import FAMILIES
+from oneshotfl.methods.interface import Choices, Payload, in_fixed_order
+from oneshotfl.names import absent, join_names, listed_names, positions
+from oneshotfl.receiver.calibration import DEFAULT_REJECT, estimated
+from oneshotfl.receiver.finishing import CalibrationRows, write_calibrated
+from oneshotfl.receiver.site_files import open_site_file
+from oneshotfl.task import Task
+from oneshotfl.wording import listing
+
+
+def write_model(
+    sites: Sequence[StoredFile],
+    path: Path,
+    choices: Choices,
+    classes: Iterable[str | int] | None = None,
+    reject: float | None = None,
+    calibrate: Data | None = None,
+    device: str = "auto",
+) -> None:
+    family, names = FAMILIES[sites[0].card.family], _model_classes(sites, classes)
+    used = family.select(sites, names, choices)
+    task, rows = _shared_task(used), None
+    if calibrate is not None:
+        rows = CalibrationRows.of(calibrate, task, names, reject or DEFAULT_REJECT)
+    payload = family.combine(used, names, choices)
+    card = Card(
+        kind="model",
+        family=family.name,
+        task=task,
+        classes=names,
+        sources=tuple(site.as_source() for site in used),
+        details=payload.details.plain(),
+        privacy=weakest([site.card.privacy for site in used]),
+        calibration=None if rows else _estimate(payload, reject),
+    )
+    write_calibrated(path, card, payload, rows, device)
+
+
+def _estimate(payload: Payload, reject: float | None) -> Calibration | None:
+    if payload.familiar is not None:
+        return estimated(payload.familiar, reject or DEFAULT_REJECT)
+    if reject is not None:
+        raise OneShotError(
+            "--reject", "these files hold nothing to estimate a rate from", "Add --calibrate DATA"
+        )
+    return None
+
+
+def fold(files: Sequence[PathLike], output: Path, name: str) -> bool:
+    """Write one site file that stands for several. False if their family cannot do that."""
+    sites = [open_site_file(file) for file in files]
+    classes = _model_classes(sites, None)
+    payload = FAMILIES[sites[0].card.family].fold(sites, classes)
+    if payload is None:
+        return False
+    rows = np.zeros(len(classes), np.int64)
+    for file in sites:
+        rows[positions(file.card.classes, classes)] += file.site.rows
+    site = Site(name=name, revision=1, rows=tuple(rows.tolist()))
+    write_file(
+        output, sites[0].card.model_copy(update={"classes": classes, "site": site}), payload.tensors
+    )
+    return True
+
+
+def _model_classes(
+    files: Sequence[StoredFile], request: Iterable[str | int] | None
+) -> tuple[str, ...]:
+    offered = FAMILIES[files[0].card.family].offered(files)
+    if request is None:
+        within(len(offered), MOST_CLASSES, "classes", "the model", "Choose some with --classes")
+        return offered
+    wanted = join_names(files[0].card.task.class_names(listed_names(request)))
+    if not wanted or (missing := absent(wanted, offered)):
+        raise OneShotError(
+            "--classes",
+            f"no site offers {listing(missing, 100)}" if wanted else "names no class",
+            f"Choose from {listing(offered, 100)}, or add a file that has the class",
+        )
+    return tuple(offered[place] for place in sorted(positions(wanted, offered)))
+
+
+def _shared_task(files: Sequence[StoredFile]) -> Task:
+    """The sites' task, less the settings in which they are free to differ and do."""
+    tasks = [file.card.task for file in in_fixed_order(files)]
+    differing = {
+        name: Task.model_fields[name].default
+        for name in ("network", "epochs", "classes", "epsilon", "delta")
+        if any(getattr(task, name) != getattr(tasks[0], name) for task in tasks)
+    }
+    # A hub's name lets whoever opens the model fetch its encoder.
+    encoder = next((task.encoder for task in tasks if task.encoder != LOCAL), LOCAL)
+    return tasks[0].model_copy(update=differing | {"encoder": encoder})

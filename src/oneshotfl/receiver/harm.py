@@ -1,0 +1,99 @@
+"""Trying each site on labelled rows, to find one that harms the model."""
+
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtr
+
+from oneshotfl.data import Data, open_data
+from oneshotfl.errors import OneShotWarning, warn
+from oneshotfl.files.container import StoredFile
+from oneshotfl.methods.interface import Choices
+from oneshotfl.names import absent, name_key, positions
+from oneshotfl.progress import working
+from oneshotfl.receiver.assembly import write_model
+from oneshotfl.receiver.model import Model
+from oneshotfl.wording import listing
+
+_FALSE_ALARMS = 0.01
+"""The chance of accusing any sound site, by luck alone."""
+_LEAST_CLASS_ROWS = 20
+
+
+class Trial:
+    def __init__(
+        self, sites: Sequence[StoredFile], data: Data, choices: Choices, device: str
+    ) -> None:
+        self.sites, self.choices, self.device = sites, choices, device
+        self.data = open_data(data, sites[0].card.task, labelled=True)
+        self.holders = Counter(key for site in sites for key in {*map(name_key, site.card.classes)})
+        if unseen := absent(sorted(self.holders), self.data.labels.classes):
+            warn(
+                f"{self.data.name}: has no rows of {listing(unseen)}, so harm to them cannot show."
+            )
+        self.is_right = self._is_right(sites)
+
+    def of_each_site(self) -> Iterator[tuple[float | None, str | None]]:
+        """The accuracy without it, and the harm that it does, if any."""
+        with working("Trying each site", len(self.sites)) as advance:
+            for site in self.sites:
+                others = [other for other in self.sites if other is not site]
+                without = self._is_right(others) if others else None
+                accuracy = None if without is None else float(without.mean())
+                yield accuracy, self._breaks_rows(without) or self._has_wrong_labels(site)
+                advance(1)
+
+    def _breaks_rows(self, without: NDArray[np.bool_] | None) -> str | None:
+        """McNemar's test. A site may well cost a few rows for the classes that it brings."""
+        if without is None:
+            return None
+        mended, broken = (
+            int((self.is_right & ~without).sum()),
+            int((without & ~self.is_right).sum()),
+        )
+        if not self._is_unlikely(mended, mended + broken, 0.5):
+            return None
+        return (
+            f"the model is better without it, {without.mean():.1%} against "
+            f"{self.is_right.mean():.1%}"
+        )
+
+    def _has_wrong_labels(self, site: StoredFile) -> str | None:
+        """Leaving it out shows nothing where it is outvoted, or alone holds a class."""
+        classes, rows = site.card.classes, site.site.rows
+        alone = self._is_right([site]) if len(set(classes)) > 1 and len(self.sites) > 1 else None
+        places, suspects = positions(classes, self.data.labels.classes), []
+        for name, count, place in zip(classes, rows, places, strict=True):
+            is_of_class = self.data.labels.indices == place
+            trials = [(self.is_right, len(self.holders))] * (self.holders[name_key(name)] == 1)
+            if alone is not None and count >= sum(rows) / len(rows) / 2:
+                trials.append((alone, len(classes)))
+            if count >= _LEAST_CLASS_ROWS and any(
+                self._is_unlikely(int(right[is_of_class].sum()), int(is_of_class.sum()), 1 / among)
+                for right, among in trials
+                if among > 1
+            ):
+                suspects.append(name)
+        return (
+            f"it does worse than guessing on its classes {listing(suspects)}, whose labels "
+            "may be wrong"
+            if suspects
+            else None
+        )
+
+    def _is_unlikely(self, successes: int, tries: int, chance: float) -> bool:
+        return bool(tries and bdtr(successes, tries, chance) < _FALSE_ALARMS / len(self.sites))
+
+    def _is_right(self, sites: Sequence[StoredFile]) -> NDArray[np.bool_]:
+        with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder, warnings.catch_warnings():
+            warnings.simplefilter("ignore", OneShotWarning)
+            write_model(sites, Path(folder, "model"), self.choices)
+            model = Model(Path(folder, "model"), self.device)
+            guesses = [s.probabilities.argmax(1).numpy() for _, s in model.scored(self.data)]
+        truths = np.array(positions(self.data.labels.classes, model.card.classes))
+        return np.asarray(np.concatenate(guesses) == truths[self.data.labels.indices])

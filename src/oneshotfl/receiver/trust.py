@@ -1,0 +1,57 @@
+"""Whose files count: signatures against a roster, and the whole set of a masked sum."""
+
+from collections.abc import Sequence
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.container import StoredFile
+from oneshotfl.names import absent, join_names, name_key
+from oneshotfl.roster import Roster
+from oneshotfl.wording import listing
+
+
+def check_signers(files: Sequence[StoredFile], roster: Roster, source: str = "the roster") -> None:
+    keys = roster.by_site()
+    for file in files:
+        name = file.site.name
+        if file.signer is None:
+            raise OneShotError(file.path, "is not signed", "Ask the site to train with --key")
+        if name is None or name_key(name) not in keys:
+            raise OneShotError(
+                file.path,
+                f"is from the site '{name}', which {source} does not list",
+                "Leave it out, or check that site's key and add it",
+            )
+        if file.signer != keys[name_key(name)]:
+            raise OneShotError(
+                file.path,
+                f"is not signed with the key that {source} has for '{name}'",
+                "Do not use it; ask that site, by another channel",
+            )
+
+
+def refuse_masked(files: Sequence[StoredFile], what: str) -> None:
+    if any(file.card.is_masked for file in files):
+        raise OneShotError(
+            what,
+            "cannot work on masked files, which hide each site's part of the total",
+            "Leave it out. To drop a site, start a new run without it",
+        )
+
+
+def check_masked_set(files: Sequence[StoredFile]) -> None:
+    """The files already agree in their tasks. Short of one, their total would be noise."""
+    if (secure := files[0].card.task.secure) is None:
+        return
+    check_signers(files, secure, "its task")
+    expected = list(map(name_key, join_names(files[0].card.task.classes)))
+    for file in files:
+        if list(map(name_key, file.card.classes)) != expected:
+            raise file.refusal("its classes are not those of its task")
+    if missing := absent(list(secure.sites), [file.site.name or "" for file in files]):
+        raise OneShotError(
+            "combine",
+            f"the masked run '{secure.run}' lacks the file of {listing(missing, 100)}, without "
+            "which the masks do not cancel",
+            "Wait for it. Or take it off the task, give a new secure.run, have the others train "
+            "again, and see that its file for this run is never sent",
+        )

@@ -1,0 +1,103 @@
+"""What a site does to its data before a private or masked training."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from oneshotfl.data import Dataset, open_data
+from oneshotfl.data.source import DataSource
+from oneshotfl.errors import OneShotError, OneShotWarning, warn
+from oneshotfl.files.output import PathLike
+from oneshotfl.keys import PrivateKey
+from oneshotfl.methods import family_of
+from oneshotfl.names import absent, join_names, name_key
+from oneshotfl.privacy.budget import EVIDENT, Budget
+from oneshotfl.privacy.ledger import Ledger, is_rehearsal
+from oneshotfl.privacy.masks import Masker
+from oneshotfl.task import Task
+from oneshotfl.wording import listing
+
+_COUNTS_SHARE = {False: 0.1, True: 0.5}
+"""Of the Gaussian releases, without and with networks."""
+
+
+def budget_of(task: Task) -> Budget | None:
+    if task.epsilon is None:
+        return None
+    trains_networks = family_of(task.method).schedule(task, rows=1) is not None
+    return Budget(task.epsilon, task.delta, trains_networks=trains_networks)
+
+
+def read_for(task: Task, source: DataSource) -> DataSource:
+    """If one row could change how the others are read, its influence would have no bound."""
+    if task.epsilon is None:
+        return source
+    return replace(source, spelling=source.spelling.model_copy(update={"infer": False}))
+
+
+def ledger_of(source: DataSource, task: Task) -> Ledger | None:
+    if task.epsilon is None or is_rehearsal():
+        return None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", OneShotWarning)
+        # Rows are known by their small form, whichever encoder they meet.
+        rows = open_data(source, task.prepared_for(pretrained=False), labelled=True)
+    return Ledger(rows.name, rows.row_digests())
+
+
+def noisy_classes(data: Dataset, task: Task, budget: Budget) -> dict[str, float]:
+    """The classes that go into the file, with their noisy counts.
+
+    With a list in the task, nothing else of the data decides which they are. A masked file has all.
+    """
+    if not task.classes:
+        warn(
+            "The task lists no classes, so they are read from the data, and that list is "
+            "unprotected. To protect it, list all classes in the task."
+        )
+    elif strays := absent(data.labels.classes, task.classes):
+        warn(f"{data.name}: left out the classes that the task does not list: {listing(strays)}.")
+    listed = join_names(task.classes) or data.labels.classes
+    exact = np.array(data.under(listed).labels.counts())
+    counts = budget.released("counts", exact, _COUNTS_SHARE[budget.trains_networks]).tolist()
+    if task.secure is not None:
+        return dict(zip(listed, counts, strict=True))
+    least = least_rows(budget) if task.classes else -np.inf
+    held = {name: max(1, round(n)) for name, n in zip(listed, counts, strict=True) if n > least}
+    if lost := [name for name, n in zip(listed, exact, strict=True) if n and name not in held]:
+        warn(
+            f"{data.name}: left out {listing(lost)}, since at this ε a class needs about "
+            f"{least:.0f} rows to show through the noise."
+        )
+    return dict(held)
+
+
+def least_rows(budget: Budget) -> float:
+    return max(0.5, EVIDENT * budget.deviation_at(_COUNTS_SHARE[budget.trains_networks]))
+
+
+def signing_key(path: PathLike | None, site: str | None, task: Task) -> PrivateKey | None:
+    if path is None:
+        if task.secure is not None:
+            raise OneShotError(
+                "--key", "is needed, since the task masks the sums", "Give your .key file"
+            )
+        return None
+    if site is None:
+        raise OneShotError(
+            "--site", "is needed with a key", "Give the name that is in your .pub file"
+        )
+    key = PrivateKey.read(path)
+    if task.secure is not None and task.secure.by_site().get(name_key(site)) != str(key.public):
+        raise OneShotError(
+            path,
+            f"is not the key that the task lists for a site '{site}'",
+            f"Check --key and --site; the task lists {listing(task.secure.sites)}",
+        )
+    return key
+
+
+def masker_of(task: Task, key: PrivateKey | None, path: PathLike | None) -> Masker | None:
+    return Masker(task, key, Path(path)) if task.secure and key and path else None
