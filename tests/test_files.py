@@ -164,6 +164,8 @@ def test_stored_files_of_every_format_still_give_their_answers(folder, digits):
     stored = oneshotfl.inspect(folder / "model.safetensors")
     models = [stored]
     rows = FIXTURES / "table.csv" if stored.card["task"]["table"] else digits.x[-20:]
+    if stored.card["task"]["embeddings"]:
+        rows = rows.reshape(20, -1) / 255
     if sites := sorted(folder.glob("site*.safetensors")):
         models.append(oneshotfl.combine(sites, "model"))
     for model in models:

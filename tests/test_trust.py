@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import scipy.stats
+from cryptography.hazmat.primitives.asymmetric import ed25519, x25519
 from helpers import rewrite
 from test_privacy import vectors
 
 import oneshotfl
 from oneshotfl import OneShotError
 from oneshotfl.files.container import open_file, write_file
+from oneshotfl.files.output import write_private
 from oneshotfl.keys import PrivateKey
 
 SITES = {"north": (0, 1), "south": (1, 2), "east": (3,)}
@@ -235,3 +237,15 @@ def test_masks_combine_with_noise(roster):
     assert (model.classes, model.card["privacy"]["epsilon"]) == (["0", "1", "2", "3"], 2)
     assert oneshotfl.evaluate(model, vectors(200, 4, seed=9)).accuracy > 0.9
     assert report.leaves == oneshotfl.inspect("east").discloses
+
+
+def test_a_stored_sealed_file_still_opens():
+    """It was sealed for the key whose bytes are 0 to 63."""
+    key = PrivateKey(
+        ed25519.Ed25519PrivateKey.from_private_bytes(bytes(range(32))),
+        x25519.X25519PrivateKey.from_private_bytes(bytes(range(32, 64))),
+    )
+    write_private(Path("old.key"), key.file_content())
+    folder = Path(__file__).parent / "fixtures" / "format-1" / "protected"
+    opened = oneshotfl.decrypt(folder / "site-a.sealed", "opened", key="old.key")
+    assert opened.read_bytes() == (folder / "site-a.safetensors").read_bytes()

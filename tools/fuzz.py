@@ -99,7 +99,7 @@ def fuzz_card(source):
             if original["task"].get("table")
             else np.zeros((1, 8, 8))
         )
-        prediction.predict(model, rows)
+        prediction.predict(model, np.ones((1, 64)) if original["task"].get("embeddings") else rows)
 
 
 def fuzz_task(source):

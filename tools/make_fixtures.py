@@ -11,10 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from cryptography.hazmat.primitives.asymmetric import ed25519, x25519
 from sklearn.datasets import load_digits
 
 import oneshotfl
 from oneshotfl.files.card import FORMAT_VERSION
+from oneshotfl.keys import PrivateKey
+from oneshotfl.privacy.ledger import rehearsal
 
 REMEDIES = """method = "monoclass"
 epochs = 5
@@ -67,6 +70,33 @@ def write_table_model(folder: Path, table: Path, unused: list[str], **options: o
     write_answers(folder, table)
 
 
+def write_protected(folder: Path, x: np.ndarray, y: np.ndarray) -> None:
+    """Three sites that are private, masked and signed. Their keys are not kept."""
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch, rehearsal():
+        keys = [oneshotfl.keygen(site, Path(scratch, f"{site}.key")) for site in "abc"]
+        (roster := Path(scratch, "roster")).write_text("".join(k.public.read_text() for k in keys))
+        options = {"classes": range(4), "epsilon": 20.0, "roster": roster, "run": "fixture"}
+        task = oneshotfl.init(vectors_of(x), Path(scratch, "task.toml"), **options)
+        for label, (site, key) in enumerate(zip("abc", keys, strict=True)):
+            own, path = y == label, folder / f"site-{site}.safetensors"
+            oneshotfl.train(
+                (vectors_of(x[own]), y[own]), path, task=task, site=site, key=key.private
+            )
+        known = PrivateKey(
+            ed25519.Ed25519PrivateKey.from_private_bytes(bytes(range(32))),
+            x25519.X25519PrivateKey.from_private_bytes(bytes(range(32, 64))),
+        )
+        roster.write_text(f'receiver = "{known.public}"')
+        oneshotfl.encrypt(folder / "site-a.safetensors", folder / "site-a.sealed", to=roster)
+    oneshotfl.combine(sorted(folder.glob("site*.safetensors")), folder / "model.safetensors")
+    write_answers(folder, vectors_of(x[-20:]))
+
+
+def vectors_of(x: np.ndarray) -> np.ndarray:
+    return x.reshape(len(x), -1) / 255
+
+
 if __name__ == "__main__":
     root = Path(__file__).parents[1] / "tests" / "fixtures" / f"format-{FORMAT_VERSION}"
     digits = load_digits()
@@ -99,3 +129,5 @@ if __name__ == "__main__":
         write_table_model(root / "table", table, [], encoder="table-small-v1")
     if not (root / "multilayer").exists():
         write_table_model(root / "multilayer", table, ["note"], method="fedov", epochs=3)
+    if not (root / "protected").exists():
+        write_protected(root / "protected", x, y)
