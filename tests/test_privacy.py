@@ -155,7 +155,7 @@ def test_training_again_on_some_of_the_same_rows_warns_that_budgets_add_up(recwa
         (x, y), vectors(seed=1), partition="iid", sites=2, epsilon=8, baselines=False
     )
     assert [one for one in recwarn if "add up" in str(one.message)] == []
-    with pytest.warns(OneShotWarning, match=r"50 rows.*1 private file.*ε = 1\.5 and δ = 2e-05"):
+    with pytest.warns(OneShotWarning, match=r"50 rows.*1 private training.*ε = 1\.5 and δ = 2e-05"):
         oneshotfl.train((x[150:300], y[150:300]), "c", epsilon=0.5)
     assert {file.stat().st_mode & 0o077 for file in Path("state/budgets").iterdir()} <= {0, 0o066}
 
@@ -303,3 +303,32 @@ def test_a_task_can_ask_for_privacy(cli):
     assert "ε = 4" in " ".join(report["leaves"])
     assert "private at ε = 4" in cli("train", "rows.csv", "--task", "task.toml", "-o", "site")[1]
     assert oneshotfl.evaluate(oneshotfl.combine("site", "model"), rings(seed=1)).accuracy > 0.7
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "cause"),
+    [
+        ('v\tlabel\n"x"\ta\n"big" one\ta\n', "utf-8", "quotation"),
+        ("v,label\nłódź,a\n", "cp1250", "not utf-8"),
+    ],
+)
+def test_no_row_decides_the_quoting_or_the_encoding(text, encoding, cause):
+    task = write_task('[table.columns]\nv = { type = "category", values = ["łódź"] }')
+    table, options = saved(text, encoding=encoding), {"task": task, "allow_small_classes": True}
+    assert oneshotfl.train(table, "site", encoder="table-small-v1", **options).classes == ["a"]
+    with pytest.raises(OneShotError, match=cause):
+        oneshotfl.train(table, "site", epsilon=1, **options)
+
+
+def test_other_scales_do_not_hide_that_rows_were_used_before():
+    for sample in (rings(30), rings(30, seed=1)):
+        with pytest.warns(OneShotWarning, match="come from it without noise"):
+            task = oneshotfl.init(sample, "task.toml", epsilon=1, force=True)
+        with pytest.warns(OneShotWarning) as caught:
+            oneshotfl.train(rings(), "site", task=task)
+    assert "240 rows of it already went" in str(caught[0].message)
+
+
+def test_check_foresees_that_no_class_will_show():
+    report = oneshotfl.check(vectors(10), task=write_task(LISTED), epsilon=1)
+    assert "needs to show through the noise" in report.problems[0]

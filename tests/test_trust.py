@@ -13,7 +13,7 @@ from helpers import rewrite
 from test_privacy import vectors
 
 import oneshotfl
-from oneshotfl import OneShotError
+from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.files.container import open_file, write_file
 from oneshotfl.files.output import write_private
 from oneshotfl.keys import PrivateKey
@@ -191,6 +191,15 @@ def test_masks_are_never_used_on_other_sums(masked):
     assert not Path("other").exists()
 
 
+@pytest.mark.parametrize("move", ["key", "machine"])
+def test_the_record_of_masks_outlasts_a_move(masked, move, monkeypatch):
+    key = Path("north.key").rename("moved.key") if move == "key" else "north.key"
+    if move == "machine":
+        monkeypatch.setenv("ONESHOTFL_STATE", "elsewhere")
+    with pytest.raises(OneShotError, match="were used on other sums"):
+        oneshotfl.train(rows_of("north", 1), "other", task="task.toml", site="north", key=key)
+
+
 def test_a_missing_site_gives_an_error_and_a_way_on(masked):
     with pytest.raises(OneShotError, match=r"lacks the file of east.*new secure\.run"):
         oneshotfl.combine(masked[:2], "model")
@@ -233,7 +242,9 @@ def test_a_masked_run_that_cannot_be_is_refused_before_training(roster):
 def test_masks_combine_with_noise(roster):
     task = masked_task(epsilon=2.0)
     report = oneshotfl.check(rows_of("east"), task=task)
-    model = oneshotfl.combine([signed(site, task=task) for site in SITES], "model")
+    with pytest.warns(OneShotWarning, match="leaves out 4: in the total, each has under about"):
+        model = oneshotfl.combine([signed(site, task=task) for site in SITES], "model")
+    assert model.sources == {site: [] for site in SITES}
     assert (model.classes, model.card["privacy"]["epsilon"]) == (["0", "1", "2", "3"], 2)
     assert oneshotfl.evaluate(model, vectors(200, 4, seed=9)).accuracy > 0.9
     assert report.leaves == oneshotfl.inspect("east").discloses

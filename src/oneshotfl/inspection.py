@@ -24,7 +24,7 @@ class FileInfo:
     rows: dict[str, int]
     """Rows for each class, in a site file: noisy if it is private, and none if it is masked."""
     sources: dict[str, list[str]]
-    """The classes of each site that went into a model or student."""
+    """The classes of each site that went into a model or student, unless masks hide them."""
     bytes: int
     digest: str
     holds: list[str]
@@ -53,7 +53,10 @@ def inspect(file: PathLike) -> FileInfo:
         classes=list(card.classes),
         site=card.site.name if card.site else None,
         rows=dict(zip(card.classes, card.site.rows, strict=False)) if card.site else {},
-        sources={source.title: list(source.classes) for source in card.sources},
+        sources={
+            source.title: [] if card.task.secure else list(source.classes)
+            for source in card.sources
+        },
         bytes=stored.path.stat().st_size,
         digest=stored.digest,
         holds=[*description.holds, *_encoder_words(card.task), *_calibration_words(card)],
@@ -70,6 +73,10 @@ def inspect(file: PathLike) -> FileInfo:
 
 
 def _origin(card: Card) -> str:
+    if card.site is None and card.task.secure:
+        return (
+            "The class names, the task's settings and the sites, but not which holds which class."
+        )
     if card.site is None:
         return "The class names, the task's settings, and which site holds which classes."
     if card.is_masked:
@@ -84,11 +91,19 @@ def _origin(card: Card) -> str:
 def _privacy_words(card: Card) -> list[str]:
     words = []
     if terms := card.guarantee:
-        scope = "All of it is" if card.site else "What it has from the sites' rows is"
+        scope = (
+            "What it has from the site's rows is"
+            if card.site
+            else "What it has from any one site's file is"
+        )
         words.append(
             f"{scope} differentially private, at ε = {terms.epsilon:g} and δ = {terms.delta:g}, "
             f"for {terms.unit}."
         )
+        if card.task.table and card.task.table.structured:
+            words.append("The task is not covered: its scales and values may come from such rows.")
+        if card.details.get("recipe", {}).get("outside_weight"):
+            words.append("The --outside rows count as public, and are not covered.")
         if terms.class_list == "unprotected":
             words.append(
                 "The list of classes is the exception: it was read from the data, and is "

@@ -1,10 +1,11 @@
 """Prepared rows, read in order and a batch at a time."""
 
 import hashlib
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,6 +71,8 @@ class Dataset:
     """Why each row that the user chose to skip could not be read."""
     stamps: Callable[[], object] | None = None
     """Changes whenever the rows do, and is quicker than reading them."""
+    values: Mapping[str, NDArray[Any]] | None = None
+    """For a table: each column's values before preparation."""
     findings: Callable[[], list[str]] = list
     """What a dry run should point out."""
 
@@ -109,7 +112,7 @@ class Dataset:
                     yield kept
 
         ids = [str(self.ids[row]) for row in rows.tolist()]
-        return replace(self, ids=ids, read=read, known_labels=labels)
+        return replace(self, ids=ids, read=read, known_labels=labels, values=None)
 
     def under(self, classes: tuple[str, ...]) -> "Dataset":
         """The rows of these classes, labelled by places among them. Some may have no rows."""
@@ -129,6 +132,11 @@ class Dataset:
 
     def row_digests(self) -> list[bytes]:
         return [digest for _, rows in self.batches("Checking rows") for digest in digests_of(rows)]
+
+    def value_digests(self) -> list[bytes]:
+        columns = (column.tolist() for column in (self.values or {}).values())
+        rows = (repr(sorted(map(repr, row))) for row in zip(*columns, strict=True))
+        return [hashlib.sha256(row.encode()).digest() for row in rows]
 
     def identity(self) -> str:
         """Equal only for the same rows with the same labels."""

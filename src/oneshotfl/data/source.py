@@ -23,7 +23,7 @@ class Spelling(Record):
     files: str | None = None
     """In a list of pictures, the column that names them."""
     infer: bool = True
-    """Whether other cells may settle what an ambiguous number or date means."""
+    """Whether some rows may settle how others are read: their encoding, quoting or meaning."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ def from_text_folder(source: DataSource, folder: Path, task: Task, *, labelled: 
     texts, faults = {}, []
     for name in names:
         try:
-            texts[name] = decoded(folder / name, source.spelling.encoding)
+            texts[name] = decoded(folder / name, source.spelling)
         except OneShotError as error:
             faults.append(f"{name} {error.cause}. {error.remedy}")
     skipped = source.settle(str(folder), faults, "file", len(names))

@@ -21,7 +21,7 @@ PathLike = str | os.PathLike[str]
 _PARTIAL = ".oneshotfl-{}.partial"
 _CARD_START = b'{"__metadata__":{"card"'
 _NEVER_OUTPUTS = {
-    *(".npz", ".npy", ".py", ".xlsx", ".xlsm", ".xls", ".parquet", ".dcm"),
+    *(".npz", ".npy", ".py", ".pub", ".xlsx", ".xlsm", ".xls", ".parquet", ".dcm"),
     *(".avif", ".jp2", ".pgm", ".ppm"),
     *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"),
 }

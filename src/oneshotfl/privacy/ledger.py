@@ -1,17 +1,16 @@
 """This machine's record of the rows that private files were made from, since budgets add up."""
 
 import io
-import os
 import secrets
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from oneshotfl.cache import state_folder
 from oneshotfl.errors import warn
 from oneshotfl.files.output import write_private
 from oneshotfl.wording import counted
@@ -34,12 +33,18 @@ def is_rehearsal() -> bool:
 
 
 class Ledger:
-    """It is not in the cache, which may be deleted at any time."""
-
     def __init__(self, name: str, row_digests: Sequence[bytes]) -> None:
-        state = os.environ.get("ONESHOTFL_STATE") or Path.home() / ".local" / "state" / "oneshotfl"
-        self._folder, self._name = Path(state) / "budgets", name
+        self._folder, self._name = state_folder() / "budgets", name
+        self._repeats = len(row_digests) - len(set(row_digests))
         self._rows = np.unique(np.frombuffer(b"".join(d[:8] for d in row_digests), np.uint64))
+
+    def warn_of_repeats(self) -> None:
+        if self._repeats:
+            warn(
+                f"{self._name}: {counted(self._repeats, 'row repeats', 'rows repeat')} "
+                "another. ε is "
+                "for one row, so if they are copies of one record, that record is protected less."
+            )
 
     def warn_of_earlier(self, epsilon: float, delta: float) -> None:
         spent, files = np.zeros((len(self._rows), 2)), 0
@@ -51,8 +56,8 @@ class Ledger:
             total, total_delta = spent.max(0) + (epsilon, delta)  # noqa: RUF005
             warn(
                 f"{self._name}: {counted(int(spent.any(1).sum()), 'row')} of it already went into "
-                f"{counted(files, 'private file')} on this machine. Budgets add up: if all of them "
-                f"are sent, those rows have ε = {total:g} and δ = {total_delta:g}."
+                f"{counted(files, 'private training')} on this machine. Budgets add up: if all of "
+                f"their files are sent, those rows have ε = {total:g} and δ = {total_delta:g}."
             )
 
     def record(self, epsilon: float, delta: float) -> None:

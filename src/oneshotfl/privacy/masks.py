@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
 
+from oneshotfl.cache import state_folder
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import MASKED, Shapes, StoredFile, Tensors
 from oneshotfl.files.output import write_private
@@ -23,7 +24,8 @@ from oneshotfl.keys import PrivateKey, PublicKey
 from oneshotfl.progress import working
 from oneshotfl.task import Task
 
-NEW_RUN = "Give the task a new secure.run, and have every site train again"
+TWO_TOTALS = "two totals reveal whatever differs between them, so no receiver may get both"
+NEW_RUN = f"Give the task a new secure.run, and have every site train again; but {TWO_TOTALS}"
 _ONE = 2.0**28
 """Leaves room for totals of 3 × 10¹⁰, at steps far finer than float32's."""
 _ZEROS = "zeros"
@@ -51,7 +53,12 @@ class Masker:
         settings = json.dumps(task.agreed_settings(), sort_keys=True).encode()
         self._context = hashlib.sha256(b"oneshotfl masks 1\0" + settings).digest()
         real = key_path.resolve()
-        self._record = real.with_name(f"{real.name}.used") / self._context.hex()
+        # One record outlasts a move of the key, and the other a change of machine or container.
+        name = hashlib.sha256(key.public.raw + self._context).hexdigest()
+        self._records = [
+            state_folder() / "masks" / name,
+            real.with_name(f"{real.name}.used") / name,
+        ]
 
     def __call__(self, sums: Mapping[str, NDArray[Any]]) -> Tensors:
         tensors = fixed_point(sums)
@@ -85,23 +92,32 @@ class Masker:
         digest = hashlib.sha256()
         for values in tensors.values():
             digest.update(values.data)
-        try:
-            if not self._record.exists():
-                write_private(self._record, digest.digest())
-            is_same = self._record.read_bytes() == digest.digest()
-        except OSError as error:
-            raise OneShotError(
-                self._record.parent,
-                f"cannot record that the masks are used ({error.strerror})",
-                "Keep the key in a folder that its owner can write",
-            ) from None
-        if not is_same:
-            raise OneShotError(
-                self._record.parent,
-                f"shows that the masks of the run '{self._run}' were used on other sums, and using "
-                "them twice would reveal the difference",
-                f"Send the file that was written then. Or: {NEW_RUN.lower()}",
-            )
+        for record in self._records:
+            if record.exists() and record.read_bytes() != digest.digest():
+                raise self._reuse(record)
+        for record in self._records:
+            try:
+                if not record.exists():
+                    write_private(record, digest.digest())
+            except OSError as error:
+                raise OneShotError(
+                    record.parent,
+                    f"cannot record that the masks are used ({error.strerror})",
+                    "Make that folder writable",
+                ) from None
+
+    def refuse_if_used(self) -> None:
+        """For sums that are sure to differ from any earlier ones, since they will have new noise."""
+        for record in filter(Path.exists, self._records):
+            raise self._reuse(record)
+
+    def _reuse(self, record: Path) -> OneShotError:
+        return OneShotError(
+            record.parent,
+            f"shows that the masks of the run '{self._run}' were used on other sums, and using "
+            "them twice would reveal the difference",
+            f"Send the file from then, if it was written. Or: {NEW_RUN}",
+        )
 
 
 def unmasked_total(files: Iterable[StoredFile]) -> dict[str, NDArray[np.float64]]:

@@ -45,7 +45,11 @@ class Trial:
                 others = [other for other in self.sites if other is not site]
                 without = self._is_right(others) if others else None
                 accuracy = None if without is None else float(without.mean())
-                yield accuracy, self._breaks_rows(without) or self._has_wrong_labels(site)
+                # The data cannot weigh a site's cost against classes of its own that it lacks.
+                own = [name for name in site.card.classes if self.holders[name_key(name)] == 1]
+                is_fair = not absent(own, self.data.labels.classes)
+                broken = self._breaks_rows(without) if is_fair else None
+                yield accuracy, broken or self._has_wrong_labels(site)
                 advance(1)
 
     def _breaks_rows(self, without: NDArray[np.bool_] | None) -> str | None:

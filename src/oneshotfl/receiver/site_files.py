@@ -5,7 +5,7 @@ import os
 import statistics
 from collections.abc import Iterable, Sequence
 
-from oneshotfl.errors import OneShotError
+from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.container import StoredFile, tensors_digest
 from oneshotfl.files.output import PathLike
 from oneshotfl.methods import FAMILIES, open_checked
@@ -99,6 +99,12 @@ def _check_files(files: Sequence[StoredFile]) -> None:
                 _refuse_second_file(file, by_site.setdefault(name_key(file.site.name), file))
             advance(1)
     _refuse_disagreement(files)
+    if len(unnamed := [str(f.path) for f in files if f.card.guarantee and not f.site.name]) > 1:
+        warn(
+            f"{listing(unnamed, 3)} are private and unnamed, so noise would hide it if two "
+            "came from "
+            "one site. Its rows would then count twice, at twice the ε."
+        )
 
 
 def _refuse_second_file(file: StoredFile, first: StoredFile) -> None:

@@ -34,7 +34,8 @@ def refuse_masked(files: Sequence[StoredFile], what: str) -> None:
         raise OneShotError(
             what,
             "cannot work on masked files, which hide each site's part of the total",
-            "Leave it out. To drop a site, start a new run without it",
+            "Leave it out. Nor is a new run without a site safe: its total, taken from this one, "
+            "is that site's sums",
         )
 
 

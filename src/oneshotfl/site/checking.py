@@ -94,7 +94,7 @@ def check(
     sample, twins, contrast = _read_through(dataset, rows)
     reading = time.perf_counter() - started
     expected = forecast(dataset, rows, sample, settings, chosen)
-    problems = [] if settings.epsilon else list(_refusals(dataset, settings, allow_small_classes))
+    problems = list(_refusals(dataset, settings, allow_small_classes))
     told += _about_noise(dataset, settings)
     if dataset.skipped and not skip_unreadable:
         told = [line for line in told if not line.startswith(f"{dataset.name}: skipped ")]
@@ -140,6 +140,11 @@ def _read_through(dataset: Dataset, wanted: Indices) -> tuple[Tensor, list[list[
 
 
 def _refusals(dataset: Dataset, task: Task, allow_small_classes: bool) -> Iterator[str]:
+    if (budget := budget_of(task)) is not None:
+        rows, least = dataset.under(task.classes).labels.counts(), least_rows(budget)
+        if task.classes and task.secure is None and max(rows) < least:
+            yield f"No class has the {least:.0f} rows that it needs to show through the noise."
+        return
     guards = (
         partial(check_listed, dataset, task),
         partial(family_of(task.method).check_rows, dataset, allow_small_classes),
@@ -167,11 +172,12 @@ def _about_noise(dataset: Dataset, task: Task) -> Iterator[str]:
         return
     if strays := absent(dataset.labels.classes, task.classes):
         yield f"These classes would be left out, since the task lacks them: {listing(strays)}."
-    least = least_rows(budget)
+    least = least_rows(budget) * (len(task.secure.sites) ** 0.5 if task.secure else 1)
     faint = [name for name, rows in dataset.labels.rows_by_class().items() if rows < 1.5 * least]
-    if faint and task.secure is None:
+    if faint:
         yield (
-            f"At this ε a class needs about {least:.0f} rows, and these may be left out: "
+            f"At this ε a class needs about {least:.0f} rows{' in all' * bool(task.secure)}, "
+            "and these may be left out: "
             f"{listing(faint)}."
         )
 

@@ -42,9 +42,9 @@ def ledger_of(source: DataSource, task: Task) -> Ledger | None:
         return None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OneShotWarning)
-        # Rows are known by their small form, whichever encoder they meet.
+        # Rows are known by their values or their small form, whatever the encoder and the scales.
         rows = open_data(source, task.prepared_for(pretrained=False), labelled=True)
-    return Ledger(rows.name, rows.row_digests())
+    return Ledger(rows.name, rows.value_digests() if rows.values else rows.row_digests())
 
 
 def noisy_classes(data: Dataset, task: Task, budget: Budget) -> dict[str, float]:

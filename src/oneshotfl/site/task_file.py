@@ -73,6 +73,11 @@ def init(
         pass
     if table is not None and table.structured and len(dataset.labels.classes) == 1:
         warn(f"{dataset.name}: has one class, whose scales may not suit the others. Review them.")
+    if task.epsilon and table is not None and table.structured:
+        warn(
+            f"{dataset.name}: the task's scales and values come from it without noise, and every "
+            "file repeats them. If its rows are private, put public figures in their place."
+        )
     for name, reason in left_out.items():
         warn(f"{dataset.name}: the column '{name}' is left out, since it {reason}.")
     write_text(path, task_text(task, left_out))

@@ -27,7 +27,7 @@ from oneshotfl.site.protection import (
     read_for,
     signing_key,
 )
-from oneshotfl.task import Task
+from oneshotfl.task import Task, read_task
 from oneshotfl.training.checkpoints import checkpointing
 from oneshotfl.training.loop import generator
 from oneshotfl.validation import whole_number
@@ -82,7 +82,10 @@ def train(
     path = check_binary_output(output, data, task, outside, encoder, key)
     check_site_name(site)
     revision = whole_number(revision, "--revision", least=1)
+    if epsilon and task and epsilon > (asked := read_task(task).epsilon or epsilon):
+        warn(f"--epsilon {epsilon:g} protects less than the {asked:g} that the task asks for.")
     secret, budget = signing_key(key, site, settings), budget_of(settings)
+    masker = masker_of(settings, secret, key)
     options = SiteOptions(
         rng=generator(seed),
         device=choose_device(device),
@@ -90,7 +93,7 @@ def train(
         if outside is None
         else open_outside(sourced(outside, None, read, skip_unreadable), settings),
         budget=budget,
-        mask=masker_of(settings, secret, key),
+        mask=masker,
     )
     source = read_for(settings, source)
     dataset = open_data(source, settings, labelled=True)
@@ -101,6 +104,8 @@ def train(
         options = replace(options, rng=rng)
         dataset = dataset.under(join_names(settings.classes)) if settings.secure else dataset
     else:
+        if masker is not None:
+            masker.refuse_if_used()
         dataset, counts = _privately_counted(dataset, source, settings, budget)
         options = replace(options, rng=np.random.default_rng(), counts=counts)
 
@@ -123,6 +128,7 @@ def _privately_counted(
     dataset: Dataset, source: DataSource, task: Task, budget: Budget
 ) -> tuple[Dataset, tuple[float, ...]]:
     if ledger := ledger_of(source, task):
+        ledger.warn_of_repeats()
         ledger.warn_of_earlier(budget.epsilon, budget.delta)
         ledger.record(budget.epsilon, budget.delta)
     counts = noisy_classes(dataset, task, budget)

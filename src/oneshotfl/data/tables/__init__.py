@@ -90,6 +90,7 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
         labels,
         (table.width,),
         skipped,
+        values=values,
         findings=lambda: list(findings(table, values, labels.indices if labels else None)),
     )
 

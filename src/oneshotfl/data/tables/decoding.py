@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from oneshotfl.data.source import Spelling
 from oneshotfl.errors import OneShotError, unreadable, warn
 from oneshotfl.limits import MOST_UNPACKED_BYTES, within
 from oneshotfl.names import name_key
@@ -28,14 +29,15 @@ _LEGACY = (
 _NAME_IT = "Save it as UTF-8, or name its encoding, as in --read encoding=cp1251"
 
 
-def decoded(path: Path, encoding: str | None, known: Iterable[str] = ()) -> str:
+def decoded(path: Path, spelling: Spelling, known: Iterable[str] = ()) -> str:
     """`known` holds names that the text is likely to contain."""
     try:
         within(path.stat().st_size, 4 * MOST_UNPACKED_BYTES, "bytes", path, "Divide it")
         content = path.read_bytes()
     except OSError as error:
         raise unreadable(path, error) from None
-    encoding = _marked(content) or encoding or _unmarked(content, path, known)
+    encoding = _marked(content) or spelling.encoding
+    encoding = encoding or (_unmarked(content, path, known) if spelling.infer else "utf-8")
     try:
         text = content.decode(encoding)
     except LookupError:

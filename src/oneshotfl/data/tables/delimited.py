@@ -22,7 +22,9 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _TOP_LENGTH = 2**22
 
 
-def sheet_of_text(name: str, text: str, sought: Sequence[str], most_rows: int | None) -> Sheet:
+def sheet_of_text(
+    name: str, text: str, sought: Sequence[str], most_rows: int | None, *, infer: bool
+) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_LENGTH))
     first_line = text[:_TOP_LENGTH].partition("\n")[0].partition("\r")[0]
     widest = max(map(first_line.count, _SEPARATORS))
@@ -31,9 +33,9 @@ def sheet_of_text(name: str, text: str, sought: Sequence[str], most_rows: int | 
     separator = max(merits, key=merits.__getitem__)
     if not merits[separator][1]:  # one column, in which a comma is only a comma
         separator = _NO_SEPARATOR
-    is_quoted = separator != "\t" or not _has_bare_quotes(text)
+    is_quoted = separator != "\t" or not infer or not _has_bare_quotes(text)
     rows = _rows(name, text, separator, strict=True, is_quoted=is_quoted)
-    return gathered(name, islice(rows, most_rows), sought, separator)
+    return gathered(name, islice(rows, most_rows), sought, separator, infer=infer)
 
 
 def write_rows(

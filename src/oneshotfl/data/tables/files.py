@@ -34,8 +34,8 @@ def read_sheet(
     except OSError as error:
         raise unreadable(path, error) from None
     if start not in (b"PAR1", *_WORKBOOKS):
-        text = decoded(path, spelling.encoding, [*sought, *known])
-        return sheet_of_text(str(path), text, sought, most_rows)
+        text = decoded(path, spelling, [*sought, *known])
+        return sheet_of_text(str(path), text, sought, most_rows, infer=spelling.infer)
     try:
         if start in _WORKBOOKS:
             return sheet_of_workbook(path, sought, spelling.sheet, most_rows)

@@ -108,7 +108,14 @@ def _is_header(cells: Sequence[Cell], keys: list[str], place: str, name: str) ->
     return own == keys
 
 
-def gathered(name: str, rows: Iterable[Row], sought: Sequence[str], separator: str | None) -> Sheet:
+def gathered(
+    name: str,
+    rows: Iterable[Row],
+    sought: Sequence[str],
+    separator: str | None,
+    *,
+    infer: bool = True,
+) -> Sheet:
     """Titles, empty rows and repeats of the header are passed over.
 
     With a `separator`, a row's length tells whether its cells are in their places.
@@ -125,7 +132,10 @@ def gathered(name: str, rows: Iterable[Row], sought: Sequence[str], separator: s
     if full := [str(n) for n, cells in top[:start] if sum(map(bool, cells)) >= max(3, len(header))]:
         warn(f"{name}: passed over what stands above the header ({unit} {listing(full, 3)}).")
 
-    keys, body = list(map(column_key, header)), [cells for _, cells in top[start + 1 :]] or [names]
+    keys, body = (
+        list(map(column_key, header)),
+        [cells for _, cells in top[start + 1 :] if infer] or [names],
+    )
     # Some programs end every row with a separator. In one row alone, it means shifted cells.
     longest = max(len(names), mode(map(len, body)))
     widest = max(len(header), min(len(names), mode(map(width_of, body))))

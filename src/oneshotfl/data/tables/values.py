@@ -71,18 +71,21 @@ def read_values(
         alike = [one for one in quantities if one.type == kind]
         evidence = [ways for one in alike if (ways := one.conventions())]
         shared = set.intersection(*evidence) if evidence else set()
-        if kind == "number" and len(shared) == 2 and sheet.separator in (",", None):
-            is_pointed = not any("," in str(cell) for one in alike for cell in one.readings)
-            shared = {"point"} if is_pointed else shared
+        if kind == "number" and len(shared) == 2 and _is_pointed(sheet, alike):
+            shared = {"point"}
         for one in alike:
             own = one.conventions() or set()
             allowed: set[str] = {given} if given else own & shared or own
             if not (given or spelling.infer):
-                allowed = (
-                    {"point"} if kind == "number" and sheet.separator in (",", None) else set()
-                )
+                allowed = {"point"} if kind == "number" and _is_pointed(sheet, [one]) else set()
             values[one.name] = _settled(sheet, one, allowed, faults)
     return values, faults
+
+
+def _is_pointed(sheet: Sheet, columns: list[_Quantities]) -> bool:
+    """Whether nothing suggests a decimal comma."""
+    has_commas = any("," in str(cell) for column in columns for cell in column.readings)
+    return sheet.separator in (",", None) and not has_commas
 
 
 def words_of(cells: list[Cell], *, is_category: bool) -> NDArray[np.object_]:

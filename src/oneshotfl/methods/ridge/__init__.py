@@ -39,7 +39,7 @@ from oneshotfl.methods.ridge.sums import (
     with_noise,
 )
 from oneshotfl.methods.ridge.witness import witness_of
-from oneshotfl.names import join_names, positions
+from oneshotfl.names import absent, join_names, positions
 from oneshotfl.privacy.budget import EVIDENT
 from oneshotfl.privacy.masks import masked_shapes
 from oneshotfl.progress import working
@@ -106,10 +106,16 @@ class Ridge(Family):
                 f"the total of these masked {_IMPOSSIBLE}: {fault}",
                 "Masks hide which site is at fault, so have each run check, and start a new run",
             )
-        is_held = total.counts > max(0.5, EVIDENT * total.noise.get("counts", 0))
+        least = max(0.5, EVIDENT * total.noise.get("counts", 0))
+        is_held = total.counts > least
         held = [name for name, is_one in zip(files[0].card.classes, is_held, strict=True) if is_one]
         if not held:
             raise OneShotError("combine", "no class shows through the noise", "Use more rows")
+        if lost := absent(files[0].card.classes, held):
+            why = (
+                f"under about {least:.0f} rows, too few for the noise" if total.noise else "no rows"
+            )
+            warn(f"The model leaves out {listing(lost)}: in the total, each has {why}.")
         return join_names(held)
 
     def witness(self, file: StoredFile, device: torch.device) -> Witness:
