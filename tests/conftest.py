@@ -10,6 +10,8 @@ from sklearn.datasets import load_digits
 
 import oneshotfl
 from oneshotfl.cli import main
+from oneshotfl.methods.voting.recipes import HOOKS, RECIPES
+from oneshotfl.networks import BODIES
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -83,6 +85,15 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("ONESHOTFL_STATE", str(tmp_path / "state"))
 
 
+@pytest.fixture(autouse=True)
+def _forget_registrations():
+    before = [(registry, dict(registry)) for registry in (RECIPES, HOOKS, BODIES)]
+    yield
+    for registry, entries in before:
+        registry.clear()
+        registry.update(entries)
+
+
 @pytest.fixture
 def trainings(monkeypatch):
     """The site name of every call that the laboratory makes to the real `train`."""
@@ -93,7 +104,7 @@ def trainings(monkeypatch):
         names.append(options["site"])
         return written
 
-    monkeypatch.setattr("oneshotfl.lab.workbench.train", counting)
+    monkeypatch.setattr("oneshotfl.lab.jobs.train", counting)
     return names
 
 

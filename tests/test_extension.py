@@ -10,19 +10,9 @@ from torch import nn
 import oneshotfl
 from oneshotfl import OneShotError
 from oneshotfl.lab.keys import key_of
-from oneshotfl.methods.voting.recipes import HOOKS, RECIPES
 from oneshotfl.networks import BODIES
 
 GUIDE = Path(__file__).parents[1] / "docs" / "extending.md"
-
-
-@pytest.fixture(autouse=True)
-def _forget_registrations():
-    before = [(registry, dict(registry)) for registry in (RECIPES, HOOKS, BODIES)]
-    yield
-    for registry, entries in before:
-        registry.clear()
-        registry.update(entries)
 
 
 def test_the_guides_example_trains_and_only_its_network_is_needed_later(cli, digits):

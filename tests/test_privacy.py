@@ -90,7 +90,7 @@ def test_secret_draws_are_normal_and_come_from_the_operating_system(monkeypatch)
 
 
 def test_features_are_bounded_whatever_the_encoder_gives():
-    features = bounded(lambda rows: rows, torch.tensor([[3, 4], [0.3, 0.4], [math.nan, math.inf]]))
+    features = bounded(torch.tensor([[3, 4], [0.3, 0.4], [math.nan, math.inf]]))
     torch.testing.assert_close(features.float(), torch.tensor([[0.6, 0.8], [0.3, 0.4], [0, 0]]))
 
 

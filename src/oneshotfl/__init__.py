@@ -11,7 +11,10 @@ from oneshotfl.errors import OneShotError, OneShotWarning
 
 if TYPE_CHECKING:
     from oneshotfl.encoding import EncoderInfo, encoder
+    from oneshotfl.exporting import export
+    from oneshotfl.exporting.model_card import Export
     from oneshotfl.extension import register_network, register_recipe
+    from oneshotfl.hub import Catalog, Offer, catalog, publish
     from oneshotfl.inspection import FileInfo, inspect
     from oneshotfl.keyring import KeyFiles, decrypt, encrypt, keygen
     from oneshotfl.lab.datasets import dataset
@@ -36,6 +39,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Audit",
+    "Catalog",
     "Check",
     "Classifier",
     "Contribution",
@@ -43,9 +47,11 @@ __all__ = [
     "Distillation",
     "EncoderInfo",
     "Evaluation",
+    "Export",
     "FileInfo",
     "KeyFiles",
     "MergedEvaluation",
+    "Offer",
     "OneShotError",
     "OneShotWarning",
     "Predictions",
@@ -53,6 +59,7 @@ __all__ = [
     "SiteData",
     "Study",
     "audit",
+    "catalog",
     "check",
     "combine",
     "contributions",
@@ -63,11 +70,13 @@ __all__ = [
     "encoder",
     "encrypt",
     "evaluate",
+    "export",
     "init",
     "inspect",
     "keygen",
     "merge",
     "predict",
+    "publish",
     "register_network",
     "register_recipe",
     "simulate",
@@ -78,6 +87,9 @@ __all__ = [
 
 _MODULES = {
     "encoding": ("EncoderInfo", "encoder"),
+    "exporting": ("export",),
+    "exporting.model_card": ("Export",),
+    "hub": ("Catalog", "Offer", "catalog", "publish"),
     "extension": ("register_network", "register_recipe"),
     "inspection": ("FileInfo", "inspect"),
     "keyring": ("KeyFiles", "decrypt", "encrypt", "keygen"),

@@ -7,6 +7,7 @@ import torch
 
 from oneshotfl.encoders import find_weights, pretrained_model
 from oneshotfl.files.output import PathLike
+from oneshotfl.storage.arguments import takes_urls
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class EncoderInfo:
     features: int
 
 
+@takes_urls
 def encoder(source: PathLike) -> EncoderInfo:
     """Fetch an encoder by its Hugging Face name, or note the folder that it lies in, and load it.
 

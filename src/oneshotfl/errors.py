@@ -1,8 +1,22 @@
 """The one error and the one warning that users are meant to read."""
 
 import os
+import re
 import warnings
 from collections.abc import Sequence
+
+_SECRET_NAME = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|CONNECTION_STRING")
+
+
+def without_secrets(text: str) -> str:
+    """Less what a URL carries before its host and after its path, and the environment's secrets."""
+    if "://" in text:
+        text = re.sub(r"(?<=://)[^\s/]*@", "", text)
+        text = re.sub(r"(://[^\s?]*)\?[^\s'\"]*[^\s'\".,:]", r"\1", text)
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET_NAME.search(name):
+            text = text.replace(value, "***")
+    return text
 
 
 class OneShotError(Exception):

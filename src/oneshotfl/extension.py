@@ -13,12 +13,11 @@ from oneshotfl.data.preparation import SHAPE
 from oneshotfl.errors import OneShotError
 from oneshotfl.methods import families_by_method
 from oneshotfl.methods.voting.recipes import HOOKS, RECIPES, Augment, ExtraLoss, Hooks
-from oneshotfl.networks import BODIES, HEAD, MLP, Body, stored_state
+from oneshotfl.networks import BODIES, BUILT_IN_NETWORKS, Body, stored_state
 from oneshotfl.validation import one_of
 
 _MOST_BRIGHTNESS = 5
 _BUILT_IN_METHODS = frozenset(families_by_method())
-_BUILT_IN_NETWORKS = frozenset([*BODIES, HEAD, MLP])
 
 
 def register_recipe(
@@ -50,7 +49,7 @@ def register_network(name: str, build: Callable[[], nn.Module]) -> None:
 
     The output layers are added to it. Whoever opens its files must make this same call.
     """
-    _check_name(name, _BUILT_IN_NETWORKS, "register_network")
+    _check_name(name, BUILT_IN_NETWORKS, "register_network")
     subject = f"the network {name}"
     with _trial(subject, "Give a function that returns a new module for 3 × 32 × 32 pictures"):
         body, copy, images = build().eval(), build().eval(), torch.rand(2, *SHAPE)

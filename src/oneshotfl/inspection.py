@@ -7,6 +7,7 @@ from typing import Any
 from oneshotfl.files.card import Card
 from oneshotfl.files.output import PathLike
 from oneshotfl.methods import open_checked
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.task import Task
 from oneshotfl.wording import counted
 
@@ -16,6 +17,7 @@ class FileInfo:
     """A site file, a model or a student. It can be passed wherever its path can."""
 
     path: Path
+    """Or, for a file in a store, its URL as a string."""
     kind: str
     """`site`, `model` or `student`."""
     method: str
@@ -41,6 +43,7 @@ class FileInfo:
         return asdict(self) | {"path": str(self.path)}
 
 
+@takes_urls
 def inspect(file: PathLike) -> FileInfo:
     """Check a file whole, digest included, and describe it."""
     stored, predictor = open_checked(file)

@@ -20,6 +20,8 @@ from oneshotfl.files.output import (
 from oneshotfl.keys import PrivateKey, PublicKey
 from oneshotfl.limits import MOST_SEALED_BYTES, within
 from oneshotfl.names import check_site_name
+from oneshotfl.storage import is_url
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.task import read_roster
 
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
@@ -37,8 +39,10 @@ def keygen(site: str, output: PathLike) -> KeyFiles:
     """Write a private key to `output`, and its public half beside it with the suffix `.pub`."""
     check_site_name(site)
     private = Path(output)
-    if not private.name or private.suffix == ".pub":
-        raise OneShotError(output, "cannot name a private key", "Give a name such as north.key")
+    if is_url(output) or not private.name or private.suffix == ".pub":
+        raise OneShotError(
+            output, "cannot name a private key", "Give a local path such as north.key"
+        )
     public = private.with_suffix(".pub")
     for path in (private, public):
         if path.exists():
@@ -57,6 +61,7 @@ def keygen(site: str, output: PathLike) -> KeyFiles:
     return KeyFiles(private, public, str(key.public))
 
 
+@takes_urls
 def encrypt(file: PathLike, output: PathLike, *, to: PathLike) -> Path:
     """Seal a site's file or a model for the holder of a key. `to` is that party's `.pub` file."""
     path, stored = check_binary_output(output, file, to), open_file(file)
@@ -71,6 +76,7 @@ def encrypt(file: PathLike, output: PathLike, *, to: PathLike) -> Path:
     return _write(path, SEALED_START + sealed)
 
 
+@takes_urls
 def decrypt(file: PathLike, output: PathLike, *, key: PathLike) -> Path:
     """Open a file that was sealed for this private key."""
     path, secret, content = check_binary_output(output, file), PrivateKey.read(key), _content(file)

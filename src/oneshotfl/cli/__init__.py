@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from oneshotfl import progress
-from oneshotfl.cli import lab, receiver, site, terminal, trust
+from oneshotfl.cli import field, lab, receiver, site, terminal, trust
 from oneshotfl.errors import OneShotError, OneShotWarning
 
 app = typer.Typer(
@@ -35,12 +35,15 @@ for command in (
     trust.keygen,
     trust.encrypt,
     trust.decrypt,
+    field.publish,
+    field.catalog,
     receiver.combine,
     receiver.contributions,
     receiver.predict,
     receiver.evaluate,
     receiver.merge,
     receiver.distill,
+    field.export,
     lab.split,
     lab.simulate,
     lab.study,

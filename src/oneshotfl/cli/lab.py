@@ -88,6 +88,7 @@ def simulate(
     skip_unreadable: options.Skip = False,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
+    ray: options.Ray = None,
 ) -> None:
     """See whether joining would help, on one machine.
 
@@ -127,6 +128,7 @@ def simulate(
         skip_unreadable=skip_unreadable,
         epsilon=epsilon,
         delta=delta,
+        ray=ray,
     )
     if json:
         terminal.show_json(result.to_dict())
@@ -149,6 +151,7 @@ def study(
     report: options.Report = None,
     csv: options.Csv = None,
     device: options.Device = "auto",
+    ray: options.Ray = None,
 ) -> None:
     """Rerun an experiment of the papers, or your own.
 
@@ -165,7 +168,14 @@ def study(
             terminal.show(line)
     else:
         result = oneshotfl.study(
-            name, size=size, data_dir=data_dir, output=output, report=report, csv=csv, device=device
+            name,
+            size=size,
+            data_dir=data_dir,
+            output=output,
+            report=report,
+            csv=csv,
+            device=device,
+            ray=ray,
         )
         if json:
             terminal.show_json(result.to_dict())

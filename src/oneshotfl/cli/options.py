@@ -135,3 +135,6 @@ Roster = Annotated[
 Cap = Annotated[
     int | None, Option(metavar="ROWS", help="ridge: the most that one site counts for.")
 ]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Share the work out on this Ray cluster, or auto.")
+]

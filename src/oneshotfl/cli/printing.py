@@ -12,11 +12,13 @@ from oneshotfl.wording import counted, duration, listing, percent, size
 if TYPE_CHECKING:
     from oneshotfl import (
         Audit,
+        Catalog,
         Check,
         Contribution,
         Demo,
         Distillation,
         Evaluation,
+        Export,
         FileInfo,
         MergedEvaluation,
         Simulation,
@@ -54,9 +56,12 @@ def written(info: "FileInfo") -> None:
 
 def task_file(path: Path) -> None:
     from oneshotfl.site.task_text import revealed
+    from oneshotfl.storage import Place
+    from oneshotfl.storage.arguments import local_copies
     from oneshotfl.task import read_task
 
-    task = read_task(path)
+    with local_copies() as copies:
+        task = read_task(copies.fetched(Place(path)))
     if task.table is not None:
         types = ((name, column.type) for name, column in task.table.columns.items())
         show_table(("Column", "Type"), types, text_columns=2)
@@ -86,6 +91,34 @@ def audit(result: "Audit") -> None:
     print(textwrap.fill(verdict(result.attacks, result.most_true_positive_rate), 88))
     show()
     _table(attacks_table(result.attacks))
+
+
+def catalog(found: "Catalog") -> None:
+    show_table(
+        ("Site", "Classes", "Method", "Signed", "Revision", "Rows", "ε", "Size"),
+        (
+            (
+                offer.site,
+                listing(offer.classes),
+                offer.method,
+                "yes" if offer.signer else "no",
+                str(offer.revision),
+                f"{offer.rows:,}" if offer.rows else "masked",
+                f"{offer.epsilon:g}" if offer.epsilon else "-",
+                size(offer.bytes),
+            )
+            for offer in found.offers
+        ),
+        text_columns=4,
+    )
+
+
+def export(result: "Export") -> None:
+    from oneshotfl.exporting.model_card import measures
+
+    show(f"Wrote {result.path}, and its model card, {result.card}.")
+    show()
+    show_table(("Measure", "Value"), measures(result), text_columns=2)
 
 
 def _points(title: str, sentences: Sequence[str]) -> None:
@@ -260,4 +293,4 @@ def demo(result: "Demo") -> None:
     if result.folder is None:
         show("To keep the files and try the other commands on them: oneshotfl demo -o DIR")
     else:
-        show(f"Next, try: oneshotfl inspect {result.folder / 'sites' / 'north.safetensors'}")
+        show(f"Next, try: oneshotfl inspect {result.folder}/sites/north.safetensors")

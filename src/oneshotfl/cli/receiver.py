@@ -9,10 +9,10 @@ from typer import Argument, Option
 
 import oneshotfl
 from oneshotfl.cli import options, printing, terminal
-from oneshotfl.errors import OneShotError
+from oneshotfl.errors import OneShotError, without_secrets
 from oneshotfl.wording import counted
 
-SiteFiles = Annotated[list[str], Argument(metavar="FILE...", help="The sites' files.")]
+SiteFiles = Annotated[list[str], Argument(metavar="FILE...", help="The sites' files, or one hub.")]
 Without = Annotated[
     list[str] | None, Option(metavar="SITE", help="Leave this site out. May be given again.")
 ]
@@ -136,6 +136,7 @@ def predict(
     ] = None,
     read: options.Read = None,
     skip_unreadable: options.Skip = False,
+    ray: options.Ray = None,
 ) -> None:
     """Label rows, as CSV with id, label, confidence and unknown."""
     predictions = oneshotfl.predict(
@@ -144,6 +145,7 @@ def predict(
         output,
         device=device,
         id_column=id_column,
+        ray=ray,
         read=options.spelling(read),
         skip_unreadable=skip_unreadable,
     )
@@ -151,7 +153,10 @@ def predict(
         sys.stdout.write(predictions.to_csv())
     else:
         rows = counted(len(predictions.ids), "row")
-        terminal.show(f"Wrote {output}: {rows}, {predictions.unknown.sum():,} flagged unknown.")
+        terminal.show(
+            f"Wrote {without_secrets(output)}: {rows}, {predictions.unknown.sum():,} flagged "
+            "unknown."
+        )
 
 
 def evaluate(

@@ -135,6 +135,7 @@ def train(
     key: Annotated[
         str | None, Option(metavar="FILE", help="This site's private key, to sign and to mask.")
     ] = None,
+    ray: options.Ray = None,
 ) -> None:
     """Train once on this site's data, and write the file to send.
 
@@ -162,6 +163,7 @@ def train(
             epsilon=epsilon,
             delta=delta,
             key=key,
+            ray=ray,
         )
     )
 

@@ -30,8 +30,9 @@ VARIANCE_FLOOR = 3e-3
 BRANCHES = {"cell": (1, 64), "area": (3, 16)}
 """The side of each branch's neighbourhoods, and how many channels of each parity it reads."""
 FREQUENCIES = {"first": 5, "cell": 3, "area": 3}
-_THRESHOLD, _SECOND_THRESHOLD = 0.5, 0.8
-_COLOUR_WEIGHT = 2.0
+THRESHOLD, SECOND_THRESHOLD = 0.5, 0.8
+COLOUR_WEIGHT = 2.0
+SOFTNESS = 0.1
 _BLUR, _SECOND_BLUR = 0.7, 1.3
 
 
@@ -65,20 +66,20 @@ class Layers:
         scales = patch_scales(centred, VARIANCE_FLOOR)
         chunks = zip(centred.split(self.chunk), scales.split(self.chunk), strict=True)
         filters = self.held["first.filters"]
-        sums = torch.cat([block_sums(*chunk, filters, CELL, _THRESHOLD) for chunk in chunks])
-        means = sums.abs_().sub_(CELL**2 * _THRESHOLD).div_(CELL**2).flatten(1, 2)
+        sums = torch.cat([block_sums(*chunk, filters, CELL, THRESHOLD) for chunk in chunks])
+        means = sums.abs_().sub_(CELL**2 * THRESHOLD).div_(CELL**2).flatten(1, 2)
         positive, negative = (self.blur @ means).sqrt_().unflatten(2, (2, 2, -1)).unbind(2)
         # Centring each patch loses its brightness, which this puts back.
         edge = PATCH // 2
         colours = functional.avg_pool2d(images[..., edge:-edge, edge:-edge], CELL).flatten(2).mT
-        colours = (_COLOUR_WEIGHT * colours)[:, :, None].expand(-1, -1, 2, -1)
+        colours = (COLOUR_WEIGHT * colours)[:, :, None].expand(-1, -1, 2, -1)
         return torch.cat([positive, negative, colours], 3).flatten(2)
 
     def second_pooled(self, branch: str, maps: Tensor) -> Tensor:
         whitened = neighbourhoods(branch, maps) @ self.held[f"{branch}.whitening"]
         responses = softly_normalised(whitened) @ self.held[f"{branch}.filters"]
-        positive = self.second_blur @ (responses - _SECOND_THRESHOLD).relu_()
-        negative = self.second_blur @ responses.neg_().sub_(_SECOND_THRESHOLD).relu_()
+        positive = self.second_blur @ (responses - SECOND_THRESHOLD).relu_()
+        negative = self.second_blur @ responses.neg_().sub_(SECOND_THRESHOLD).relu_()
         halves = [part.unflatten(2, (2, -1)) for part in (positive, negative)]
         return torch.cat(halves, 3).flatten(2).sqrt_()
 
@@ -123,7 +124,7 @@ def neighbourhoods(branch: str, maps: Tensor) -> Tensor:
 
 def softly_normalised(whitened: Tensor) -> Tensor:
     """Whitening leaves an average length of one; faint neighbourhoods stay shorter."""
-    return whitened * (whitened.square().sum(-1, keepdim=True) + 0.1).rsqrt()
+    return whitened * (whitened.square().sum(-1, keepdim=True) + SOFTNESS).rsqrt()
 
 
 def _gaussian(outputs: int, deviation: float) -> Tensor:

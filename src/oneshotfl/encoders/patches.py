@@ -23,7 +23,8 @@ BLOCK, BLOCKS = 7, 4
 POSITIONS = BLOCKS * BLOCK
 THRESHOLD = 0.5
 VARIANCE_FLOOR = 1e-3
-_SHARED = 0.6
+LEAST_LENGTH = 1e-3
+SHARED = 0.6
 """The share of a filter's mean response, over all cells, that centring takes away."""
 FEATURES_PER_FILTER = 2 * (BLOCKS - 1) ** 2
 
@@ -77,7 +78,7 @@ class CentredPatchEncoder(PatchEncoder):
         cells = super().__call__(images).unflatten(1, ((BLOCKS - 1) ** 2, -1))
         cells = cells - cells.mean(2, keepdim=True)
         return functional.normalize(
-            (cells - _SHARED * cells.mean(1, keepdim=True)).flatten(1), dim=1, eps=1e-3
+            (cells - SHARED * cells.mean(1, keepdim=True)).flatten(1), dim=1, eps=LEAST_LENGTH
         )
 
 

@@ -32,6 +32,7 @@ MASKED = "masked."
 SEALED_START = b"oneshotfl sealed 1\n"
 _NOT_OURS = "Give a file written by oneshotfl train, combine or distill"
 _OUTSIDE_DIGEST = ("digest", "signature")
+_FIRST_READ = 2**13
 _BYTES_PER_OPENING = 2**27
 
 
@@ -148,6 +149,33 @@ def open_file(location: PathLike) -> StoredFile:
         slices = {name: stream.get_slice(name) for name in stream.keys()}  # noqa: SIM118
         shapes = {name: tuple(part.get_shape()) for name, part in slices.items()}
         dtypes = {name: part.get_dtype() for name, part in slices.items()}
+    return _checked_header(path, metadata, shapes, dtypes)
+
+
+def open_header(name: str, start: Callable[[int], bytes], size: int) -> StoredFile:
+    """For a file that is not here: `start` gives its first bytes. Its tensors cannot be read."""
+    path, first = Path(name), start(_FIRST_READ)
+    length = int.from_bytes(first[:8], "little")
+    if first[8:9] != b"{":
+        raise OneShotError(path, "is not a oneshotfl file", _NOT_OURS)
+    within(length, MOST_CARD_BYTES, "bytes in its header", path, ASK_AGAIN)
+    try:
+        entries = json.loads(
+            (first if 8 + length <= len(first) else start(8 + length))[8:][:length]
+        )
+        metadata = dict(entries.pop("__metadata__", {}))
+        shapes = {key: tuple(map(int, entry["shape"])) for key, entry in entries.items()}
+        dtypes = {key: entry["dtype"] for key, entry in entries.items()}
+        if size != 8 + length + max((e["data_offsets"][1] for e in entries.values()), default=0):
+            raise ValueError
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+        raise OneShotError(path, "is truncated or damaged", ASK_AGAIN) from None
+    return _checked_header(path, metadata, shapes, dtypes)
+
+
+def _checked_header(
+    path: Path, metadata: Mapping[str, str], shapes: Shapes, dtypes: Mapping[str, str]
+) -> StoredFile:
     fields = _card_fields(path, metadata)
     if any(
         dtype != ("U64" if name.startswith(MASKED) else "F32") for name, dtype in dtypes.items()

@@ -20,6 +20,7 @@ from oneshotfl.data import Data
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.output import PathLike, check_folder, replacing, write_arrays
 from oneshotfl.progress import working
+from oneshotfl.storage.arguments import takes_urls
 
 Part = Literal["train", "test"]
 Arrays = dict[str, NDArray[Any]]
@@ -40,6 +41,7 @@ class Source:
     read: Callable[[Sequence[Path], Part], Arrays]
 
 
+@takes_urls
 def dataset(name: str, data_dir: PathLike | None = None) -> DatasetPaths:
     """The training and test parts of `mnist`, `fashion`, `cifar10` or `cifar100`.
 

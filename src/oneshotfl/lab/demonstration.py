@@ -19,6 +19,7 @@ from oneshotfl.receiver.evaluation import evaluate
 from oneshotfl.receiver.prediction import predict
 from oneshotfl.site.task_file import init
 from oneshotfl.site.training import train
+from oneshotfl.storage.arguments import takes_urls
 
 _SITES = {"north": (0, 1), "east": (2, 3), "south": (4, 5), "west": (6, 7), "island": (8, 9)}
 _ENCODER = "patches-small-v1"
@@ -46,6 +47,7 @@ class Demo:
     folder: Path | None
 
 
+@takes_urls
 def demo(output: PathLike | None = None) -> Demo:
     """Five sites hold two digits each. `output` is a folder in which to keep every file."""
     if output is None:

@@ -9,10 +9,11 @@ import numpy as np
 
 from oneshotfl.errors import OneShotError
 from oneshotfl.inspection import FileInfo
+from oneshotfl.lab.jobs import Job, Outside, Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import partition_rows
 from oneshotfl.lab.splitting import site_names
-from oneshotfl.lab.workbench import Job, Outside, Share, Workbench, is_intact
+from oneshotfl.lab.workbench import Workbench, is_intact
 from oneshotfl.methods import family_of, supervised_task
 from oneshotfl.methods.interface import Choices
 from oneshotfl.progress import working
@@ -100,13 +101,15 @@ class Federation:
             Job(name, Share(train.pool, self.at_sites.rows[rows]), self.task, seed, design.outside)
             for name, rows in zip(site_names(len(shares)), shares, strict=True)
         ]
+        everyone = Job("pooled", self.at_sites, self.task, seed, design.outside)
+        self.every_job = self.jobs + [everyone] * design.baselines
 
     def run(self, bench: Workbench) -> Run:
+        bench.expect(self.every_job)
         combined = self._measured(bench, self.key, lambda: self._combine(bench))
         pooled = student = supervised = None
         if self.design.baselines:
-            everyone = Job("pooled", self.at_sites, self.task, self.seed, self.design.outside)
-            pooled = self._alone(bench, everyone)
+            pooled = self._alone(bench, self.every_job[-1])
         if self.design.receiver_share and self.design.student_recipe is not None:
             student, supervised = self._student_and_reference(bench)
         sites = [

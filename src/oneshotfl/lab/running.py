@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from oneshotfl.cache import cache_folder
+from oneshotfl.cluster import connected
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotWarning
 from oneshotfl.files.output import PathLike, check_folder, write_text
@@ -23,13 +24,15 @@ from oneshotfl.task import Task
 
 
 @contextmanager
-def workbench(output: PathLike | None, key: str, device: str) -> Iterator[Workbench]:
+def workbench(
+    output: PathLike | None, key: str, device: str, ray: str | None
+) -> Iterator[Workbench]:
     """Work in `output`, which is kept, or else in the cache until the run has finished."""
     folder = cache_folder() / "runs" / key if output is None else Path(output) / "work"
     check_folder(folder)
-    with warnings.catch_warnings():
+    with connected(ray) as cluster, warnings.catch_warnings():
         warnings.simplefilter("ignore", OneShotWarning)  # advice for real sites, once for each
-        yield Workbench(folder, device)
+        yield Workbench(folder, device, cluster)
     if output is None:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -56,11 +59,13 @@ def task_facts(task: Task) -> dict[str, str]:
     return {name: str(value) for name, value in facts.items() if value}
 
 
-def hardware(device: str) -> str:
+def hardware(device: str, ray: str | None) -> str:
     chosen = choose_device(device)
     where = (
         torch.cuda.get_device_name(chosen)
         if chosen.type == "cuda"
         else f"{platform.machine()} CPU, {torch.get_num_threads()} of {os.cpu_count()} threads"
     )
-    return f"{where}, PyTorch {torch.__version__}"
+    return f"{where}, PyTorch {torch.__version__}" + "; sites on the CPUs of a Ray cluster" * bool(
+        ray
+    )

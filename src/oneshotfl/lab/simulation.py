@@ -7,22 +7,24 @@ from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.output import PathLike
 from oneshotfl.lab.datasets import by_name
 from oneshotfl.lab.federation import Design, Federation
+from oneshotfl.lab.jobs import Outside, Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.running import hardware, keep_results, task_facts, workbench
 from oneshotfl.lab.simulation_page import simulation_page
 from oneshotfl.lab.summary import Simulation
-from oneshotfl.lab.workbench import Outside, Share
 from oneshotfl.methods.interface import Choices
 from oneshotfl.names import absent
 from oneshotfl.report import Outputs
 from oneshotfl.site.proposing import trial_task
 from oneshotfl.site.training import check_listed
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.validation import whole_number
 from oneshotfl.wording import listing
 
 _TOLERATED_LEAK = 0.01  # public data sets have a few duplicates
 
 
+@takes_urls
 def simulate(
     train: Data,
     test: Data,
@@ -54,12 +56,14 @@ def simulate(
     skip_unreadable: bool = False,
     epsilon: float | None = None,
     delta: float | None = None,
+    ray: str | None = None,
 ) -> Simulation:
     """Split `train` among sites, run the whole flow through real files, and measure on `test`.
 
     Each seed draws its own split and training. `baselines` adds each site alone and pooled
     training. `distill` is the share of rows that the receiver keeps, unlabelled, for a student.
-    Repeating an interrupted call resumes it; `output` is a folder that keeps every file.
+    Repeating an interrupted call resumes it; `output` is a folder that keeps every file. `ray` is
+    the address of a cluster, on which the sites then train.
     """
     source = sourced(by_name(train, "train"), label, read, skip_unreadable)
     settings = trial_task(
@@ -73,7 +77,10 @@ def simulate(
         epsilon=epsilon,
         delta=delta,
     )
-    outputs, machine = Outputs.checked(report, csv, train, test, task, outside), hardware(device)
+    outputs, machine = (
+        Outputs.checked(report, csv, train, test, task, outside),
+        hardware(device, ray),
+    )
     seeds = [whole_number(seed, "--seeds", least=0) for seed in seeds]
     if not seeds or len(set(seeds)) < len(seeds):
         raise OneShotError("--seeds", "must list each seed once", "Give them as in 0,1,2")
@@ -98,7 +105,8 @@ def simulate(
     )
     federations = [Federation(design, training, testing, seed) for seed in seeds]
     key = key_of([federation.key for federation in federations], testing.key, baselines)
-    with workbench(output, key, device) as bench:
+    with workbench(output, key, device, ray) as bench:
+        bench.expect(job for federation in federations for job in federation.every_job)
         runs = [federation.run(bench) for federation in federations]
     if not allow_small_classes and any(s.has_small_classes for run in runs for s in run.sites):
         warn(

@@ -12,6 +12,7 @@ from oneshotfl.files.output import PathLike, check_folder, check_outside, holds_
 from oneshotfl.lab.datasets import by_name
 from oneshotfl.lab.partitions import partition_rows
 from oneshotfl.progress import working
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.task import Task
 
 
@@ -28,6 +29,7 @@ class SiteData:
         return str(self.path)
 
 
+@takes_urls
 def split(
     data: Data,
     output: PathLike,

@@ -102,11 +102,14 @@ def supervised_task(student: PathLike) -> Task:
 
 def open_checked(path: PathLike) -> tuple[StoredFile, Predictor]:
     """A file whose card, tensor names and shapes all fit its family."""
-    file = open_file(path)
+    return fitting(open_file(path))
+
+
+def fitting(file: StoredFile) -> tuple[StoredFile, Predictor]:
     predictor = PREDICTORS.get(file.card.family)
     if predictor is None:
         raise OneShotError(
-            path, f"belongs to an unknown family, '{file.card.family}'", "Upgrade oneshotfl"
+            file.path, f"belongs to an unknown family, '{file.card.family}'", "Upgrade oneshotfl"
         )
     if (file.card.kind == "student") == isinstance(predictor, Family):
         raise file.refusal(

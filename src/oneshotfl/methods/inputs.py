@@ -7,7 +7,9 @@ import torch
 from oneshotfl.data import Dataset
 from oneshotfl.data.store import RowStore
 from oneshotfl.encoders import Encode, load_encoder
+from oneshotfl.encoders.batches import Encoding
 from oneshotfl.files.container import StoredFile
+from oneshotfl.methods.interface import SiteOptions
 from oneshotfl.networks import Architecture
 from oneshotfl.task import Task
 from oneshotfl.training.destruction import Operation, destroy
@@ -15,7 +17,7 @@ from oneshotfl.training.table_outliers import TableOutliers, scrambled
 
 
 def stored_inputs(
-    data: Dataset, task: Task, device: torch.device, views: Sequence[Encode] = ()
+    data: Dataset, task: Task, options: SiteOptions, views: Sequence[Encode] = ()
 ) -> RowStore:
     """Every row, prepared and encoded once for the many passes of training.
 
@@ -23,13 +25,12 @@ def stored_inputs(
     then (1 + views) × features.
     """
     if task.encoder is None:
-        return data.stored(device)
-    encoder = load_encoder(task, device)
-    shape = (1 + len(views), encoder.features) if views else (encoder.features,)
-    features = RowStore((len(data), *shape), device)
-    for rows, images in data.batches("Encoding rows"):
-        images = images.to(device)
-        encoded = [encoder.encode(seen) for seen in (images, *(view(images) for view in views))]
+        return data.stored(options.device)
+    encoding = Encoding(task, options.device, options.cluster)
+    width = encoding.encoder.features
+    shape = (1 + len(views), width) if views else (width,)
+    features = RowStore((len(data), *shape), options.device)
+    for rows, encoded in encoding.batches(data, views=views):
         features.put(rows, torch.stack(encoded, 1).view(-1, *shape).cpu())
     return features
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from oneshotfl.cluster import Cluster
 from oneshotfl.data import Dataset
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.card import Card, Sgd
@@ -43,6 +44,7 @@ class SiteOptions:
     counts: tuple[float, ...] | None = None
     """With a budget: each class's noisy count, which is all that may be known of their sizes."""
     mask: Callable[[Mapping[str, NDArray[Any]]], Tensors] | None = None
+    cluster: Cluster | None = None
 
     def rows(self, data: Dataset) -> int:
         return len(data) if self.counts is None else max(1, round(sum(self.counts)))

@@ -18,6 +18,7 @@ from oneshotfl.validation import Count, Record
 from oneshotfl.wording import counted
 
 PREFIX = "network."
+SHARPNESS = 100
 
 
 class Learned(Record):
@@ -50,7 +51,7 @@ def read_outputs(outputs: Tensor, recipe: StudentRecipe) -> tuple[Tensor, Tensor
         return outputs[:, :-1], -outputs[:, -1]
     if gives_probabilities(recipe):
         # Regressed values can be negative; a sharp softplus lifts them and keeps their order.
-        return functional.softplus(outputs.double(), beta=100).log(), outputs.amax(1)
+        return functional.softplus(outputs.double(), beta=SHARPNESS).log(), outputs.amax(1)
     return outputs, outputs.amax(1)
 
 

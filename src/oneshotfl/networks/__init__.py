@@ -55,6 +55,7 @@ MLP = "multilayer"
 """The network that takes the prepared rows of a table, of text or of embeddings."""
 _FLAT_BODIES = {HEAD: bodies.head, MLP: bodies.mlp}
 _FLAT_WIDTH = 128
+BUILT_IN_NETWORKS = frozenset([*BODIES, *_FLAT_BODIES])
 
 
 def body_of(name: str, subject: str = "--network", inputs: int | None = None) -> Body:

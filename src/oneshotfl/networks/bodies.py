@@ -98,7 +98,7 @@ def resnet18() -> nn.Module:
     """ResNet-18 with a 3 × 3 stem and no first pooling, as is usual for CIFAR."""
     layers: list[nn.Module] = [_convolution(3, 64, 3, 1), nn.ReLU()]
     for inputs, outputs, stride in ((64, 64, 1), (64, 128, 2), (128, 256, 2), (256, 512, 2)):
-        layers += [_Residual(inputs, outputs, stride), _Residual(outputs, outputs, 1)]
+        layers += [Residual(inputs, outputs, stride), Residual(outputs, outputs, 1)]
     return nn.Sequential(*layers, nn.AvgPool2d(4), nn.Flatten())
 
 
@@ -108,7 +108,7 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Modu
     )
 
 
-class _Residual(nn.Module):
+class Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.main = nn.Sequential(

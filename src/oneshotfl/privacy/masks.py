@@ -107,7 +107,7 @@ class Masker:
                 ) from None
 
     def refuse_if_used(self) -> None:
-        """For sums that are sure to differ from any earlier ones, since they will have new noise."""
+        """For sums with new noise, which are sure to differ from any earlier ones."""
         for record in filter(Path.exists, self._records):
             raise self._reuse(record)
 

@@ -18,7 +18,7 @@ from oneshotfl.methods.temperature import best_sharpness, logs_of
 DEFAULT_REJECT = 0.05
 _ROWS_PER_BIN = 150
 _MOST_BINS = 15
-_MOST_CONFIDENCE = 1 - 1e-6
+MOST_CONFIDENCE = 1 - 1e-6
 
 
 def checked_rate(reject: float | None) -> float | None:
@@ -109,6 +109,6 @@ def _powers(logs: Tensor, wanted: Tensor) -> Tensor:
     low, high = (logs.new_full((len(logs), 1), limit) for limit in (-5.0, 5.0))
     for _ in range(24):
         middle = (low + high) / 2
-        is_short = (_top(logs, middle.exp()) < wanted.clamp(max=_MOST_CONFIDENCE))[:, None]
+        is_short = (_top(logs, middle.exp()) < wanted.clamp(max=MOST_CONFIDENCE))[:, None]
         low, high = middle.where(is_short, low), high.where(is_short, middle)
     return high.exp()

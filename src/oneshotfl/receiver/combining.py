@@ -4,19 +4,22 @@ from collections.abc import Iterable, Mapping
 
 from oneshotfl.data import Data, sourced
 from oneshotfl.devices import choose_device
-from oneshotfl.errors import warn
 from oneshotfl.files.output import PathLike
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods.interface import Choices
+from oneshotfl.names import listed_names
 from oneshotfl.receiver.assembly import write_model
 from oneshotfl.receiver.calibration import checked_rate
+from oneshotfl.receiver.gathering import Request, gathered, sites_named
 from oneshotfl.receiver.harm import Trial
 from oneshotfl.receiver.model import check_model_output
-from oneshotfl.receiver.renaming import Names, renamed, warn_of_lookalikes
-from oneshotfl.receiver.site_files import listed, open_sites
+from oneshotfl.receiver.renaming import Names, warn_of_lookalikes
+from oneshotfl.receiver.site_files import listed
 from oneshotfl.receiver.trust import refuse_masked
+from oneshotfl.storage.arguments import takes_urls
 
 
+@takes_urls
 def combine(
     files: PathLike | Iterable[PathLike],
     output: PathLike,
@@ -42,6 +45,9 @@ def combine(
 ) -> FileInfo:
     """Check the sites' files and write one model of all their classes, or of `classes`.
 
+    `files` may be a hub: a folder or bucket, from which each site's newest file is taken, and with
+    `classes` only those that hold one.
+
     `without` names sites to leave out, and `newest` takes each site's highest revision. `reject` is
     the share of known rows to call unknown (0.05): estimated from the files or, with `calibrate`,
     measured on labelled rows that no site trained on. `rule` and `normalise` apply to voting
@@ -57,16 +63,17 @@ def combine(
     path = check_model_output(output, *paths, calibrate, validate, roster)
     choose_device(device)
     choices = Choices(score, rule, normalise, teachers, priors, cap)
-    sites = renamed(open_sites(paths, without, newest, roster), mapping)
-    rows = None if calibrate is None else sourced(calibrate, label, read, skip_unreadable)
-    if validate is not None:
-        refuse_masked(sites, "--validate")
-        trial = Trial(sites, sourced(validate, label, read, skip_unreadable), choices, device)
-        for site, (_, harm) in zip(sites, trial.of_each_site(), strict=True):
-            if harm is not None:
-                title = site.as_source().title
-                warn(f'{site.path}: {harm}. To leave it out, add --without "{title}".')
-    write_model(sites, path, choices, classes, reject, rows, device)
+    names = None if classes is None else listed_names(classes)
+    rows, trial_rows = (
+        None if given is None else sourced(given, label, read, skip_unreadable)
+        for given in (calibrate, validate)
+    )
+    request = Request(choices, sites_named(without), newest, roster, mapping, names)
+    with gathered(paths, request) as sites:
+        if trial_rows is not None:
+            refuse_masked(sites, "--validate")
+            Trial(sites, trial_rows, choices, device).warn_of_harm()
+        write_model(sites, path, choices, names, reject, rows, device)
     written = inspect(path)
     warn_of_lookalikes(sites, written.classes)
     return written

@@ -9,10 +9,12 @@ from oneshotfl.files.container import StoredFile
 from oneshotfl.files.output import PathLike
 from oneshotfl.methods.interface import Choices
 from oneshotfl.names import name_key
+from oneshotfl.receiver.gathering import Request, gathered, sites_named
 from oneshotfl.receiver.harm import Trial
-from oneshotfl.receiver.renaming import Names, renamed
-from oneshotfl.receiver.site_files import listed, open_sites
+from oneshotfl.receiver.renaming import Names
+from oneshotfl.receiver.site_files import listed
 from oneshotfl.receiver.trust import refuse_masked
+from oneshotfl.storage.arguments import takes_urls
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Contribution:
     """What the data shows to be wrong with the site, beyond luck."""
 
 
+@takes_urls
 def contributions(
     files: PathLike | Iterable[PathLike],
     data: Data | None = None,
@@ -55,14 +58,15 @@ def contributions(
 
     The options are those of `combine`.
     """
-    sites = renamed(open_sites(listed(files, "contributions"), without, newest, roster), mapping)
     choices = Choices(score, rule, normalise, teachers, priors, cap)
-    refuse_masked(sites, "contributions")
-    whole = 0.0
-    tried: list[tuple[float | None, str | None]] = [(None, None)] * len(sites)
-    if data is not None:
-        trial = Trial(sites, sourced(data, label, read, skip_unreadable), choices, device)
-        whole, tried = float(trial.is_right.mean()), list(trial.of_each_site())
+    request = Request(choices, sites_named(without), newest, roster, mapping)
+    with gathered(listed(files, "contributions"), request) as sites:
+        refuse_masked(sites, "contributions")
+        whole = 0.0
+        tried: list[tuple[float | None, str | None]] = [(None, None)] * len(sites)
+        if data is not None:
+            trial = Trial(sites, sourced(data, label, read, skip_unreadable), choices, device)
+            whole, tried = float(trial.is_right.mean()), list(trial.of_each_site())
 
     holders = Counter(name_key(name) for site in sites for name in _rows_by_class(site))
     rows = sum(sum(site.site.rows) for site in sites)

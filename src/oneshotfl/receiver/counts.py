@@ -17,6 +17,7 @@ from oneshotfl.files.output import PathLike, write_text
 from oneshotfl.names import join_names, name_key, positions
 from oneshotfl.receiver.figures import CountFigures, count_figures
 from oneshotfl.receiver.site_files import listed
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.validation import Digest, Name, Record
 
 Tally = Annotated[int, Field(strict=True, ge=0, le=2**40)]
@@ -65,6 +66,7 @@ class MergedEvaluation(CountFigures):
     sites: dict[str, CountFigures]
 
 
+@takes_urls
 def merge(files: PathLike | Iterable[PathLike]) -> MergedEvaluation:
     """Add up the counts that sites wrote with `evaluate`, for one and the same model."""
     paths = listed(files, "merge")

@@ -23,11 +23,13 @@ from oneshotfl.receiver.finishing import CalibrationRows, write_calibrated
 from oneshotfl.receiver.model import Model, check_model_output
 from oneshotfl.receiver.site_files import listed
 from oneshotfl.report import Outputs
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.training.checkpoints import checkpointing
 from oneshotfl.training.loop import generator
 from oneshotfl.validation import one_of, whole_number
 
 
+@takes_urls
 def distill(
     model: PathLike | Iterable[PathLike],
     data: Data,

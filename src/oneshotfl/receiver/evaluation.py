@@ -17,9 +17,11 @@ from oneshotfl.receiver.evaluation_page import evaluation_page
 from oneshotfl.receiver.figures import Evaluation, VoiceFigures
 from oneshotfl.receiver.model import Model
 from oneshotfl.report import Outputs
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.wording import counted, listing
 
 
+@takes_urls
 def evaluate(
     model: PathLike,
     data: Data,

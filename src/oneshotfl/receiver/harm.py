@@ -52,6 +52,12 @@ class Trial:
                 yield accuracy, broken or self._has_wrong_labels(site)
                 advance(1)
 
+    def warn_of_harm(self) -> None:
+        for site, (_, harm) in zip(self.sites, self.of_each_site(), strict=True):
+            if harm is not None:
+                title = site.as_source().title
+                warn(f'{site.path}: {harm}. To leave it out, add --without "{title}".')
+
     def _breaks_rows(self, without: NDArray[np.bool_] | None) -> str | None:
         """McNemar's test. A site may well cost a few rows for the classes that it brings."""
         if without is None:

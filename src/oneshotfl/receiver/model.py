@@ -1,11 +1,16 @@
 """A model or student, opened for scoring."""
 
+import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from oneshotfl.cluster import Cluster
 from oneshotfl.data import Data, Dataset, open_data
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotError
@@ -13,6 +18,7 @@ from oneshotfl.files.container import open_file
 from oneshotfl.files.output import PathLike, check_binary_output
 from oneshotfl.methods import open_checked
 from oneshotfl.methods.interface import Scores
+from oneshotfl.methods.plugins import Plugins
 from oneshotfl.receiver.calibration import applied
 
 
@@ -47,10 +53,17 @@ class Model:
         """Data prepared as the sites prepared theirs."""
         return open_data(data, self.card.task, labelled=labelled)
 
-    def scored(self, data: Dataset) -> Iterator[tuple[slice, Scores]]:
+    def scored(
+        self, data: Dataset, cluster: Cluster | None = None
+    ) -> Iterator[tuple[slice, Scores]]:
         """Each batch's rows and scores, on the CPU."""
-        for rows, images in data.batches("Scoring rows", 256):
-            yield rows, self.score(images)
+        batches = data.batches("Scoring rows", 256)
+        if cluster is None:
+            return ((rows, self.score(batch)) for rows, batch in batches)
+        model = cluster.shared(
+            _Sent(self.file.digest, np.fromfile(self.file.path, np.uint8), Plugins.registered())
+        )
+        return cluster.map(_scored_at_a_node, ((model, *part) for part in batches))
 
     def score(self, images: Tensor) -> Scores:
         with torch.no_grad():
@@ -58,3 +71,24 @@ class Model:
         if not scores.probabilities.isfinite().all():
             raise self.file.refusal("its weights give scores that are not numbers")
         return applied(scores.on_cpu(), self.card.calibration)
+
+
+@dataclass(frozen=True)
+class _Sent:
+    digest: str
+    content: NDArray[np.uint8]
+    """An array, which the workers of one node share without a copy."""
+    plugins: Plugins
+
+
+_at_this_node: dict[str, tuple[Model, tempfile.TemporaryDirectory[str]]] = {}
+
+
+def _scored_at_a_node(sent: _Sent, rows: slice, batch: Tensor) -> tuple[slice, Scores]:
+    if sent.digest not in _at_this_node:
+        _at_this_node.clear()
+        sent.plugins.install()
+        folder = tempfile.TemporaryDirectory(prefix="oneshotfl-")
+        sent.content.tofile(path := Path(folder.name, "model"))
+        _at_this_node[sent.digest] = Model(path, "cpu"), folder
+    return rows, _at_this_node[sent.digest][0].score(batch)

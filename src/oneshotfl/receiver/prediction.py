@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from oneshotfl.cluster import Cluster, connected
 from oneshotfl.data import Data, sourced
 from oneshotfl.data.store import RowStore
 from oneshotfl.files.output import PathLike, check_text_output, csv_text, write_text
 from oneshotfl.receiver.model import Model
+from oneshotfl.storage.arguments import takes_urls
 
 _MOST_PROBABILITY_BYTES = 2**28
 
@@ -38,6 +40,7 @@ class Predictions:
         )
 
 
+@takes_urls
 def predict(
     model: PathLike,
     data: Data,
@@ -47,22 +50,28 @@ def predict(
     id_column: str | None = None,
     read: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
+    ray: str | None = None,
 ) -> Predictions:
-    """Label every row, and write a CSV if `output` is given. Labels in `data` are not read."""
+    """Label every row, and write a CSV if `output` is given. Labels in `data` are not read.
+
+    `ray` is the address of a cluster, among which the rows are shared out.
+    """
     path = None if output is None else check_text_output(output, model, data)
     source = sourced(data, None, read, skip_unreadable, id_column)
-    predictions = predictions_of(Model(model, device), source)
+    opened = Model(model, device)
+    with connected(ray) as cluster:
+        predictions = predictions_of(opened, source, cluster)
     if path is not None:
         write_text(path, predictions.to_csv())
     return predictions
 
 
-def predictions_of(opened: Model, data: Data) -> Predictions:
+def predictions_of(opened: Model, data: Data, cluster: Cluster | None = None) -> Predictions:
     dataset, classes = opened.open(data, labelled=False), opened.card.classes
     probabilities = RowStore((len(dataset), len(classes)), most_bytes=_MOST_PROBABILITY_BYTES)
     best, confidence = np.empty(len(dataset), np.int64), np.empty(len(dataset), np.float32)
     unknown, familiarity = np.empty(len(dataset), bool), np.empty(len(dataset))
-    for rows, scores in opened.scored(dataset):
+    for rows, scores in opened.scored(dataset, cluster):
         probabilities.put(rows, scores.probabilities)
         best[rows] = scores.probabilities.argmax(1).numpy()  # ties are broken below float32
         confidence[rows] = scores.probabilities.amax(1).numpy()

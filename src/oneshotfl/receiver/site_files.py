@@ -24,8 +24,6 @@ def listed(files: PathLike | Iterable[PathLike], command: str) -> list[PathLike]
 
 
 def open_site_file(path: PathLike) -> StoredFile:
-    if os.path.isdir(path):  # noqa: PTH112
-        raise OneShotError(path, "is a folder", "List the files in it, as in FOLDER/*.safetensors")
     file, _ = open_checked(path)
     if file.card.kind != "site":
         raise OneShotError(
@@ -36,15 +34,12 @@ def open_site_file(path: PathLike) -> StoredFile:
 
 def open_sites(
     paths: Sequence[PathLike],
-    without: str | Iterable[str] = (),
+    without: Sequence[str] = (),
     newest: bool = False,
     roster: PathLike | None = None,
 ) -> list[StoredFile]:
     """The files that are to count, in the order given: all whole, none twice, and in agreement."""
-    opened = [open_site_file(path) for path in paths]
-    files = _withdrawn(opened, without)
-    if len(files) < len(opened):
-        refuse_masked(opened, "--without")
+    files = withdrawn([open_site_file(path) for path in paths], without)
     if roster is not None:
         check_signers(files, read_roster(roster))
     if newest:
@@ -58,10 +53,10 @@ def _site_key(file: StoredFile) -> str:
     return name_key(file.as_source().title)
 
 
-def _withdrawn(files: list[StoredFile], without: str | Iterable[str]) -> list[StoredFile]:
-    leaving = {
-        name_key(name): name for name in ([without] if isinstance(without, str) else without)
-    }
+def withdrawn(files: list[StoredFile], without: Sequence[str]) -> list[StoredFile]:
+    if without:
+        refuse_masked(files, "--without")
+    leaving = {name_key(name): name for name in without}
     titles = {_site_key(file): file.as_source().title for file in files}
     if strays := [name for key, name in leaving.items() if key not in titles]:
         raise OneShotError(

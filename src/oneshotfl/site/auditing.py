@@ -21,6 +21,7 @@ from oneshotfl.methods.interface import Witness
 from oneshotfl.report import Outputs
 from oneshotfl.site.attacks import FALSE_POSITIVES, Attack, attacks
 from oneshotfl.site.audit_page import audit_page
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.training.loop import generator
 from oneshotfl.wording import counted
 
@@ -43,6 +44,7 @@ class Audit:
         return asdict(self)
 
 
+@takes_urls
 def audit(
     file: PathLike,
     data: Data,

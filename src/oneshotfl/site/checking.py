@@ -25,6 +25,7 @@ from oneshotfl.site.forecast import forecast, sample_rows
 from oneshotfl.site.proposing import trial_task
 from oneshotfl.site.protection import budget_of, least_rows, read_for
 from oneshotfl.site.training import check_listed
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.task import Task
 from oneshotfl.wording import counted, listing
 
@@ -56,6 +57,7 @@ class Check:
         return asdict(self)
 
 
+@takes_urls
 def check(
     data: Data,
     *,

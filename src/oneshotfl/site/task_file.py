@@ -10,9 +10,11 @@ from oneshotfl.methods import complete_task, settle_task
 from oneshotfl.names import listed_names
 from oneshotfl.site.proposing import proposal_for
 from oneshotfl.site.task_text import task_text
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.task import Images, Task, read_roster
 
 
+@takes_urls
 def init(
     data: Data,
     output: PathLike,

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from oneshotfl.cluster import connected
 from oneshotfl.data import Data, Dataset, open_data, sourced
 from oneshotfl.data.source import DataSource
 from oneshotfl.devices import choose_device
@@ -27,6 +28,7 @@ from oneshotfl.site.protection import (
     read_for,
     signing_key,
 )
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.task import Task, read_task
 from oneshotfl.training.checkpoints import checkpointing
 from oneshotfl.training.loop import generator
@@ -34,6 +36,7 @@ from oneshotfl.validation import whole_number
 from oneshotfl.wording import listing
 
 
+@takes_urls
 def train(
     data: Data,
     output: PathLike,
@@ -56,6 +59,7 @@ def train(
     epsilon: float | None = None,
     delta: float | None = None,
     key: PathLike | None = None,
+    ray: str | None = None,
 ) -> FileInfo:
     """Train on one site's labelled rows and write its file.
 
@@ -65,7 +69,8 @@ def train(
     training that was stopped goes on from its checkpoint when it is called again.
 
     `epsilon` and `delta` make the file differentially private, and `seed` then has no effect. `key`
-    is the site's private key, which signs the file and, if the task asks, masks it.
+    is the site's private key, which signs the file and, if the task asks, masks it. `ray` is the
+    address of the site's own cluster, which then does the encoding.
     """
     source = sourced(data, label, read, skip_unreadable)
     settings, family = settle_task(
@@ -84,6 +89,10 @@ def train(
     revision = whole_number(revision, "--revision", least=1)
     if epsilon and task and epsilon > (asked := read_task(task).epsilon or epsilon):
         warn(f"--epsilon {epsilon:g} protects less than the {asked:g} that the task asks for.")
+    if ray is not None and settings.encoder is None:
+        raise OneShotError(
+            "--ray", "shares out encoding, and this method has no encoder", "Leave it out"
+        )
     secret, budget = signing_key(key, site, settings), budget_of(settings)
     masker = masker_of(settings, secret, key)
     options = SiteOptions(
@@ -115,7 +124,8 @@ def train(
 
     # A private training has drawn its counts anew, and its state must not lie about without noise.
     with nullcontext() if budget else checkpointing(path, identity):
-        payload = family.fit(dataset, settings, options)
+        with connected(ray) as cluster:
+            payload = family.fit(dataset, settings, replace(options, cluster=cluster))
         card = site_card(dataset, settings, options, payload, site, revision)
         write_file(path, card, payload.tensors, secret)
     written = inspect(path)

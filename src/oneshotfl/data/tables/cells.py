@@ -8,8 +8,8 @@ import numpy as np
 
 Cell = str | bool | int | float | datetime.datetime | None
 
-_MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"])
-_NO_QUANTITY = _MISSING | {"none", "-", "--", "–", "—", "."}
+MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"])
+_NO_QUANTITY = MISSING | {"none", "-", "--", "–", "—", "."}
 
 
 def cell_of(value: object) -> Cell:
@@ -43,7 +43,7 @@ def is_empty(cell: Cell) -> bool:
 
 
 def is_missing(cell: Cell) -> bool:
-    return cell is None or (isinstance(cell, str) and cell.strip().lower() in _MISSING)
+    return cell is None or (isinstance(cell, str) and cell.strip().lower() in MISSING)
 
 
 def is_no_quantity(cell: Cell) -> bool:

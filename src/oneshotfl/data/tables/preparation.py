@@ -18,8 +18,8 @@ from oneshotfl.data.tables.values import Values
 
 TEXT_LENGTH = 16.0
 """Of the hashed block, so that a network's first layer responds to it as to a few columns."""
-_PERIODS = np.array([365.2425, 7, 1])
-_PHASE_LENGTH = 0.5
+PERIODS = np.array([365.2425, 7, 1])
+PHASE_LENGTH = 0.5
 
 
 def prepare_table(values: Mapping[str, Values], table: Table, rows: slice) -> Tensor:
@@ -48,8 +48,8 @@ def _quantity(values: NDArray[Any], column: Number | Date) -> NDArray[Any]:
     """asinh is linear near the centre and logarithmic far from it, so nothing need be clipped."""
     parts = [np.arcsinh(in_scales(values, column))[:, None], np.isnan(values)[:, None]]
     if isinstance(column, Date):
-        angles = 2 * np.pi * (values[:, None] / _PERIODS % 1)
-        parts += [_PHASE_LENGTH * np.cos(angles), _PHASE_LENGTH * np.sin(angles)]
+        angles = 2 * np.pi * (values[:, None] / PERIODS % 1)
+        parts += [PHASE_LENGTH * np.cos(angles), PHASE_LENGTH * np.sin(angles)]
     return np.asarray(np.nan_to_num(np.concatenate(parts, 1)))
 
 

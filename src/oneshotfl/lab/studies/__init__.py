@@ -5,14 +5,15 @@ from typing import Any
 
 from oneshotfl.files.output import PathLike
 from oneshotfl.lab.datasets import dataset
+from oneshotfl.lab.jobs import Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.running import hardware, keep_results, task_facts, workbench
 from oneshotfl.lab.studies import accuracy, epoch_time, known_classes, monoclass, remedies
 from oneshotfl.lab.studies.findings import Material, Plan
 from oneshotfl.lab.studies.protocol import Protocol, blaming, find_study, read_protocol
-from oneshotfl.lab.workbench import Share
 from oneshotfl.report import Outputs
 from oneshotfl.report.blocks import Page, Section
+from oneshotfl.storage.arguments import takes_urls
 from oneshotfl.task import Task
 from oneshotfl.training.loop import generator
 
@@ -45,6 +46,7 @@ class Study:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
 
+@takes_urls
 def study(
     study: PathLike,
     *,
@@ -54,20 +56,21 @@ def study(
     report: PathLike | None = None,
     csv: PathLike | None = None,
     device: str = "auto",
+    ray: str | None = None,
 ) -> Study:
     """Run a built-in study by name, or a config file, at its `reduced`, `medium` or `full` size.
 
     Repeating an interrupted call resumes it. `output` is a folder that keeps every file; studies
-    that are given the same folder share their trained sites.
+    that are given the same folder share their trained sites. `ray` is as in `simulate`.
     """
     path = find_study(study)
     protocol = read_protocol(path, size)
-    outputs, machine = Outputs.checked(report, csv, path), hardware(device)
+    outputs, machine = Outputs.checked(report, csv, path), hardware(device, ray)
     materials = [_material(name, protocol, data_dir) for name in protocol.data]
     with blaming(path):
         experiments = [_PLANS[protocol.kind](protocol, data) for data in materials]
     key = key_of(protocol, [(data.train.key, data.test.key) for data in materials])
-    with workbench(output, key, device) as bench:
+    with workbench(output, key, device, ray) as bench:
         found = dict(zip(protocol.data, (run(bench) for run in experiments), strict=True))
 
     facts = _facts(protocol, materials) | {"Hardware": machine}

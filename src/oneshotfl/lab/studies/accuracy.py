@@ -31,6 +31,7 @@ def plan(protocol: Protocol, data: Material) -> Experiment:
 
     def experiment(bench: Workbench) -> Findings:
         found = Findings()
+        bench.expect(job for _, federation in federations for job in federation.every_job)
         with working(f"Federations on {data.name}", len(federations)) as advance:
             for variant, federation in federations:
                 run, design = federation.run(bench), federation.design

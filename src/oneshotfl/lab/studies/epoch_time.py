@@ -31,7 +31,7 @@ def plan(protocol: Protocol, data: Material) -> Experiment:
             for federation in federations:
                 (job,) = federation.jobs
                 with timing_epochs() as seconds:
-                    bench.train(job)
+                    bench.train_here(job)
                 found.records.append(
                     {
                         "method": federation.design.task.method,

@@ -10,9 +10,10 @@ import numpy as np
 from oneshotfl.data import Data
 from oneshotfl.errors import OneShotError
 from oneshotfl.lab.federation import Design, Federation
+from oneshotfl.lab.jobs import Share
 from oneshotfl.lab.studies.protocol import Protocol
 from oneshotfl.lab.summary import Spread
-from oneshotfl.lab.workbench import Share, Workbench
+from oneshotfl.lab.workbench import Workbench
 from oneshotfl.methods.interface import Choices
 from oneshotfl.report.blocks import Block, Section, Table
 

@@ -9,6 +9,7 @@ from sklearn.manifold import TSNE
 from oneshotfl.data import open_data
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotError
+from oneshotfl.lab.jobs import Job
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.studies.findings import (
     Experiment,
@@ -19,7 +20,7 @@ from oneshotfl.lab.studies.findings import (
     single_sites,
 )
 from oneshotfl.lab.studies.protocol import Protocol
-from oneshotfl.lab.workbench import Job, Workbench
+from oneshotfl.lab.workbench import Workbench
 from oneshotfl.methods import open_checked
 from oneshotfl.names import positions
 from oneshotfl.progress import working
@@ -42,6 +43,7 @@ def plan(protocol: Protocol, data: Material) -> Experiment:
 
     def experiment(bench: Workbench) -> Findings:
         found = Findings()
+        bench.expect(job for federation in federations for job in federation.every_job)
         pictures: dict[str | None, list[Plot]] = {}
         with working(f"Models on {data.name}", len(federations)) as advance:
             for federation in federations:

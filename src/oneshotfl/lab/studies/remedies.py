@@ -4,10 +4,11 @@ from itertools import product
 
 from oneshotfl.errors import OneShotError
 from oneshotfl.lab.federation import Design, Federation
+from oneshotfl.lab.jobs import Outside
 from oneshotfl.lab.studies.findings import Experiment, Findings, Material, comparison, means
 from oneshotfl.lab.studies.monoclass import RECEIVER_SHARE
 from oneshotfl.lab.studies.protocol import Protocol
-from oneshotfl.lab.workbench import Outside, Workbench
+from oneshotfl.lab.workbench import Workbench
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Choices
 from oneshotfl.progress import working
@@ -46,6 +47,7 @@ def plan(protocol: Protocol, data: Material) -> Experiment:
 
     def experiment(bench: Workbench) -> Findings:
         found = Findings()
+        bench.expect(job for _, federation in federations for job in federation.every_job)
         with working(f"Variants on {data.name}", len(federations)) as advance:
             for name, federation in federations:
                 run = federation.run(bench)

@@ -81,8 +81,8 @@ def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> Payload:
         recipe = recipe.model_copy(update={"destroyed_weight": 1.0})
 
     views = [partial(_viewed, make, rng) for make in encoded_views(recipe).values()]
-    inputs = stored_inputs(data, task, options.device, views)
-    outside = stored_inputs(options.outside, task, options.device) if options.outside else None
+    inputs = stored_inputs(data, task, options, views)
+    outside = stored_inputs(options.outside, task, options) if options.outside else None
     architecture = Architecture.of(task.network, outputs=2, inputs=input_width(inputs))
     held_out = held_out_rows(labels, recipe.bar_rows, rng)
     examples = Examples(inputs, torch.from_numpy(labels), np.flatnonzero(~held_out))

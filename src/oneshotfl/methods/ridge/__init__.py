@@ -4,13 +4,13 @@ Sums do not depend on who held which row, so the model equals one trained on the
 """
 
 from collections.abc import Collection, Sequence
-from functools import partial
 
 import numpy as np
 import torch
 
 from oneshotfl.data import Dataset
 from oneshotfl.encoders import DEFAULT_ENCODERS, PRIVATE_ENCODERS, built_in, load_encoder
+from oneshotfl.encoders.batches import Encoding
 from oneshotfl.errors import OneShotError, SmallClassError, warn
 from oneshotfl.files.container import Shapes, StoredFile, Tensors
 from oneshotfl.methods.interface import (
@@ -30,7 +30,6 @@ from oneshotfl.methods.ridge.sums import (
     Sums,
     accumulate,
     add_files,
-    bounded,
     masked_totals,
     pack,
     totals_of,
@@ -74,14 +73,14 @@ class Ridge(Family):
             )
 
     def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
-        encoder = load_encoder(task, options.device)
+        encoding = Encoding(task, options.device, options.cluster)
+        encoder = encoding.encoder
         if options.budget and encoder.features > _MOST_NOISY_FEATURES:
             warn(
                 f"Noise on {encoder.features:,} features costs much accuracy. For the default that "
                 "suits it, make the task with init --epsilon."
             )
-        encode = partial(bounded, encoder.encode) if options.budget else encoder.encode
-        gram, class_sums = accumulate(data, encode, encoder.features, options.device)
+        gram, class_sums = accumulate(data, encoding, is_private=options.budget is not None)
         tensors: Tensors = {"gram": pack(gram), "class_sums": class_sums.numpy()}
         if options.budget is not None:
             tensors = with_noise(tensors, options.budget)

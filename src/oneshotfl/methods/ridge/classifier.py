@@ -19,7 +19,7 @@ from oneshotfl.validation import Weight
 
 _DEVIATIONS_BELOW = 2.0
 _MOST_DISTANCE = 3.0
-_LOG_DISTANCE_DEVIATION = 0.4
+LOG_DISTANCE_DEVIATION = 0.4
 _DISTANCE_WEIGHT = 1.5
 _FAMILIARITY = {True: NormalDist(2.2, 1.3), False: NormalDist(2.7, 1.0)}
 """Of new known rows, with and without a telling score, as seen on validation rows."""
@@ -51,7 +51,7 @@ class Classifier(Sums):
         scores = evidence + held["priors"]
         ranked = evidence * held["gains"] if self.is_balanced else scores
         distance = (centred @ held["sketch"]).double().square().sum(1).clamp(min=1e-12).log()
-        margin = (math.log(self.most_distance) - distance) / _LOG_DISTANCE_DEVIATION
+        margin = (math.log(self.most_distance) - distance) / LOG_DISTANCE_DEVIATION
         if self.score_is_telling:
             label = ranked.argmax(1)
             top = scores.gather(1, label[:, None])[:, 0]

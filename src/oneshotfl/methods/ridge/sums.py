@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor
 
 from oneshotfl.data import Dataset
-from oneshotfl.encoders import Encode
+from oneshotfl.encoders.batches import Encoding
 from oneshotfl.files.container import StoredFile, Tensors
 from oneshotfl.limits import MOST_FEATURES
 from oneshotfl.names import positions
@@ -36,9 +36,10 @@ class Sums(Record):
 
 
 def accumulate(
-    data: Dataset, encode: Encode, features: int, device: torch.device
+    data: Dataset, encoding: Encoding, *, is_private: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The upper triangle of Σ φφᵀ, and the class sums, in float64. One batch is held at a time."""
+    features, device = encoding.encoder.features, encoding.device
     gram = torch.zeros(features, features, dtype=torch.float64, device=device)
     class_sums = torch.zeros(len(data.labels.classes), features, dtype=torch.float64)
     labels = torch.from_numpy(data.labels.indices)
@@ -49,8 +50,8 @@ def accumulate(
 
     if saved := stage.resumed():
         gram, class_sums, done = saved["gram"].to(device), saved["class_sums"], int(saved["done"])
-    for rows, images in data.batches("Encoding rows", _ROWS_PER_UPDATE, done):
-        encoded = encode(images.to(device))
+    for rows, (encoded,) in encoding.batches(data, _ROWS_PER_UPDATE, done):
+        encoded = bounded(encoded) if is_private else encoded
         # Bands from the diagonal rightwards: the matrix is symmetric, so this halves the work.
         for start in range(0, features, _BAND):
             band = slice(start, start + _BAND)
@@ -74,9 +75,9 @@ def with_noise(sums: Tensors, budget: Budget) -> Tensors:
     }
 
 
-def bounded(encode: Encode, rows: Tensor) -> Tensor:
+def bounded(features: Tensor) -> Tensor:
     """The guarantee must not rest on an encoder keeping its word, nor on float32's rounding."""
-    features = encode(rows).double().nan_to_num(0, 0, 0)
+    features = features.double().nan_to_num(0, 0, 0)
     return features.div(features.norm(dim=1, keepdim=True).clamp(min=1))
 
 

@@ -19,10 +19,10 @@ from oneshotfl.names import positions
 from oneshotfl.networks import Network
 from oneshotfl.validation import Record
 
-_TIE_BREAK = 1e-9
-_TINY = 1e-300
-_SURE = 0.5
-_UNREQUESTED = 5.0
+TIE_BREAK = 1e-9
+TINY = 1e-300
+SURE = 0.5
+UNREQUESTED = 5.0
 """Deviations of familiarity lost each time that the requested classes' share falls by e."""
 
 Values = TypeVar("Values", Tensor, NDArray[np.float64])
@@ -61,7 +61,7 @@ def site_vote(class_probabilities: Tensor, has_unknown: bool) -> Tensor:
     """
     if has_unknown:
         return class_probabilities
-    total = class_probabilities.sum(1, keepdim=True).clamp(min=_TINY)
+    total = class_probabilities.sum(1, keepdim=True).clamp(min=TINY)
     return class_probabilities / total * class_probabilities.amax(1, keepdim=True)
 
 
@@ -127,13 +127,13 @@ class Ballot:
             # A bar alone decides for a closed-set site; others must also be more sure than not.
             is_gate_alone = member.bar is not None and not member.voter.recipe.has_unknown
             whole = opinion.vote.sum(1) if is_gate_alone else 1
-            claims.append(opinion.passes & (requested >= _SURE * whole))
-            share = (requested + _TINY) / (opinion.vote.sum(1) + _TINY)
-            standardised = member.standardised(opinion.score) + _UNREQUESTED * share.log()
+            claims.append(opinion.passes & (requested >= SURE * whole))
+            share = (requested + TINY) / (opinion.vote.sum(1) + TINY)
+            standardised = member.standardised(opinion.score) + UNREQUESTED * share.log()
             familiarities.append(requested if self.ensemble.rule == "confidence" else standardised)
 
         shares = votes / self.holders if self.ensemble.normalise else votes
-        shares = shares * (1 + _TIE_BREAK * tie_break[:, :-1]) + _TINY
+        shares = shares * (1 + TIE_BREAK * tie_break[:, :-1]) + TINY
         return Scores(
             probabilities=shares / shares.sum(1, keepdim=True),
             familiarity=torch.stack(familiarities).amax(0),

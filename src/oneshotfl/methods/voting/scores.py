@@ -13,6 +13,8 @@ from oneshotfl.networks import Network, hidden_together
 from oneshotfl.training.augmentation import other_turns
 from oneshotfl.training.losses import rotation_loss
 
+GEN_POWER, GEN_TOP = 0.1, 100
+
 
 def observe(networks: Sequence[Network], images: Tensor, *, turning: bool) -> Tensor:
     """Networks × turns × pictures × hidden features. Without `turning`, the one turn is upright."""
@@ -51,7 +53,9 @@ def divergence_from_uniform(logits: Tensor) -> Tensor:
     return -logits.log_softmax(1).mean(1) - math.log(logits.shape[1])
 
 
-def generalised_entropy_score(probabilities: Tensor, gamma: float = 0.1, top: int = 100) -> Tensor:
+def generalised_entropy_score(
+    probabilities: Tensor, gamma: float = GEN_POWER, top: int = GEN_TOP
+) -> Tensor:
     """GEN (Liu et al., 2023): −Σ p^γ (1 − p)^γ over the most likely classes."""
     likeliest = probabilities.topk(min(top, probabilities.shape[1]), dim=1).values
     return -((likeliest * (1 - likeliest)) ** gamma).sum(1)

@@ -84,7 +84,7 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
     class_outputs = positions(labels.classes, output_classes)
 
     held_out = held_out_rows(labels.indices, recipe.bar_rows, options.rng)
-    images = stored_inputs(data, task, options.device)
+    images = stored_inputs(data, task, options)
     objective = VotingObjective(
         recipe,
         HOOKS.get(task.method or ""),

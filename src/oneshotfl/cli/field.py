@@ -1,0 +1,69 @@
+"""The commands that take files to a hub, and models to a device."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+import oneshotfl
+from oneshotfl.cli import options, printing, terminal
+
+Hub = Annotated[str, Argument(metavar="HUB", help="A folder, or a URL such as s3://bucket/hub.")]
+
+
+def publish(
+    file: Annotated[str, Argument(metavar="FILE", help="This site's file.")],
+    hub: Hub,
+    json: options.Json = False,
+) -> None:
+    """Put a site's file in a shared folder or bucket."""
+    offer = oneshotfl.publish(file, hub)
+    if json:
+        terminal.show_json(asdict(offer))
+    else:
+        terminal.show(f"Published revision {offer.revision} of {offer.site} as {offer.location}.")
+
+
+def catalog(hub: Hub, json: options.Json = False) -> None:
+    """List who offers which classes in a hub."""
+    found = oneshotfl.catalog(hub)
+    if json:
+        terminal.show_json(found.to_dict())
+    else:
+        printing.catalog(found)
+    for fault in found.faults:
+        terminal.tell(f"warning: {fault}.")
+
+
+def export(
+    model: options.ModelFile,
+    output: Annotated[str, options.output("The .onnx file to write.")],
+    int8: Annotated[
+        bool, Option("--int8", help="Store weights in a quarter of the space.")
+    ] = False,
+    test: Annotated[
+        str | None, Option(metavar="DATA", help="Labelled rows on which to measure the export.")
+    ] = None,
+    card: Annotated[
+        str | None, Option(metavar="FILE", help="The model card. By default, OUTPUT with .md.")
+    ] = None,
+    json: options.Json = False,
+    label: options.Label = None,
+    read: options.Read = None,
+    skip_unreadable: options.Skip = False,
+) -> None:
+    """Write a model as one ONNX file, which runs without PyTorch."""
+    result = oneshotfl.export(
+        model,
+        output,
+        int8=int8,
+        test=test,
+        card=card,
+        label=label,
+        read=options.spelling(read),
+        skip_unreadable=skip_unreadable,
+    )
+    if json:
+        terminal.show_json(result.to_dict())
+    else:
+        printing.export(result)

@@ -1,0 +1,161 @@
+"""One ONNX file that needs no PyTorch, checked against `predict` before it is written."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from oneshotfl.columns import Category
+from oneshotfl.data import Data, sourced
+from oneshotfl.errors import OneShotError, warn
+from oneshotfl.exporting import trial
+from oneshotfl.exporting.graph import Graph, Value
+from oneshotfl.exporting.inputs import prepared
+from oneshotfl.exporting.model_card import START, Export, model_card
+from oneshotfl.exporting.scoring import calibrated, of_ridge, of_student
+from oneshotfl.exporting.voting import of_voting
+from oneshotfl.files.container import StoredFile
+from oneshotfl.files.output import PathLike, check_text_output, replacing, write_text
+from oneshotfl.inspection import inspect
+from oneshotfl.methods import open_checked
+from oneshotfl.methods.ridge import Ridge
+from oneshotfl.methods.student import Student
+from oneshotfl.methods.voting import Voting
+from oneshotfl.names import positions
+from oneshotfl.receiver.model import Model
+from oneshotfl.storage.arguments import takes_urls
+
+_GRAPHS = {Ridge.name: of_ridge, Student.name: of_student, Voting.name: of_voting}
+_LEAST_AGREEMENT = 0.95
+"""Rounding can tip a row over a bar, and so change a vote or a flag."""
+_MOST_BYTES = 1_900_000_000
+_DISTIL = "Run oneshotfl distill on it, and export the student"
+
+
+@takes_urls
+def export(
+    model: PathLike,
+    output: PathLike,
+    *,
+    int8: bool = False,
+    test: Data | None = None,
+    card: PathLike | None = None,
+    label: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
+) -> Export:
+    """Write a student, or a `ridge` or voting model, as ONNX, with a model card in Markdown.
+
+    `int8` stores the learned weights in a quarter of the space. With labelled `test`, the export's
+    accuracy is measured. `card` is by default the output's path with the suffix `.md`.
+    """
+    path = check_text_output(output, model, test)
+    card_path = _card_path(path, card, model, test)
+    _refuse_unexportable(open_checked(model)[0])
+    opened = Model(model, "cpu")
+    task, data = opened.card.task, None
+    if test is not None:
+        data = opened.open(sourced(test, label, read, skip_unreadable), labelled=True)
+
+    content = _content(opened.file, int8=False)
+    session = trial.Session(content)
+    compared = session.compare(opened, trial.made_up(task))
+    if compared.is_close.mean() < _LEAST_AGREEMENT:
+        raise OneShotError(
+            model,
+            f"was not exported, since ONNX Runtime differs from predict on "
+            f"{1 - compared.is_close.mean():.0%} of trial rows",
+            _DISTIL,
+        )
+    if int8:
+        session = trial.Session(content := _content(opened.file, int8=True))
+    accuracies: list[float | None] = [None, None]
+    if data is not None:
+        compared = session.compare(opened, trial.from_data(data, task))
+        truths = np.array(positions(data.labels.classes, opened.card.classes))[data.labels.indices]
+        accuracies = [float((x == truths).mean()) for x in (compared.labels, compared.own_labels)]
+    elif int8:
+        compared = session.compare(opened, trial.made_up(task))
+    result = Export(
+        path=path,
+        card=card_path,
+        int8=int8,
+        bytes=len(content),
+        milliseconds=session.milliseconds(next(trial.made_up(task))[0]),
+        rows=len(compared.labels),
+        agreement=float((compared.labels == compared.own_labels).mean()),
+        accuracy=accuracies[0],
+        model_accuracy=accuracies[1],
+    )
+    if data is not None and result.agreement < _LEAST_AGREEMENT:
+        cause = "int8 weights, or to " * int8 + "categories that the task does not list"
+        warn(
+            f"{path}: gives predict's label for only {result.agreement:.1%} of the test rows. "
+            f"Look to {cause}."
+        )
+    with replacing(path) as stream:
+        stream.write(content)
+    write_text(card_path, model_card(result, inspect(model), task))
+    return result
+
+
+def _card_path(output: Path, card: PathLike | None, *inputs: object) -> Path:
+    path = check_text_output(output.with_suffix(".md") if card is None else card, *inputs)
+    is_other = card is None and path.exists() and not path.read_bytes().startswith(START.encode())
+    if is_other or path.resolve() == output.resolve():
+        raise OneShotError(path, "would be replaced by the model card", "Give --card another path")
+    return path
+
+
+def _refuse_unexportable(file: StoredFile) -> None:
+    task = file.card.task
+    if file.card.kind == "site":
+        return  # `Model` says so
+    if task.table is not None:
+        if task.table.texts:
+            raise OneShotError(
+                file.path,
+                f"reads text, in '{task.table.texts[0]}', and ONNX has no operator that "
+                "hashes words",
+                "Use predict; or train on embeddings of the text, or without it, and export that",
+            )
+        for name, column in task.table.structured.items():
+            if isinstance(column, Category) and not column.values:
+                raise OneShotError(
+                    file.path,
+                    f"lists no values for the category '{name}', and ONNX cannot hash them",
+                    "Use predict, or list them in the task and train again",
+                )
+            if name in ("probabilities", "unknown"):
+                raise OneShotError(
+                    file.path,
+                    f"has a column named like the output '{name}'",
+                    "Use predict, or rename the column and train again",
+                )
+    if task.fingerprint is not None:
+        raise OneShotError(file.path, "needs a pretrained encoder, which is not exported", _DISTIL)
+    if file.card.family not in _GRAPHS:
+        raise OneShotError(file.path, f"is a {task.method} model, which is not exported", _DISTIL)
+    if file.path.stat().st_size > _MOST_BYTES:
+        raise OneShotError(file.path, "is too large for one ONNX file", _DISTIL)
+
+
+def _content(file: StoredFile, *, int8: bool) -> bytes:
+    graph, card = Graph(int8=int8), file.card
+    inputs = prepared(graph, card.task)
+    answers = calibrated(_GRAPHS[card.family](inputs.rows, file), card.calibration)
+    unknown = answers.unknown.op("Or", inputs.is_strange) if inputs.is_strange else answers.unknown
+    outputs = {
+        "probabilities": (_narrowed(answers.probabilities), [len(card.classes)]),
+        "unknown": (unknown.reshape(-1), []),
+    }
+    model = graph.model(outputs, {"classes": json.dumps(card.classes), "digest": file.digest})
+    graph.onnx.checker.check_model(model)
+    return bytes(model.SerializeToString())
+
+
+def _narrowed(probabilities: Value) -> Value:
+    """A vote breaks ties below float32's precision, so the winner is nudged to stay the largest."""
+    is_top = probabilities >= probabilities.reduce("Max", 1)
+    return is_top.where(probabilities, probabilities * (1 - 2e-7)).to(np.float32)

@@ -1,0 +1,142 @@
+"""Rows for a simulated site, and its training."""
+
+import hashlib
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import tomli_w
+from numpy.random import Generator
+
+from oneshotfl.data import Data, Dataset, open_data
+from oneshotfl.data.dataset import Indices
+from oneshotfl.errors import SmallClassError
+from oneshotfl.lab.keys import key_of
+from oneshotfl.lab.partitions import sample_rows
+from oneshotfl.methods import family_of
+from oneshotfl.privacy.ledger import rehearsal
+from oneshotfl.site.training import open_outside, train
+from oneshotfl.task import Task
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Labelled data, read once in full so that a fault shows before any training."""
+
+    source: Data
+    dataset: Dataset
+    row_digests: list[bytes]
+    fingerprint: str
+
+    @classmethod
+    def of(cls, source: Data, task: Task) -> "Pool":
+        # Small pictures are enough to tell rows apart.
+        dataset = open_data(source, task.prepared_for(pretrained=False), labelled=True)
+        digests = dataset.row_digests()
+        pictures, labels = np.frombuffer(b"".join(digests), np.uint8), dataset.labels
+        return cls(source, dataset, digests, key_of(pictures, labels.classes, labels.indices))
+
+
+@dataclass(frozen=True)
+class Outside:
+    """Rows of none of the classes, which every site has."""
+
+    source: Data
+    key: str
+
+    @classmethod
+    def of(cls, source: Data, task: Task) -> "Outside":
+        digests = b"".join(open_outside(source, task).row_digests())
+        return cls(source, hashlib.sha256(digests).hexdigest())
+
+
+@dataclass(frozen=True)
+class Share:
+    """Some rows of a pool."""
+
+    pool: Pool
+    rows: Indices
+
+    @classmethod
+    def of_all(cls, source: Data, task: Task) -> "Share":
+        pool = Pool.of(source, task)
+        return cls(pool, np.arange(len(pool.dataset)))
+
+    def sample(self, count: int, rng: Generator) -> "Share":
+        labels = self.pool.dataset.labels.of_rows(self.rows)
+        return Share(self.pool, self.rows[sample_rows(labels, count, rng)])
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(self.pool.fingerprint, self.rows)
+
+    def rows_by_class(self) -> dict[str, int]:
+        return self.pool.dataset.labels.of_rows(self.rows).rows_by_class()
+
+    @contextmanager
+    def on_its_own(self) -> Iterator[Data]:
+        """Data that holds these rows and no others."""
+        if len(self.rows) == len(self.pool.dataset):
+            yield self.pool.source
+            return
+        with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder:
+            yield self.pool.dataset.save_rows(self.rows, Path(folder) / "rows")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One site's training."""
+
+    name: str
+    share: Share
+    task: Task
+    seed: int
+    outside: Outside | None = None
+
+    @cached_property
+    def key(self) -> str:
+        definition = family_of(self.task.method).definition(self.task)
+        outside = self.outside and self.outside.key
+        return key_of(self.name, self.share.key, self.task, self.seed, definition, outside)
+
+
+@dataclass(frozen=True)
+class Trained:
+    bytes: int
+    seconds: float
+    has_small_classes: bool
+
+
+def train_site(
+    data: Data, output: Path, task: Task, name: str, seed: int, outside: Data | None, device: str
+) -> Trained:
+    """Through the real `train`, from a real task file."""
+
+    def attempt(task_file: Path, allow: bool) -> Trained:
+        started = time.perf_counter()
+        file = train(
+            data,
+            output,
+            task=task_file,
+            site=name,
+            seed=seed,
+            device=device,
+            allow_small_classes=allow,
+            outside=outside,
+        )
+        return Trained(file.bytes, time.perf_counter() - started, has_small_classes=allow)
+
+    with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder, rehearsal():
+        task_file = Path(folder, "task.toml")
+        task_file.write_text(
+            tomli_w.dumps(task.model_dump(mode="json", exclude_none=True)), "utf-8"
+        )
+        try:
+            return attempt(task_file, allow=False)
+        except SmallClassError:  # no simulated file is sent anywhere
+            return attempt(task_file, allow=True)

@@ -1,0 +1,100 @@
+"""The site files for one request: those given, and from any hub only those that it needs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from oneshotfl.errors import OneShotError
+from oneshotfl.files.container import StoredFile
+from oneshotfl.files.output import PathLike
+from oneshotfl.hub import Entry, read_hub, slug_of
+from oneshotfl.methods import FAMILIES, fitting
+from oneshotfl.methods.interface import Choices
+from oneshotfl.names import absent, join_names, listed_names, positions
+from oneshotfl.receiver.renaming import Names, renamed
+from oneshotfl.receiver.site_files import open_sites, withdrawn
+from oneshotfl.receiver.trust import check_signers
+from oneshotfl.storage import Place
+from oneshotfl.storage.arguments import local_copies
+from oneshotfl.task import read_roster
+from oneshotfl.wording import counted, listing
+
+
+@dataclass(frozen=True)
+class Request:
+    choices: Choices
+    without: Sequence[str] = ()
+    newest: bool = False
+    roster: PathLike | None = None
+    mapping: Names | None = None
+    classes: Sequence[str] | None = None
+
+
+def sites_named(without: str | Iterable[str]) -> list[str]:
+    return [without] if isinstance(without, str) else list(without)
+
+
+@contextmanager
+def gathered(paths: Sequence[PathLike], request: Request) -> Iterator[list[StoredFile]]:
+    """Checked and renamed. Files from a store last only as long as this does."""
+    hubs = [place for place in map(Place, paths) if place.kind() == "directory"]
+    if not hubs:
+        sites = open_sites(paths, request.without, request.newest, request.roster)
+        yield renamed(sites, request.mapping)
+        return
+    if len(paths) > 1:
+        raise OneShotError(
+            str(hubs[0]), "is a folder among other files", "Give one hub, or only files"
+        )
+    with local_copies() as copies:
+        entries = _needed(hubs[0], request)
+        sites = open_sites(
+            [copies.fetched(entry.place) for entry in entries], roster=request.roster
+        )
+        for site, entry in zip(sites, entries, strict=True):
+            if site.digest != entry.header.digest:
+                raise OneShotError(site.path, "changed while in use", "Run the command again")
+        held = [name for site in sites for name in site.card.classes]
+        mapping = {str(old): str(new) for old, new in (request.mapping or {}).items()}
+        yield renamed(sites, {old: new for old, new in mapping.items() if not absent([old], held)})
+
+
+def _needed(hub: Place, request: Request) -> list[Entry]:
+    entries, faults = read_hub(hub)
+    leaving = set(map(slug_of, request.without))
+    if problems := [fault for slug, fault in faults if slug not in leaving]:
+        raise OneShotError(
+            str(hub),
+            f"has {counted(len(problems), 'fault')}",
+            "Have that site publish a higher revision, remove the file, or use --without",
+            problems,
+        )
+    if not entries:
+        raise OneShotError(str(hub), "holds no site's file", "Check it, or publish first")
+    unreadable = {slug for slug, _ in faults} - {slug_of(entry.site_key) for entry in entries}
+    without = [name for name in request.without if slug_of(name) not in unreadable]
+    headers = withdrawn([entry.header for entry in entries], without)
+    if request.roster is not None:  # a forged newer file must not hide a site's real one
+        check_signers(headers, read_roster(request.roster))
+    headers = renamed(headers, request.mapping)
+    if request.classes is not None:
+        headers = _serving(headers, request.classes, request.choices)
+    digests = {header.digest for header in headers}
+    return [entry for entry in entries if entry.header.digest in digests]
+
+
+def _serving(
+    headers: list[StoredFile], request: Sequence[str], choices: Choices
+) -> list[StoredFile]:
+    classes = join_names(headers[0].card.task.class_names(listed_names(request)))
+    offered = join_names(name for header in headers for name in header.card.classes)
+    if not classes or (missing := absent(classes, offered)):
+        raise OneShotError(
+            "--classes",
+            f"no site offers {listing(missing, 100)}" if classes else "names no class",
+            f"Choose from {listing(offered, 100)}",
+        )
+    holders = [fitting(h)[0] for h in headers if max(positions(h.card.classes, classes)) >= 0]
+    if len({header.card.family for header in holders}) > 1:
+        return holders  # to be refused, with the option that would mend it
+    return FAMILIES[holders[0].card.family].select(holders, classes, choices)

@@ -1,0 +1,183 @@
+"""An exported model answers in ONNX Runtime as `predict` does."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from helpers import SMALL, noise, python, write_task
+from test_pretrained import save_model
+from test_privacy import vectors
+from test_table_flow import texts
+from torch import nn
+
+import oneshotfl
+from oneshotfl import OneShotError
+from oneshotfl.methods.voting.scores import SCORES
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def run(feed, path="model.onnx"):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options).run(["probabilities", "unknown"], feed)
+
+
+def coloured(x):
+    return np.repeat(x[..., None], 3, 3)
+
+
+def check_same(model, data, feed=None):
+    oneshotfl.export(model, "model.onnx")
+    expected, (probabilities, unknown) = (
+        oneshotfl.predict(model, data),
+        run(feed or {"image": data}),
+    )
+    np.testing.assert_allclose(probabilities, expected.probabilities, atol=3e-3)
+    assert unknown.tolist() == expected.unknown.tolist()
+    return expected
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("encoder", ["layers-small-v1", SMALL, "patches-centred-v1"])
+def test_ridge_on_each_kind_of_encoder(digits, encoder, mirror):
+    task = oneshotfl.init(digits.x[:1], "task.toml", encoder=encoder, mirror=mirror)
+    x, y = digits.train(0, 1, 2)
+    model = oneshotfl.combine(oneshotfl.train((x[:90], y[:90]), "site", task=task), "model")
+    assert len(set(check_same(model, coloured(digits.x[-40:])).unknown)) == 2
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 32), (3, 5, 200), (2, 301, 47), (70, 28, 28)])
+def test_any_size_and_any_batch(federation, shape):
+    check_same(
+        federation("ridge").model, np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"score": score} for score in SCORES),
+        {"rule": "confidence", "normalise": True},
+        {"classes": [1, 2]},
+        {"calibrate": True},
+    ],
+)
+def test_voting_by_every_score_and_choice(federation, digits, options):
+    options = {"calibrate": digits.train(*range(5))} if "calibrate" in options else options
+    model = oneshotfl.combine(federation("fedadav").files, "model", **options)
+    assert bool(model.card["calibration"]["reliability"]) == ("calibrate" in options)
+    check_same(model, coloured(digits.x[-40:]))
+
+
+def test_one_class_voters_keep_the_label_that_breaks_their_tie(digits):
+    files = [oneshotfl.train(digits.train(n), f"{n}", method="mls", epochs=1) for n in range(3)]
+    x = coloured(digits.x[-40:])
+    expected = check_same(oneshotfl.combine(files, "model", rule="confidence"), x)
+    assert [str(label) for label in run({"image": x})[0].argmax(1)] == expected.labels
+
+
+@pytest.mark.parametrize("name", ["voting", "heads", "student", "compact", "layers"])
+def test_stored_models_and_students(digits, name):
+    check_same(FIXTURES / "format-1" / name / "model.safetensors", coloured(digits.x[-20:]))
+
+
+@pytest.mark.parametrize("network", [None, "resnet18", "own"])
+def test_students_by_squared_error_on_any_network(digits, network):
+    oneshotfl.register_network(
+        "own",
+        lambda: nn.Sequential(nn.Conv2d(3, 4, 4, 4), nn.GroupNorm(2, 4), nn.GELU(), nn.Flatten()),
+    )
+    model = FIXTURES / "format-1" / "monoclass" / "model.safetensors"
+    student = oneshotfl.distill(model, digits.x[:16], "student", network=network, epochs=1)
+    check_same(student, coloured(digits.x[-5:]))
+
+
+def test_a_student_that_looks_at_both_sides_of_deep_pictures():
+    task = write_task(f'encoder = "{SMALL}"\n[images]\nmirror = true\npixel_range = [-1000, 3000]')
+    x = noise(40).astype(np.float32) * 10 - 500
+    model = oneshotfl.combine(oneshotfl.train((x, np.arange(40) % 2), "site", task=task), "model")
+    check_same(oneshotfl.distill(model, x, "student", network="lenet", epochs=1), coloured(x))
+
+
+def test_embeddings():
+    model, x = oneshotfl.combine(oneshotfl.train(vectors(), "site"), "model"), vectors(30, 3, 1)[0]
+    check_same(model, x, {"embedding": x.astype(np.float32)})
+
+
+@pytest.mark.parametrize(
+    "options", [{"encoder": "table-small-v1"}, {"method": "fedov", "epochs": 3}]
+)
+def test_a_table_takes_its_columns_by_name(options):
+    frame = pd.read_csv(FIXTURES / "table.csv", parse_dates=["seen"]).drop(columns="note")
+    frame.loc[0, "seen"] = None
+    task = oneshotfl.init(frame, "task.toml", **options)
+    model = oneshotfl.combine(oneshotfl.train(frame, "site", task=task), "model")
+    feed = {
+        "size": frame["size"].to_numpy(np.float32),
+        "place": frame["place"].fillna("").str.upper().to_numpy(object),
+        "seen": ((frame["seen"] - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy(),
+    }
+    check_same(model, frame[:38], {name: values[:38] for name, values in feed.items()})
+    assert run(feed)[1][38:].tolist() == [True, True]  # their places are not listed
+    assert oneshotfl.export(model, "model.onnx", test=frame[:38]).agreement == 1
+
+
+def test_it_runs_without_pytorch_and_has_its_classes(federation, cli):
+    assert cli("export", federation("ridge").model, "-o", "model.onnx")[0] == 0
+    script = """
+import sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession("model.onnx")
+outputs = session.run(None, {"image": numpy.zeros((2, 9, 9, 3), "uint8")})
+assert "torch" not in sys.modules
+assert [(o.shape, o.dtype) for o in outputs] == [((2, 5), "float32"), ((2,), bool)]
+print(session.get_modelmeta().custom_metadata_map["classes"])
+"""
+    assert json.loads(python("-c", script).stdout) == list("01234")
+
+
+def test_int8_is_a_quarter_of_the_size_and_is_measured(digits):
+    model, test = FIXTURES / "format-1" / "student" / "model.safetensors", digits.test(4, 8)
+    whole, small = (oneshotfl.export(model, f"{n}.onnx", int8=n, test=test) for n in (False, True))
+    assert small.bytes == Path("True.onnx").stat().st_size < 0.3 * whole.bytes
+    assert whole.accuracy == oneshotfl.evaluate(model, test).accuracy
+    labels = np.array([4, 8])[run({"image": coloured(test[0])}, "True.onnx")[0].argmax(1)]
+    assert small.accuracy == pytest.approx((labels == test[1]).mean(), abs=0.01)
+    assert small.agreement > 0.98
+    assert f"{small.accuracy:.2%}" in Path("True.md").read_text(encoding="utf-8")
+
+
+def test_the_card_keeps_names_as_text_and_never_replaces_other_notes():
+    x, y = vectors()
+    site = oneshotfl.train((x, np.array(["<img src=x>", "a|[b](http://c)"])[y]), "site")
+    model = oneshotfl.combine(site, "model")
+    card = oneshotfl.export(model, "model.onnx").card.read_text(encoding="utf-8")
+    assert r"\<img src=x\>" in card
+    assert r"a\|\[b\](http\://c)" in card
+    Path("README.md").write_text("mine")
+    with pytest.raises(OneShotError, match=r"^README\.md: would be replaced"):
+        oneshotfl.export(model, "README.onnx")
+
+
+def test_an_export_that_differs_from_predict_is_not_written(federation, monkeypatch):
+    monkeypatch.setattr("oneshotfl.exporting.networks.INPUT_MEAN", 0.1)
+    with pytest.raises(OneShotError, match="differs from predict"):
+        oneshotfl.export(federation("fedadav").model, "model.onnx")
+    assert list(Path().glob("model*")) == []
+
+
+def test_what_cannot_be_exported_is_refused_with_the_way_on(federation):
+    save_model("vision")
+    text = oneshotfl.train(texts(), "text", encoder="table-small-v1")
+    vision = oneshotfl.train((noise(9), [0] * 9), "site", encoder="vision")
+    for model, cause in (
+        (FIXTURES / "format-1" / "monoclass" / "model.safetensors", "monoclass model.*distill"),
+        (oneshotfl.combine(vision, "pretrained"), "pretrained encoder.*distill"),
+        (oneshotfl.combine(text, "words"), "reads text.*embeddings"),
+        (federation("ridge").files[0], "not a model"),
+    ):
+        with pytest.raises(OneShotError, match=cause):
+            oneshotfl.export(model, "model.onnx")

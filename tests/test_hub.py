@@ -1,0 +1,345 @@
+"""A hub in a folder and in a real S3 server, and URLs in place of paths."""
+
+import json
+import os
+import shutil
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pytest
+import s3fs
+from helpers import SMALL, save_folders
+from servers import free_ports, running, wait_for
+from test_privacy import vectors
+
+import oneshotfl
+from oneshotfl import OneShotError
+from oneshotfl.storage import Place
+
+KEY, SECRET = "test-key-id", "a-secret-for-tests"
+
+
+def environment(port):
+    return {
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_MAX_ATTEMPTS": "1",
+        "no_proxy": "127.0.0.1",
+    }
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    if not shutil.which("weed") and not os.environ.get("ONESHOTFL_REQUIRE_S3"):
+        pytest.skip("needs SeaweedFS's weed, from conda-forge, on the PATH")
+    folder, ports = tmp_path_factory.mktemp("s3"), free_ports(8)
+    user = {
+        "name": "site",
+        "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
+        "actions": ["Admin"],
+    }
+    (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+    parts = [
+        f"-{part}.port{kind}"
+        for part in ("s3", "master", "volume", "filer")
+        for kind in ("", ".grpc")
+    ]
+    command = [
+        *(
+            "weed",
+            "server",
+            "-s3",
+            "-s3.config=users.json",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-dir=.",
+        ),
+        *(
+            "-master.volumeSizeLimitMB=64",
+            "-volume.max=20",
+            "-master.telemetry=false",
+            "-s3.port.iceberg=0",
+        ),
+        *(f"{part}={port}" for part, port in zip(parts, ports, strict=True)),
+    ]
+    with running(command, folder), pytest.MonkeyPatch.context() as patch:
+        for name, value in environment(ports[0]).items():
+            patch.setenv(name, value)
+
+        def is_ready():
+            store = s3fs.S3FileSystem(skip_instance_cache=True)
+            store.makedirs("bucket", exist_ok=True)
+            store.pipe("bucket/ready", b"yes")
+            return store
+
+        yield wait_for(is_ready)
+
+
+@pytest.fixture
+def bucket(server):
+    return f"s3://bucket/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(params=["folder", "s3"])
+def hub(request):
+    return request.getfixturevalue("bucket") if request.param == "s3" else "hub"
+
+
+@pytest.fixture
+def downloads(monkeypatch):
+    names, real = [], Place.download
+
+    def noting(place, target):
+        names.append(place.name.partition(".")[0])
+        real(place, target)
+
+    monkeypatch.setattr(Place, "download", noting)
+    return names
+
+
+def site(name, *classes, revision=1, seed=0, **options):
+    x, y = vectors(240, 6, seed)
+    rows, path = np.isin(y, classes), f"{name}-{revision}-{seed}.safetensors"
+    return oneshotfl.train((x[rows], y[rows]), path, site=name, revision=revision, **options)
+
+
+def put(url, content):
+    with fsspec.open(url, "wb", skip_instance_cache=True) as stream:
+        stream.write(content)
+
+
+def test_a_hub_gives_the_model_that_its_files_give(hub, cli):
+    files = [site("North", 0, 1), site("Süd 1", 2), site("süd-1", 3)]
+    for file in (*files, files[0]):
+        assert cli("publish", file.path, hub)[0] == 0
+    offers = json.loads(cli("catalog", hub, "--json")[1])["offers"]
+    assert [(one["site"], one["classes"], one["rows"]) for one in offers] == [
+        ("North", ["0", "1"], 80),
+        ("Süd 1", ["2"], 40),
+        ("süd-1", ["3"], 40),
+    ]
+    assert "North" in cli("catalog", hub)[1]
+    model = oneshotfl.combine(hub, f"{hub}/model.safetensors")
+    assert (
+        model.digest
+        == oneshotfl.combine(hub, "again").digest
+        == oneshotfl.combine(files, "direct").digest
+    )
+    assert oneshotfl.combine(hub, "less", without="north", mapping={3: 2}).classes == ["2"]
+
+
+def test_only_what_a_request_needs_is_downloaded(bucket, downloads):
+    options = {"method": "monoclass", "epochs": 1}
+    for name, classes in {"a": (0, 1), "b": (1, 2), "c": (3, 4)}.items():
+        oneshotfl.publish(site(name, *classes, **options), bucket)
+    assert (len(oneshotfl.catalog(bucket).offers), downloads) == (3, [])
+    assert oneshotfl.combine(bucket, "model", classes="1,3").sources.keys() == {"a", "c"}
+    assert downloads == ["a", "c"]
+    with pytest.raises(OneShotError, match="no site offers 9"):
+        oneshotfl.combine(bucket, "model", classes="1,9")
+    assert downloads == ["a", "c"]
+
+
+def test_a_sites_newer_file_takes_the_place_of_its_older(hub):
+    old, new = site("a", 0, 1), site("A", 0, 2, revision=10)
+    for file in (old, site("b", 3), new):
+        oneshotfl.publish(file, hub)
+    assert oneshotfl.combine(hub, "model").classes == ["0", "2", "3"]
+    with pytest.raises(OneShotError, match="no site offers 1"):
+        oneshotfl.combine(hub, "model", classes=[1])
+    for late in (site("a", 5, revision=2), site("a", 5, revision=10)):
+        with pytest.raises(OneShotError, match="--revision 11"):
+            oneshotfl.publish(late, hub)
+
+
+def test_simultaneous_publishers_all_arrive(hub):
+    files = [site(f"site{n}", n % 6, seed=n) for n in range(8)]
+    with ThreadPoolExecutor(8) as publishers:
+        list(publishers.map(lambda file: oneshotfl.publish(file, hub), files * 2))
+    assert oneshotfl.combine(hub, "model").digest == oneshotfl.combine(files, "direct").digest
+
+
+def test_two_files_of_one_revision_at_once_are_reported_and_never_guessed_between(hub, monkeypatch):
+    rival, real = site("a", 1), Place.upload
+
+    def overtaken(place, file):
+        monkeypatch.setattr(Place, "upload", real)
+        oneshotfl.publish(rival, hub)
+        real(place, file)
+
+    monkeypatch.setattr(Place, "upload", overtaken)
+    with pytest.raises(OneShotError, match="--revision 2"):
+        oneshotfl.publish(site("a", 0, seed=1), hub)
+    with pytest.raises(OneShotError, match="one site's, with one revision"):
+        oneshotfl.combine(hub, "model")
+    oneshotfl.publish(site("a", 2, revision=2), hub)
+    assert oneshotfl.combine(hub, "model").classes == ["2"]
+
+
+def test_an_interrupted_upload_to_a_bucket_leaves_nothing_to_see(bucket, monkeypatch):
+    oneshotfl.publish(site("a", 0), bucket)
+    large = oneshotfl.train(
+        (np.random.default_rng(0).normal(size=(9, 2600)), [0] * 9), "large", site="b"
+    )
+    real, parts = s3fs.S3FileSystem._call_s3, []
+
+    async def failing(store, method, *arguments, **options):
+        parts.extend([method] * (method == "upload_part"))
+        if len(parts) == 2 and method == "upload_part":
+            raise ConnectionResetError("lost")
+        return await real(store, method, *arguments, **options)
+
+    async def in_small_parts(*given, put_file=s3fs.S3FileSystem._put_file):
+        await put_file(*given, chunksize=5 * 2**20)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(s3fs.S3FileSystem, "_call_s3", failing)
+        patch.setattr(s3fs.S3FileSystem, "_put_file", in_small_parts)
+        with pytest.raises(OneShotError, match=r"cannot be reached \(lost"):
+            oneshotfl.publish(large, bucket)
+    assert len(parts) >= 2
+    found = oneshotfl.catalog(bucket)
+    assert ([offer.site for offer in found.offers], found.faults) == (["a"], [])
+    assert oneshotfl.inspect(oneshotfl.publish(large, bucket).location).digest == large.digest
+
+
+def test_an_interrupted_copy_to_a_folder_leaves_nothing_to_see(monkeypatch):
+    def half(_, source, target):
+        Path(target).write_bytes(Path(source).read_bytes()[:999])
+        assert oneshotfl.catalog("hub").faults == []
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fsspec.implementations.local.LocalFileSystem.put_file", half)
+    with pytest.raises(KeyboardInterrupt):
+        oneshotfl.publish(site("a", 0), "hub")
+    assert list(Path("hub").iterdir()) == []
+
+
+@pytest.mark.parametrize("kept", [0, 100, -1])
+def test_a_cut_newest_file_is_an_error_and_not_a_way_back_to_the_older(hub, kept):
+    newer = site("a", 1, revision=2)
+    for file in (site("a", 0), site("b", 2)):
+        oneshotfl.publish(file, hub)
+    put(oneshotfl.publish(newer, hub).location, newer.path.read_bytes()[:kept])
+    assert len(oneshotfl.catalog(hub).faults) == 1
+    with pytest.raises(OneShotError, match=r"a\.r2\."):
+        oneshotfl.combine(hub, "model")
+    assert oneshotfl.combine(hub, "model", without="a").classes == ["2"]
+    oneshotfl.publish(newer, hub)
+    assert oneshotfl.combine(hub, "model").classes == ["1", "2"]
+
+
+def test_a_forged_newer_file_cannot_hide_a_signed_one():
+    Path("roster").write_text(
+        "".join(oneshotfl.keygen(n, f"{n}.key").public.read_text() for n in "ab")
+    )
+    for file in (
+        site("a", 0, key="a.key"),
+        site("b", 0, seed=1, key="b.key"),
+        site("a", 1, revision=2),
+    ):
+        oneshotfl.publish(file, "hub")
+    with pytest.raises(OneShotError, match=r"^a\.r2.*is not signed"):
+        oneshotfl.combine("hub", "model", classes=[0], roster="roster")
+
+
+def test_a_listing_of_several_pages_is_read_to_its_end(bucket, server):
+    server.pipe({f"{bucket}/note-{n}": b"" for n in range(1050)})
+    for name, label in (("a", 0), ("z", 1)):
+        oneshotfl.publish(site(name, label), bucket)
+    page = server.call_s3(
+        "list_objects_v2", Bucket="bucket", Prefix=bucket.removeprefix("s3://bucket/") + "/"
+    )
+    assert page["IsTruncated"]
+    assert [offer.site for offer in oneshotfl.catalog(bucket).offers] == ["a", "z"]
+
+
+@pytest.mark.parametrize("fault", ["down", "wrong secret"])
+def test_a_store_that_does_not_answer_is_never_taken_for_an_empty_one(
+    bucket, cli, monkeypatch, fault
+):
+    file = site("a", 0)
+    oneshotfl.publish(file, bucket)
+    monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", f"not-{SECRET}")
+    if fault == "down":
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_ports(1)[0]}")
+    for command in (
+        ("catalog", bucket),
+        ("publish", file.path, bucket),
+        ("combine", bucket, "-o", "model"),
+    ):
+        code, out, messages = cli(*command)
+        assert (code, out) == (2, "")
+        assert messages.startswith(f"error: {bucket}: cannot be reached")
+        assert SECRET not in messages
+
+
+def test_secrets_in_a_url_are_not_repeated(cli):
+    [port] = free_ports(1)
+    code, _, messages = cli("inspect", f"ftp://user:hunter2@127.0.0.1:{port}/a?signature=abc123")
+    assert (code, "hunter2" in messages, "abc123" in messages) == (2, False, False)
+    assert f"ftp://127.0.0.1:{port}/a" in messages
+
+
+def test_every_file_argument_takes_a_url(bucket, server, digits, cli):
+    server.put(
+        str(save_folders("photos", *(part[:40] for part in digits.train(0, 1)))),
+        f"{bucket}/photos",
+        recursive=True,
+    )
+    lines = [
+        f"init @/photos --encoder {SMALL} -o @/task.toml",
+        "split @/photos --partition classes:1 --sites 2 -o @/split",
+        "train @/split/site-0 --task @/task.toml -o @/in/0.safetensors",
+        "train @/split/site-1 --task @/task.toml -o @/in/1.safetensors",
+        "combine @/in/*.safetensors --calibrate @/photos -o @/model",
+        "predict @/model @/photos -o @/labels.csv",
+        "evaluate @/model @/photos --report @/report.html --counts @/counts.json",
+        "merge @/counts.json",
+        "distill @/model @/photos --network lenet --epochs 1 -o @/student",
+        "export @/student -o @/student.onnx",
+    ]
+    shown = [cli(*line.replace("@", bucket).split()) for line in lines]
+    assert [code for code, *_ in shown] == [0] * len(lines), shown
+    assert f"Wrote {bucket}/student.onnx, and its model card, {bucket}/student.md" in shown[-1][1]
+    assert "oneshotfl-" not in repr(shown)
+    server.invalidate_cache()
+    stored = server.cat(bucket, recursive=True)
+    assert (
+        stored[f"{bucket[5:]}/labels.csv"].decode()
+        == oneshotfl.predict(f"{bucket}/model", "photos").to_csv()
+    )
+    assert {f"{bucket[5:]}/{name}" for name in ("report.html", "student.md")} <= stored.keys()
+    assert not any(SECRET.encode() in content for content in stored.values())
+    assert list(Path("cache/outgoing").iterdir()) == []
+
+
+def test_a_store_has_the_same_guards_as_a_disk():
+    url = f"memory://{uuid.uuid4().hex}"
+    file = oneshotfl.train(vectors(), f"{url}/site")
+    assert (file.path, oneshotfl.inspect(file).digest) == (f"{url}/site", file.digest)
+    with pytest.raises(OneShotError, match=f"^{url}/site: is also an input"):
+        oneshotfl.combine([file], file.path)
+    with pytest.raises(OneShotError, match=f"^{url}/site: is a site's file"):
+        oneshotfl.combine(site("a", 0), file.path)
+    with pytest.raises(OneShotError, match=f"^{url}/absent: no such file"):
+        oneshotfl.inspect(f"{url}/absent")
+    with pytest.raises(OneShotError, match="must be on this machine"):
+        oneshotfl.train(vectors(), "site", site="a", key=f"{url}/a.key")
+
+
+def test_an_output_that_cannot_be_uploaded_is_kept(monkeypatch):
+    def down(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr("fsspec.implementations.memory.MemoryFileSystem.put_file", down)
+    with pytest.raises(OneShotError, match="is kept as") as refusal:
+        oneshotfl.train(vectors(), "memory://hub/site")
+    assert oneshotfl.inspect(refusal.value.remedy.rpartition(" ")[2]).rows == {"0": 200, "1": 200}
