@@ -1,0 +1,1 @@
+"""oneshotfl's one round, carried by Flower."""
