@@ -106,6 +106,7 @@ def test_a_student_that_looks_at_both_sides_of_deep_pictures():
 def test_embeddings():
     model, x = oneshotfl.combine(oneshotfl.train(vectors(), "site"), "model"), vectors(30, 3, 1)[0]
     check_same(model, x, {"embedding": x.astype(np.float32)})
+    assert run({"embedding": np.full((1, 40), np.nan, np.float32)})[1].tolist() == [True]
 
 
 @pytest.mark.parametrize(
@@ -114,11 +115,13 @@ def test_embeddings():
 def test_a_table_takes_its_columns_by_name(options):
     frame = pd.read_csv(FIXTURES / "table.csv", parse_dates=["seen"]).drop(columns="note")
     frame.loc[0, "seen"] = None
+    frame["size"] += 1.7e9
+    frame["place"] = frame["place"].replace({"north": "macOS Straße", "south": "Łódź"})
     task = oneshotfl.init(frame, "task.toml", **options)
     model = oneshotfl.combine(oneshotfl.train(frame, "site", task=task), "model")
     feed = {
-        "size": frame["size"].to_numpy(np.float32),
-        "place": frame["place"].fillna("").str.upper().to_numpy(object),
+        "size": frame["size"].to_numpy(),
+        "place": frame["place"].fillna("").to_numpy(object),
         "seen": ((frame["seen"] - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy(),
     }
     check_same(model, frame[:38], {name: values[:38] for name, values in feed.items()})

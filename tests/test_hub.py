@@ -19,6 +19,7 @@ import oneshotfl
 from oneshotfl import OneShotError
 from oneshotfl.storage import Place
 
+FIXTURES = Path(__file__).parent / "fixtures"
 KEY, SECRET = "test-key-id", "a-secret-for-tests"
 
 
@@ -342,4 +343,37 @@ def test_an_output_that_cannot_be_uploaded_is_kept(monkeypatch):
     monkeypatch.setattr("fsspec.implementations.memory.MemoryFileSystem.put_file", down)
     with pytest.raises(OneShotError, match="is kept as") as refusal:
         oneshotfl.train(vectors(), "memory://hub/site")
+    with pytest.raises(OneShotError, match="no such file"):
+        oneshotfl.train("absent", "memory://hub/site")
     assert oneshotfl.inspect(refusal.value.remedy.rpartition(" ")[2]).rows == {"0": 200, "1": 200}
+
+
+@pytest.mark.parametrize(
+    ("data", "output"),
+    [
+        ("x.csv", "file://HERE/x.csv"),
+        ("file://HERE/x.csv", "x.csv"),
+        ("memory://guards/x.csv", "memory://guards/./x.csv"),
+        ("zip://x.csv::file://HERE/x.zip", "x.zip"),
+    ],
+)
+def test_another_spelling_of_an_input_is_still_that_input(data, output):
+    shutil.copy(FIXTURES / "table.csv", "x.csv")
+    shutil.make_archive("x", "zip", ".", "x.csv")
+    put("memory://guards/x.csv", Path("x.csv").read_bytes())
+    data, output = (text.replace("HERE", str(Path.cwd())) for text in (data, output))
+    with pytest.raises(OneShotError, match="is also an input"):
+        oneshotfl.predict(FIXTURES / "format-1" / "table" / "model.safetensors", data, output)
+
+
+def test_outputs_beside_inputs_arrive_and_nothing_stale_or_foreign_is_touched(federation, digits):
+    url, model = f"memory://{uuid.uuid4().hex}", federation("ridge").model
+    store = fsspec.filesystem("memory")
+    store.put(str(save_folders("photos", digits.x[:4], digits.y[:4])), url, recursive=True)
+    oneshotfl.evaluate(model, url, report=f"{url}/report.html")
+    assert f">{url}<" in store.cat(f"{url}/report.html").decode()
+    put(f"{url}/notes.md", b"mine")
+    with pytest.raises(OneShotError, match=f"^{url}/notes.md: would be replaced"):
+        oneshotfl.export(model, f"{url}/notes.onnx")
+    store.rm(f"{url}/notes.md")
+    assert store.exists(oneshotfl.export(model, f"{url}/notes.onnx").card)

@@ -119,13 +119,18 @@ def read_hub(hub: Place) -> tuple[list[Entry], list[tuple[str, str]]]:
             str(hub), "is no folder, or has nothing in it", "Check it, or publish first"
         )
     sizes = {
-        n: size for n, size in hub.files().items() if n.endswith(".safetensors") and n[0] != "."
+        n: size
+        for n, size in hub.files().items()
+        if n.lower().endswith(".safetensors") and n[0] != "."
     }
 
     def read(name: str) -> Entry | OneShotError:
         try:
             start = (hub / name).start if sizes[name] else lambda _: b""
-            return Entry(hub / name, open_header(name, start, sizes[name]), sizes[name])
+            header = open_header(name, start, sizes[name])
+            if header.card.site is None and _PUBLISHED.fullmatch(name):
+                raise header.refusal(f"is named as a site's file, but is a {header.card.kind}")
+            return Entry(hub / name, header, sizes[name])
         except OneShotError as error:
             if error.subject != name:  # the store's fault, not the file's
                 raise

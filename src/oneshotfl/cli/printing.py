@@ -57,7 +57,7 @@ def written(info: "FileInfo") -> None:
 def task_file(path: Path) -> None:
     from oneshotfl.site.task_text import revealed
     from oneshotfl.storage import Place
-    from oneshotfl.storage.arguments import local_copies
+    from oneshotfl.storage.copies import local_copies
     from oneshotfl.task import read_task
 
     with local_copies() as copies:

@@ -16,7 +16,13 @@ from oneshotfl.exporting.model_card import START, Export, model_card
 from oneshotfl.exporting.scoring import calibrated, of_ridge, of_student
 from oneshotfl.exporting.voting import of_voting
 from oneshotfl.files.container import StoredFile
-from oneshotfl.files.output import PathLike, check_text_output, replacing, write_text
+from oneshotfl.files.output import (
+    PathLike,
+    check_binary_output,
+    check_text_output,
+    replacing,
+    write_text,
+)
 from oneshotfl.inspection import inspect
 from oneshotfl.methods import open_checked
 from oneshotfl.methods.ridge import Ridge
@@ -50,7 +56,7 @@ def export(
     `int8` stores the learned weights in a quarter of the space. With labelled `test`, the export's
     accuracy is measured. `card` is by default the output's path with the suffix `.md`.
     """
-    path = check_text_output(output, model, test)
+    path = check_binary_output(check_text_output(output, model, test))
     card_path = _card_path(path, card, model, test)
     _refuse_unexportable(open_checked(model)[0])
     opened = Model(model, "cpu")

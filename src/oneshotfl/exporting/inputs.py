@@ -12,22 +12,24 @@ from oneshotfl.data.tables.preparation import PERIODS, PHASE_LENGTH
 from oneshotfl.exporting.graph import Graph, Value, joined
 from oneshotfl.task import Images, Task
 
-COLUMN_TYPES = {"number": np.float32, "date": np.float64, "category": object}
+COLUMN_TYPES = {"number": np.float64, "date": np.float64, "category": object}
 
 
 @dataclass(frozen=True)
 class Prepared:
     rows: Value
     is_strange: Value | None = None
-    """N × 1: the row has a category that the task does not list, which ONNX cannot hash."""
+    """N × 1: the row is not finite, or has an unlisted category, which ONNX cannot hash."""
 
 
 def prepared(graph: Graph, task: Task) -> Prepared:
     if task.table is not None:
         return _table(graph, task.table)
     if task.embeddings is not None:
-        vectors = graph.input("embedding", np.float32, task.embeddings)
-        return Prepared(vectors.unit(1e-30) * task.embeddings**0.5)
+        vectors = graph.input("embedding", np.float32, task.embeddings).to(np.float64)
+        lengths = (vectors * vectors).reduce("Sum", 1).op("Sqrt")
+        rows = (vectors / lengths.op("Max", 1e-300) * task.embeddings**0.5).to(np.float32)
+        return Prepared(rows, (lengths < np.inf).op("Not"))
     return Prepared(_pictures(graph, task.images))
 
 
@@ -58,7 +60,7 @@ def _table(graph: Graph, table: Table) -> Prepared:
             is_new = codes.reshape(-1, 1).to(np.float32) >= len(column.values) + 1
             strange = is_new if strange is None else strange.op("Or", is_new)
         else:
-            blocks += _quantity(cells.reshape(-1, 1).to(np.float64), column)
+            blocks += _quantity(cells.reshape(-1, 1), column)
     return Prepared(joined(blocks, 1), strange)
 
 
@@ -67,10 +69,17 @@ def _codes(cells: Value, column: Category) -> Value:
     codes: dict[str, int] = {}
     for code, values in enumerate([*([value] for value in column.values), sorted(MISSING)]):
         for value in values:
-            spellings = [value, value.upper(), value.title(), value.capitalize()]
+            spellings = [
+                value,
+                value.replace("ss", "ß"),
+                value.upper(),
+                value.title(),
+                value.capitalize(),
+            ]
             spellings += [f"{value}.0", *map(value.zfill, range(9))] if value.isdigit() else []
-            codes = dict.fromkeys(spellings, code) | codes
-    return cells.op(
+            codes = dict.fromkeys((s.encode().lower().decode() for s in spellings), code) | codes
+    # The one locale that every machine has knows only ASCII's cases.
+    return cells.op("StringNormalizer", case_change_action="LOWER", locale="C").op(
         "LabelEncoder",
         dtype=np.int64,
         domain="ai.onnx.ml",

@@ -86,12 +86,12 @@ def _inputs(task: Task) -> list[tuple[str, str, str]]:
     rows = []
     for name, column in task.table.structured.items():
         if isinstance(column, Category):
-            listed = f"{', '.join(column.values)}, or empty. Any other value sets unknown"
+            listed = f"{', '.join(column.values)} (in any case), or empty. Any other sets unknown"
             rows.append((name, "string, N", listed))
         elif isinstance(column, Date):
             rows.append((name, "float64, N", "days since 1970-01-01, or NaN"))
         else:
-            rows.append((name, "float32, N", "a number, or NaN"))
+            rows.append((name, "float64, N", "a number, or NaN"))
     return rows
 
 

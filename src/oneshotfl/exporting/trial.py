@@ -121,6 +121,7 @@ def _made_up_columns(table: Table, rng: np.random.Generator) -> dict[str, NDArra
             columns[name] = rng.choice(np.array([*column.values, ""], object), 64)
             continue
         centre = days_of(column.centre) if isinstance(column, Date) else column.centre
-        values = np.where(rng.random(64) < 0.05, np.nan, rng.normal(centre, column.scale, 64))
-        columns[name] = values.astype(COLUMN_TYPES[column.type]).astype(np.float64)
+        columns[name] = np.where(
+            rng.random(64) < 0.05, np.nan, rng.normal(centre, column.scale, 64)
+        )
     return columns

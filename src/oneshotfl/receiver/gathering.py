@@ -1,5 +1,6 @@
 """The site files for one request: those given, and from any hub only those that it needs."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from oneshotfl.names import absent, join_names, listed_names, positions
 from oneshotfl.receiver.renaming import Names, renamed
 from oneshotfl.receiver.site_files import open_sites, withdrawn
 from oneshotfl.receiver.trust import check_signers
-from oneshotfl.storage import Place
-from oneshotfl.storage.arguments import local_copies
+from oneshotfl.storage import Place, is_url
+from oneshotfl.storage.copies import local_copies
 from oneshotfl.task import read_roster
 from oneshotfl.wording import counted, listing
 
@@ -37,7 +38,7 @@ def sites_named(without: str | Iterable[str]) -> list[str]:
 @contextmanager
 def gathered(paths: Sequence[PathLike], request: Request) -> Iterator[list[StoredFile]]:
     """Checked and renamed. Files from a store last only as long as this does."""
-    hubs = [place for place in map(Place, paths) if place.kind() == "directory"]
+    hubs = [Place(path) for path in paths if is_url(path) or os.path.isdir(path)]  # noqa: PTH112
     if not hubs:
         sites = open_sites(paths, request.without, request.newest, request.roster)
         yield renamed(sites, request.mapping)
@@ -66,7 +67,7 @@ def _needed(hub: Place, request: Request) -> list[Entry]:
         raise OneShotError(
             str(hub),
             f"has {counted(len(problems), 'fault')}",
-            "Have that site publish a higher revision, remove the file, or use --without",
+            "Remove the file; or have its site publish a higher revision, or give it to --without",
             problems,
         )
     if not entries:

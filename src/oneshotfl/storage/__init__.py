@@ -2,6 +2,7 @@
 
 import copy
 import os
+import posixpath
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,11 +22,18 @@ def is_url(location: object) -> bool:
     return isinstance(location, str) and "://" in location
 
 
+def as_path(location: str) -> str:
+    """A `file://` URL is a path, and must meet the guards as one."""
+    if not location.startswith(("file://", "local://")):
+        return location
+    return str(fsspec.core.strip_protocol(location)) + "/" * location.endswith("/")
+
+
 class Place:
     """A file or a folder, by URL or by path. Listings are never cached: others write there too."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.location = os.fspath(location)
+        self.location = as_path(os.fspath(location))
         with self._reaching():
             if is_url(self.location):
                 self._store, self._path = fsspec.core.url_to_fs(
@@ -41,6 +49,12 @@ class Place:
     @property
     def name(self) -> str:
         return PurePosixPath(self._path).name or "data"
+
+    @property
+    def key(self) -> str:
+        """The same however the URL is spelled."""
+        chain = self.location.partition("::")[2]
+        return f"{type(self._store).__name__} {chain} {posixpath.normpath(self._path)}/"
 
     def __truediv__(self, name: str) -> "Place":
         child = copy.copy(self)
