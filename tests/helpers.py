@@ -1,6 +1,8 @@
 import json
+import struct
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,18 @@ def save_folders(folder, x, y):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(picture).save(path)
     return Path(folder)
+
+
+def write_png(path, side, bits, rows):
+    """Square RGB that Pillow cannot write: of 16 bits, or with no rows behind its size."""
+
+    def chunk(kind, content):
+        checksum = struct.pack(">I", zlib.crc32(kind + content))
+        return struct.pack(">I", len(content)) + kind + content + checksum
+
+    header = chunk(b"IHDR", struct.pack(">2I5B", side, side, bits, 2, 0, 0, 0))
+    chunks = header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
 
 
 def write_task(text, name="task.toml"):

@@ -1,12 +1,11 @@
 import struct
 import sys
-import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import noise, pictures, save_folders
+from helpers import noise, pictures, save_folders, write_png
 from PIL import Image
 
 from oneshotfl import OneShotError, OneShotWarning
@@ -118,25 +117,8 @@ def test_a_train_can_be_a_class():
     ).labels.counts() == (1, 1)
 
 
-def save_deep_colour_png(path, value):
-    """Pillow cannot write 16-bit RGB."""
-
-    def chunk(kind, content):
-        return (
-            struct.pack(">I", len(content))
-            + kind
-            + content
-            + struct.pack(">I", zlib.crc32(kind + content))
-        )
-
-    rows = (b"\0" + struct.pack(">H", value) * 3 * 8) * 8
-    header = struct.pack(">2I5B", 8, 8, 16, 2, 0, 0, 0)
-    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
-    Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
-
-
 def test_a_pixel_range_is_never_applied_to_pixels_of_another_depth():
-    save_deep_colour_png("deep.png", 51 * 257)
+    write_png("deep.png", 8, 16, (b"\0" + struct.pack(">H", 51 * 257) * 3 * 8) * 8)
     Image.fromarray(GREY).save("shallow.png")
     torch.testing.assert_close(pictures(read("deep.png")), torch.full((1, 3, 32, 32), 0.2))
     task = Task(images=Images(pixel_range=(0, 4095)))

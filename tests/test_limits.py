@@ -1,17 +1,15 @@
 """Inputs that ask for too much are refused before the memory is taken."""
 
 import json
-import struct
 import sys
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
-from helpers import noise, python, rewrite, write_task
+from helpers import noise, python, rewrite, write_png, write_task
 from numpy.lib import format as npy
 from tables import rings
 from test_own_pictures import scan
@@ -33,21 +31,6 @@ for call in json.loads(sys.argv[1]):
 """.replace("used()", "int(open('/proc/self/statm').read().split()[5]) * resource.getpagesize()")
 
 
-def png_declaring(name, side):
-    def chunk(kind, content):
-        return (
-            struct.pack(">I", len(content))
-            + kind
-            + content
-            + struct.pack(">I", zlib.crc32(kind + content))
-        )
-
-    header = chunk(b"IHDR", struct.pack(">2I5B", side, side, 8, 2, 0, 0, 0))
-    Path(name).write_bytes(
-        b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", b"") + chunk(b"IEND", b"")
-    )
-
-
 def zeros_in(archive, name, megabytes, start=b""):
     with archive.open(name, "w") as stream:
         if isinstance(start, dict):
@@ -63,8 +46,8 @@ def packed(name):
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
 def test_every_limit_refuses_under_a_memory_cap(federation):
     model = federation("ridge").model
-    png_declaring("large.png", 13_000)
-    png_declaring("vast.png", 200_000)
+    write_png("large.png", 13_000, 8, b"")
+    write_png("vast.png", 200_000, 8, b"")
     scan("vast.dcm", 0, Rows=60_000, Columns=60_000)
     with packed("vast.npz") as archive:
         zeros_in(

@@ -9,14 +9,8 @@ from cryptography.hazmat.primitives import hpke
 
 from oneshotfl.errors import OneShotError, unreadable
 from oneshotfl.files.container import ASK_AGAIN, SEALED_START, open_file
-from oneshotfl.files.output import (
-    PathLike,
-    check_binary_output,
-    check_folder,
-    replacing,
-    write_private,
-    write_text,
-)
+from oneshotfl.files.guards import check_binary_output, check_folder
+from oneshotfl.files.output import PathLike, replacing, write_private, write_text
 from oneshotfl.keys import PrivateKey, PublicKey
 from oneshotfl.limits import MOST_SEALED_BYTES, within
 from oneshotfl.names import check_site_name

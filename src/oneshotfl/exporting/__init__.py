@@ -16,13 +16,8 @@ from oneshotfl.exporting.model_card import START, Export, model_card
 from oneshotfl.exporting.scoring import calibrated, of_ridge, of_student
 from oneshotfl.exporting.voting import of_voting
 from oneshotfl.files.container import StoredFile
-from oneshotfl.files.output import (
-    PathLike,
-    check_binary_output,
-    check_text_output,
-    replacing,
-    write_text,
-)
+from oneshotfl.files.guards import check_binary_output, check_distinct, check_text_output
+from oneshotfl.files.output import PathLike, replacing, write_text
 from oneshotfl.inspection import inspect
 from oneshotfl.methods import open_checked
 from oneshotfl.methods.ridge import Ridge
@@ -108,8 +103,8 @@ def export(
 
 def _card_path(output: Path, card: PathLike | None, *inputs: object) -> Path:
     path = check_text_output(output.with_suffix(".md") if card is None else card, *inputs)
-    is_other = card is None and path.exists() and not path.read_bytes().startswith(START.encode())
-    if is_other or path.resolve() == output.resolve():
+    check_distinct(output, path)
+    if card is None and path.exists() and not path.read_bytes().startswith(START.encode()):
         raise OneShotError(path, "would be replaced by the model card", "Give --card another path")
     return path
 

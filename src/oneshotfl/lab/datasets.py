@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from oneshotfl.cache import cache_folder
 from oneshotfl.data import Data
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.output import PathLike, check_folder, replacing, write_arrays
+from oneshotfl.files.guards import check_folder
+from oneshotfl.files.output import PathLike, replacing, write_arrays
 from oneshotfl.progress import working
 from oneshotfl.storage.arguments import takes_urls
 

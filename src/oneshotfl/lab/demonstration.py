@@ -11,7 +11,8 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from oneshotfl.errors import OneShotError, OneShotWarning
-from oneshotfl.files.output import PathLike, check_folder, holds_files, write_arrays
+from oneshotfl.files.guards import check_folder
+from oneshotfl.files.output import PathLike, holds_files, write_arrays
 from oneshotfl.progress import working
 from oneshotfl.receiver.combining import combine
 from oneshotfl.receiver.distillation import distill

@@ -16,7 +16,8 @@ from oneshotfl.cache import cache_folder
 from oneshotfl.cluster import connected
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotWarning
-from oneshotfl.files.output import PathLike, check_folder, write_text
+from oneshotfl.files.guards import check_folder
+from oneshotfl.files.output import PathLike, write_text
 from oneshotfl.lab.workbench import Workbench
 from oneshotfl.privacy.budget import DEFAULT_DELTA
 from oneshotfl.report import Records, records_csv

@@ -8,7 +8,8 @@ from oneshotfl.columns import Table
 from oneshotfl.data import Data, open_data, sourced
 from oneshotfl.data.forms import holds_table, with_form
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.output import PathLike, check_folder, check_outside, holds_files, new_folder
+from oneshotfl.files.guards import check_folder, check_outside
+from oneshotfl.files.output import PathLike, holds_files, new_folder
 from oneshotfl.lab.datasets import by_name
 from oneshotfl.lab.partitions import partition_rows
 from oneshotfl.progress import working

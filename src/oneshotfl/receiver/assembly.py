@@ -84,7 +84,12 @@ def _model_classes(
     if request is None:
         within(len(offered), MOST_CLASSES, "classes", "the model", "Choose some with --classes")
         return offered
-    wanted = join_names(files[0].card.task.class_names(listed_names(request)))
+    return requested(request, offered, files[0].card.task)
+
+
+def requested(request: Iterable[str | int], offered: Sequence[str], task: Task) -> tuple[str, ...]:
+    """In the order and the spelling in which they are offered."""
+    wanted = join_names(task.class_names(listed_names(request)))
     if not wanted or (missing := absent(wanted, offered)):
         raise OneShotError(
             "--classes",

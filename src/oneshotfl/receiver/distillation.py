@@ -7,6 +7,7 @@ import numpy as np
 from oneshotfl.data import Data, open_data, sourced
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.card import Calibration, Card, NoPrivacy
+from oneshotfl.files.guards import check_distinct
 from oneshotfl.files.output import PathLike
 from oneshotfl.inspection import inspect
 from oneshotfl.methods.interface import DEFAULT_STUDENT, StudentRecipe
@@ -58,8 +59,7 @@ def distill(
     paths, reject = listed(model, "distill"), checked_rate(reject)
     inputs = (*paths, data, calibrate, test)
     path, outputs = check_model_output(output, *inputs), Outputs.checked(report, None, *inputs)
-    if outputs.report is not None and outputs.report.resolve() == path.resolve():
-        raise OneShotError(path, "is given for both the student and its report", "Give two paths")
+    check_distinct(path, outputs.report)
     data = sourced(data, None, read, skip_unreadable)
     calibrate, test = (
         None if rows is None else sourced(rows, label, read, skip_unreadable)

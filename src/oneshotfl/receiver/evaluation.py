@@ -1,14 +1,14 @@
 """Scoring a model on labelled rows."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oneshotfl.data import Data, Dataset, sourced
 from oneshotfl.errors import OneShotError, warn
-from oneshotfl.files.output import PathLike, check_text_output
+from oneshotfl.files.guards import check_distinct, check_text_output
+from oneshotfl.files.output import PathLike
 from oneshotfl.methods.interface import Scores
 from oneshotfl.names import absent, check_site_name, positions
 from oneshotfl.receiver import figures
@@ -41,8 +41,7 @@ def evaluate(
     """
     outputs = Outputs.checked(report, csv, model, data)
     counts_path = None if counts is None else check_text_output(counts, model, data)
-    if counts_path and counts_path.resolve() in [Path(p).resolve() for p in (report, csv) if p]:
-        raise OneShotError(counts_path, "is given for two outputs", "Give each its own path")
+    check_distinct(outputs.report, outputs.csv, counts_path)
     if site is not None and counts is None:
         raise OneShotError("--site", "only names a file of counts", "Add --counts FILE")
     check_site_name(site)

@@ -11,14 +11,15 @@ from oneshotfl.files.output import PathLike
 from oneshotfl.hub import Entry, read_hub, slug_of
 from oneshotfl.methods import FAMILIES, fitting
 from oneshotfl.methods.interface import Choices
-from oneshotfl.names import absent, join_names, listed_names, positions
+from oneshotfl.names import absent, join_names, positions
+from oneshotfl.receiver.assembly import requested
 from oneshotfl.receiver.renaming import Names, renamed
 from oneshotfl.receiver.site_files import open_sites, withdrawn
 from oneshotfl.receiver.trust import check_signers
 from oneshotfl.storage import Place, is_url
 from oneshotfl.storage.copies import local_copies
 from oneshotfl.task import read_roster
-from oneshotfl.wording import counted, listing
+from oneshotfl.wording import counted
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,8 @@ def _needed(hub: Place, request: Request) -> list[Entry]:
 def _serving(
     headers: list[StoredFile], request: Sequence[str], choices: Choices
 ) -> list[StoredFile]:
-    classes = join_names(headers[0].card.task.class_names(listed_names(request)))
     offered = join_names(name for header in headers for name in header.card.classes)
-    if not classes or (missing := absent(classes, offered)):
-        raise OneShotError(
-            "--classes",
-            f"no site offers {listing(missing, 100)}" if classes else "names no class",
-            f"Choose from {listing(offered, 100)}",
-        )
+    classes = requested(request, offered, headers[0].card.task)
     holders = [fitting(h)[0] for h in headers if max(positions(h.card.classes, classes)) >= 0]
     if len({header.card.family for header in holders}) > 1:
         return holders  # to be refused, with the option that would mend it

@@ -15,7 +15,8 @@ from oneshotfl.data import Data, Dataset, open_data
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotError
 from oneshotfl.files.container import open_file
-from oneshotfl.files.output import PathLike, check_binary_output
+from oneshotfl.files.guards import check_binary_output
+from oneshotfl.files.output import PathLike
 from oneshotfl.methods import open_checked
 from oneshotfl.methods.interface import Scores
 from oneshotfl.methods.plugins import Plugins

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from oneshotfl.cluster import Cluster, connected
 from oneshotfl.data import Data, sourced
 from oneshotfl.data.store import RowStore
-from oneshotfl.files.output import PathLike, check_text_output, csv_text, write_text
+from oneshotfl.files.guards import check_text_output
+from oneshotfl.files.output import PathLike, csv_text, write_text
 from oneshotfl.receiver.model import Model
 from oneshotfl.storage.arguments import takes_urls
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from oneshotfl.errors import OneShotError
-from oneshotfl.files.output import PathLike, check_text_output, csv_text, write_text
+from oneshotfl.files.guards import check_distinct, check_text_output
+from oneshotfl.files.output import PathLike, csv_text, write_text
 from oneshotfl.names import printable
 from oneshotfl.report import geometry
 from oneshotfl.report.blocks import Page
@@ -29,8 +29,7 @@ class Outputs:
         page, table = (
             None if path is None else check_text_output(path, *inputs) for path in (report, csv)
         )
-        if page is not None and table is not None and page.resolve() == table.resolve():
-            raise OneShotError(page, "is given for both --report and --csv", "Give two paths")
+        check_distinct(page, table)
         return cls(page, table)
 
     def write(self, page: Callable[[], Page], records: Callable[[], Records]) -> None:

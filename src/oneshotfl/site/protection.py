@@ -37,7 +37,7 @@ def read_for(task: Task, source: DataSource) -> DataSource:
     return replace(source, spelling=source.spelling.model_copy(update={"infer": False}))
 
 
-def ledger_of(source: DataSource, task: Task) -> Ledger | None:
+def _ledger_of(source: DataSource, task: Task) -> Ledger | None:
     if task.epsilon is None or is_rehearsal():
         return None
     with warnings.catch_warnings():
@@ -47,7 +47,7 @@ def ledger_of(source: DataSource, task: Task) -> Ledger | None:
     return Ledger(rows.name, rows.value_digests() if rows.values else rows.row_digests())
 
 
-def noisy_classes(data: Dataset, task: Task, budget: Budget) -> dict[str, float]:
+def _noisy_classes(data: Dataset, task: Task, budget: Budget) -> dict[str, float]:
     """The classes that go into the file, with their noisy counts.
 
     With a list in the task, nothing else of the data decides which they are. A masked file has all.
@@ -101,3 +101,22 @@ def signing_key(path: PathLike | None, site: str | None, task: Task) -> PrivateK
 
 def masker_of(task: Task, key: PrivateKey | None, path: PathLike | None) -> Masker | None:
     return Masker(task, key, Path(path)) if task.secure and key and path else None
+
+
+def privately_counted(
+    dataset: Dataset, source: DataSource, task: Task, budget: Budget
+) -> tuple[Dataset, tuple[float, ...]]:
+    """The rows of the classes that go into the file, and those classes' noisy counts."""
+    if ledger := _ledger_of(source, task):
+        ledger.warn_of_repeats()
+        ledger.warn_of_earlier(budget.epsilon, budget.delta)
+        ledger.record(budget.epsilon, budget.delta)
+    counts = _noisy_classes(dataset, task, budget)
+    if not counts:
+        raise OneShotError(
+            dataset.name,
+            "no class shows through the noise, for which one needs about "
+            f"{least_rows(budget):.0f} rows",
+            "Add rows, or raise --epsilon",
+        )
+    return dataset.under(tuple(counts)), tuple(counts.values())

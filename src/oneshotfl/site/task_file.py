@@ -5,7 +5,8 @@ from pathlib import Path
 
 from oneshotfl.data import Data, open_data, sourced
 from oneshotfl.errors import OneShotError, warn
-from oneshotfl.files.output import PathLike, check_text_output, write_text
+from oneshotfl.files.guards import check_text_output
+from oneshotfl.files.output import PathLike, write_text
 from oneshotfl.methods import complete_task, settle_task
 from oneshotfl.names import listed_names
 from oneshotfl.site.proposing import proposal_for

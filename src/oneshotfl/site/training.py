@@ -2,29 +2,25 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import replace
 
 import numpy as np
 
 from oneshotfl.cluster import connected
 from oneshotfl.data import Data, Dataset, open_data, sourced
-from oneshotfl.data.source import DataSource
 from oneshotfl.devices import choose_device
 from oneshotfl.errors import OneShotError, warn
 from oneshotfl.files.card import Card, NoPrivacy, Site
 from oneshotfl.files.container import write_file
-from oneshotfl.files.output import PathLike, check_binary_output
+from oneshotfl.files.guards import check_binary_output
+from oneshotfl.files.output import PathLike
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods import family_of, settle_task
 from oneshotfl.methods.interface import Payload, SiteOptions
 from oneshotfl.names import absent, check_site_name, join_names, name_key
-from oneshotfl.privacy.budget import Budget
 from oneshotfl.site.protection import (
     budget_of,
-    least_rows,
-    ledger_of,
     masker_of,
-    noisy_classes,
+    privately_counted,
     read_for,
     signing_key,
 )
@@ -95,61 +91,37 @@ def train(
         )
     secret, budget = signing_key(key, site, settings), budget_of(settings)
     masker = masker_of(settings, secret, key)
-    options = SiteOptions(
-        rng=generator(seed),
-        device=choose_device(device),
-        outside=None
-        if outside is None
-        else open_outside(sourced(outside, None, read, skip_unreadable), settings),
-        budget=budget,
-        mask=masker,
-    )
+    if budget and masker:
+        masker.refuse_if_used()
+    chosen, others, counts = choose_device(device), None, None
+    if outside is not None:
+        others = open_outside(sourced(outside, None, read, skip_unreadable), settings)
     source = read_for(settings, source)
     dataset = open_data(source, settings, labelled=True)
     if budget is None:
         check_listed(dataset, settings)
         family.check_rows(dataset, allow_small_classes)
         rng = generator(seed, name_key(site or ""), *map(name_key, dataset.labels.classes))
-        options = replace(options, rng=rng)
-        dataset = dataset.under(join_names(settings.classes)) if settings.secure else dataset
+        dataset = dataset.under(join_names(settings.classes)) if masker else dataset
     else:
-        if masker is not None:
-            masker.refuse_if_used()
-        dataset, counts = _privately_counted(dataset, source, settings, budget)
-        options = replace(options, rng=np.random.default_rng(), counts=counts)
+        rng = np.random.default_rng()
+        dataset, counts = privately_counted(dataset, source, settings, budget)
 
     def identity() -> object:
-        rows = [one.identity() for one in (dataset, options.outside) if one is not None]
-        return settings.plain(), site, seed, options.device.type, rows
+        rows = [one.identity() for one in (dataset, others) if one is not None]
+        return settings.plain(), site, seed, chosen.type, rows
 
     # A private training has drawn its counts anew, and its state must not lie about without noise.
     with nullcontext() if budget else checkpointing(path, identity):
         with connected(ray) as cluster:
-            payload = family.fit(dataset, settings, replace(options, cluster=cluster))
+            options = SiteOptions(rng, chosen, others, budget, counts, masker, cluster)
+            payload = family.fit(dataset, settings, options)
         card = site_card(dataset, settings, options, payload, site, revision)
         write_file(path, card, payload.tensors, secret)
     written = inspect(path)
     for warning in written.warnings:
         warn(f"{path}: {warning}")
     return written
-
-
-def _privately_counted(
-    dataset: Dataset, source: DataSource, task: Task, budget: Budget
-) -> tuple[Dataset, tuple[float, ...]]:
-    if ledger := ledger_of(source, task):
-        ledger.warn_of_repeats()
-        ledger.warn_of_earlier(budget.epsilon, budget.delta)
-        ledger.record(budget.epsilon, budget.delta)
-    counts = noisy_classes(dataset, task, budget)
-    if not counts:
-        raise OneShotError(
-            dataset.name,
-            "no class shows through the noise, for which one needs about "
-            f"{least_rows(budget):.0f} rows",
-            "Add rows, or raise --epsilon",
-        )
-    return dataset.under(tuple(counts)), tuple(counts.values())
 
 
 def site_card(

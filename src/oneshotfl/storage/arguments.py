@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from oneshotfl.errors import OneShotError, without_secrets
-from oneshotfl.files.output import check_output, write_text
+from oneshotfl.files.guards import check_output
+from oneshotfl.files.output import write_text
 from oneshotfl.storage import Place, as_path, is_url
 from oneshotfl.storage.copies import Copies, local_copies
 from oneshotfl.storage.outgoing import Outgoing

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from oneshotfl.errors import OneShotError
-from oneshotfl.files.output import check_output
+from oneshotfl.files.guards import check_output
 from oneshotfl.progress import working
 from oneshotfl.storage import Place, is_url
 

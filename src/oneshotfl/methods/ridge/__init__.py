@@ -24,6 +24,7 @@ from oneshotfl.methods.interface import (
     in_fixed_order,
 )
 from oneshotfl.methods.ridge.classifier import Classifier, model_of
+from oneshotfl.methods.ridge.disclosure import LEAST_CLASS_ROWS, description_of, small_classes
 from oneshotfl.methods.ridge.plausibility import impossibility
 from oneshotfl.methods.ridge.solve import solve
 from oneshotfl.methods.ridge.sums import (
@@ -44,9 +45,8 @@ from oneshotfl.privacy.masks import masked_shapes
 from oneshotfl.progress import working
 from oneshotfl.task import Task
 from oneshotfl.validation import one_of, whole_number
-from oneshotfl.wording import counted, listing
+from oneshotfl.wording import listing
 
-LEAST_CLASS_ROWS = 5
 _IMPOSSIBLE = "sums cannot have come from real rows"
 _MOST_NOISY_FEATURES = 2500
 
@@ -64,7 +64,7 @@ class Ridge(Family):
         return task.model_copy(update={"encoder": task.encoder or usual})
 
     def check_rows(self, data: Dataset, allow_small_classes: bool) -> None:
-        small = _small_classes(data.labels.classes, data.labels.counts())
+        small = small_classes(data.labels.classes, data.labels.counts())
         if small and not allow_small_classes:
             raise SmallClassError(
                 data.name,
@@ -181,37 +181,7 @@ class Ridge(Family):
         return lambda images: details.scores(held, encoder.encode(images))
 
     def describe(self, file: StoredFile) -> Description:
-        features, card = _features(file), file.card
-        unbounded = "" if card.guarantee else " There is no formal privacy guarantee."
-        if card.kind == "model":
-            return Description(
-                [f"A linear classifier on {features:,} features, and its tests for unknown."],
-                [
-                    "The mean of all rows' features, each class's share of the rows, and weights "
-                    f"solved from the sites' sums, but not the sums.{unbounded}"
-                ],
-            )
-        holds = f"Sums over all rows of {features:,} features and of their pairwise products."
-        discloses = (
-            "The mean features of each class and the covariance of the features, "
-            f"{'with noise' if card.guarantee else 'exactly'}"
-            f"{', but only in the total of all the sites' * card.is_masked}.{unbounded}"
-        )
-        return Description([holds], [discloses], _exposures(file, features))
-
-
-def _exposures(file: StoredFile, features: int) -> list[str]:
-    if file.card.guarantee or file.card.is_masked:
-        return []
-    rows, warnings = sum(file.site.rows), []
-    if rows < features:
-        warnings.append(
-            f"With fewer rows ({rows:,}) than features ({features:,}), anyone holding this "
-            "file can test exactly whether a given row was used (a membership test)."
-        )
-    if small := _small_classes(file.card.classes, file.site.rows):
-        warnings.append(f"The file exposes the rows of its smallest classes: {small}.")
-    return warnings
+        return description_of(file, _features(file))
 
 
 def _is_balanced(task: Task, choices: Choices) -> bool:
@@ -234,11 +204,3 @@ def _features(file: StoredFile) -> int:
     if details.fingerprint != fingerprint or features is None:
         raise file.refusal(f"was made with other filters than {task.encoder} has")
     return features
-
-
-def _small_classes(classes: Sequence[str], counts: Sequence[int]) -> str:
-    return listing(
-        f"{name} ({counted(rows, 'row')})"
-        for name, rows in zip(classes, counts, strict=True)
-        if rows < LEAST_CLASS_ROWS
-    )
