@@ -76,14 +76,14 @@ def accuracy(arrays: ArrayRecord, rows: Tensors) -> float:
 
 
 def with_flower(
-    folder: Path, validation: Tensors, test: Tensors, rounds: int, trial_rounds: int
+    folder: Path, validation: Tensors, test: Tensors, options: argparse.Namespace
 ) -> dict:
     """The rate, then μ, and then the round to stop at are chosen on validation rows."""
     server, results = ServerApp(), {}
 
     def run(grid: Grid, rate: float, pull: float, rounds: int) -> dict:
-        options = {"fraction_evaluate": 0, "min_available_nodes": SITES, "min_train_nodes": SITES}
-        strategy = FedProx(proximal_mu=pull, **options) if pull else FedAvg(**options)
+        every = {"fraction_evaluate": 0, "min_available_nodes": SITES, "min_train_nodes": SITES}
+        strategy = FedProx(proximal_mu=pull, **every) if pull else FedAvg(**every)
         history, scoring = [], [0.0]
 
         def note(_: int, arrays: ArrayRecord) -> None:
@@ -108,13 +108,18 @@ def with_flower(
 
     @server.main()
     def main(grid: Grid, _: Context) -> None:
+        for rate, pull in options.fixed or tuned(grid):
+            name = f"{'FedProx' if pull else 'FedAvg'} at {rate}"
+            results[name] = found = run(grid, rate, pull, options.rounds)
+            found["best"], found["last"] = (accuracy(one, test) for one in found.pop("arrays"))
+
+    def tuned(grid: Grid) -> list[tuple[float, float]]:
+        trial_rounds = options.trial_rounds
         by_rate = {rate: run(grid, rate, 0, trial_rounds)["validation"] for rate in RATES}
         rate = max(by_rate, key=by_rate.get)
         by_pull = {mu: run(grid, rate, mu, trial_rounds)["validation"] for mu in PROXIMAL_WEIGHTS}
         print(json.dumps({"by rate": by_rate, "by mu": by_pull}), flush=True)
-        for name, pull in (("FedAvg", 0), ("FedProx", max(by_pull, key=by_pull.get))):
-            results[name] = found = run(grid, rate, pull, rounds)
-            found["best"], found["last"] = (accuracy(one, test) for one in found.pop("arrays"))
+        return [(rate, 0), (rate, max(by_pull, key=by_pull.get))]
 
     resources = {
         "client_resources": {"num_cpus": 1},
@@ -142,6 +147,9 @@ if __name__ == "__main__":
     parser.add_argument("partition")
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--trial-rounds", type=int, default=6)
+    parser.add_argument(
+        "--fixed", nargs=2, type=float, action="append", metavar=("RATE", "MU"), help="no tuning"
+    )
     parser.add_argument("--encoders", nargs="*", default=["patches-small-v1"])
     options = parser.parse_args()
     warnings.simplefilter("ignore", oneshotfl.OneShotWarning)
@@ -157,4 +165,4 @@ if __name__ == "__main__":
             for index, site in enumerate(sites):
                 torch.save(prepared(site), folder / f"{index}.pt")
             rows = prepared((x[held], y[held])), prepared(test)
-            print(json.dumps(with_flower(folder, *rows, options.rounds, options.trial_rounds)))
+            print(json.dumps(with_flower(folder, *rows, options)))
