@@ -109,7 +109,7 @@ def with_flower(
     @server.main()
     def main(grid: Grid, _: Context) -> None:
         for rate, pull in options.fixed or tuned(grid):
-            name = f"{'FedProx' if pull else 'FedAvg'} at {rate}"
+            name = f"{'FedProx' if pull else 'FedAvg'} at {rate}, {pull}"
             results[name] = found = run(grid, rate, pull, options.rounds)
             found["best"], found["last"] = (accuracy(one, test) for one in found.pop("arrays"))
 

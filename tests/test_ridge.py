@@ -131,5 +131,5 @@ def test_impossible_sums_are_refused(federation):
         tensors["gram"] *= -1
 
     forged = rewrite(federation("ridge").files[0], "forged", negate, fresh_digest=True)
-    with pytest.raises(OneShotError, match=r"^forged: these sums cannot have come from real rows"):
+    with pytest.raises(OneShotError, match=r"^forged: its sums cannot have come from real rows"):
         oneshotfl.combine([forged], "model")

@@ -11,7 +11,7 @@ from helpers import SMALL, save_folders
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.lab import workbench
+from oneshotfl.lab import jobs
 
 QUICK = {"partition": "classes:1", "sites": 3, "baselines": False}
 
@@ -61,7 +61,7 @@ def test_accuracy_is_the_mean_over_seeds(three):
 @pytest.mark.parametrize("output", [None, "out"])
 def test_an_interrupted_run_resumes_without_training_finished_sites(three, trainings, output):
     options = {"method": "fedov", "epochs": 1, "output": output, **QUICK}
-    counting = workbench.train
+    counting = jobs.train
 
     def interrupted(*arguments, **given):
         if given["site"] == "site-2":
@@ -69,7 +69,7 @@ def test_an_interrupted_run_resumes_without_training_finished_sites(three, train
         return counting(*arguments, **given)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(workbench, "train", interrupted)
+        patch.setattr(jobs, "train", interrupted)
         with pytest.raises(KeyboardInterrupt):
             oneshotfl.simulate(*three, **options)
     resumed = oneshotfl.simulate(*three, **options)
