@@ -79,6 +79,20 @@ def test_sums_resume_to_the_same_bytes(monkeypatch, in_files):
     check_resumes(lambda: oneshotfl.train(data, "out", encoder=SMALL), after=3)
 
 
+def test_a_folder_is_known_by_its_pictures_and_not_by_their_dates():
+    def stopped_on(folder):
+        stopped(lambda: oneshotfl.train(folder, "out", **options), after=9)
+
+    x, y, options = noise(64), np.arange(64) % 2, {"method": "msp", "epochs": 2}
+    stopped_on(save_folders("data", x, y))
+    with pytest.warns(OneShotWarning, match="going on from"):
+        oneshotfl.train(save_folders("copy", x, y), "out", **options)
+    stopped_on("data")
+    x[-1, 0, 0] += 1
+    with pytest.warns(OneShotWarning, match="so it is not used"):
+        oneshotfl.train(save_folders("changed", x, y), "out", **options)
+
+
 def test_a_student_resumes_to_the_same_bytes(federation):
     model, options = federation("ridge").model, {"network": "lenet", "recipe": {"self_weight": 0.5}}
     check_resumes(lambda: oneshotfl.distill(model, noise(40), "out", epochs=4, **options), after=13)

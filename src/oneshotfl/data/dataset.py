@@ -69,8 +69,8 @@ class Dataset:
     shape: tuple[int, ...] = SHAPE
     skipped: tuple[str, ...] = ()
     """Why each row that the user chose to skip could not be read."""
-    stamps: Callable[[], object] | None = None
-    """Changes whenever the rows do, and is quicker than reading them."""
+    content_digest: Callable[[], bytes] | None = None
+    """Changes whenever the rows do, and is quicker than preparing them."""
     values: Mapping[str, NDArray[Any]] | None = None
     """For a table: each column's values before preparation."""
     findings: Callable[[], list[str]] = list
@@ -140,7 +140,7 @@ class Dataset:
 
     def identity(self) -> str:
         """Equal only for the same rows with the same labels."""
-        rows = repr(self.stamps()).encode() if self.stamps else b"".join(self.row_digests())
+        rows = self.content_digest() if self.content_digest else b"".join(self.row_digests())
         digest = hashlib.sha256(rows)
         if self.known_labels is not None:
             digest.update(repr(self.labels.classes).encode() + self.labels.indices.tobytes())

@@ -1,8 +1,10 @@
 """Walking a folder, whose first level of folders names the classes."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -73,9 +75,14 @@ def empty_classes(folder: Path, ids: Sequence[str]) -> list[str]:
     return [f"These folders give no rows, and so no class: {listing(empty)}."] if empty else []
 
 
-def stamps(folder: Path, ids: Sequence[str]) -> list[tuple[str, int, int]]:
-    found = [(name, (folder / name).stat()) for name in ids if (folder / name).exists()]
-    return [(name, status.st_size, status.st_ctime_ns) for name, status in found]
+def content_digest(folder: Path, ids: Sequence[str]) -> bytes:
+    """Of the bytes and not the dates, so that a folder that is fetched again is still itself."""
+    digest = hashlib.sha256()
+    for name in ids:
+        # A file that cannot be read is reported by its reader.
+        with suppress(OSError), (folder / name).open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.digest()
 
 
 def copy_files(folder: Path, names: Sequence[str], copies: Sequence[Path]) -> None:

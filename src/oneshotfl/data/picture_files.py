@@ -94,7 +94,7 @@ class _Files:
             write,
             labels.of_rows(kept) if labels and broken else labels,
             skipped=skipped,
-            stamps=partial(folders.stamps, self.folder, names),
+            content_digest=partial(folders.content_digest, self.folder, names),
         )
 
     def _prepared(self, name: str) -> Tensor:
