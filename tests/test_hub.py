@@ -30,7 +30,6 @@ def environment(port):
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_MAX_ATTEMPTS": "1",
         "no_proxy": "127.0.0.1",
     }
 
@@ -267,6 +266,8 @@ def test_a_store_that_does_not_answer_is_never_taken_for_an_empty_one(
 ):
     file = site("a", 0)
     oneshotfl.publish(file, bucket)
+    # Only here: a busy server can answer 500, and elsewhere the client tries again as usual.
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", f"not-{SECRET}")
     if fault == "down":
@@ -320,6 +321,21 @@ def test_every_file_argument_takes_a_url(bucket, server, digits, cli):
     assert {f"{bucket[5:]}/{name}" for name in ("report.html", "student.md")} <= stored.keys()
     assert not any(SECRET.encode() in content for content in stored.values())
     assert list(Path("cache/outgoing").iterdir()) == []
+
+
+def test_a_list_in_a_store_finds_its_pictures(bucket, server, digits):
+    folder = save_folders("photos", *(part[:40] for part in digits.train(0, 1)))
+    names = sorted(path.relative_to(folder).as_posix() for path in Path(folder).glob("*/*"))
+    for part, listed in (("train", names[::2]), ("test", names[1::2])):
+        rows = "".join(f"{name},digit {name[0]}\n" for name in listed)
+        Path(folder, f"{part}.csv").write_text(f"file,label\n{rows}")
+    server.put(str(folder), f"{bucket}/photos", recursive=True)
+    here, there = (
+        oneshotfl.train(f"{root}/photos/train.csv", "site", encoder=SMALL) for root in (".", bucket)
+    )
+    assert (there.digest, there.classes) == (here.digest, here.classes)
+    model = oneshotfl.combine([there], "model")
+    assert oneshotfl.evaluate(model, f"{bucket}/photos/test.csv").rows == 20
 
 
 def test_a_store_has_the_same_guards_as_a_disk():

@@ -17,6 +17,7 @@ from oneshotfl.data.tables.files import is_table, read_sheet
 from oneshotfl.data.tables.sheet import LABEL_NAMES, Sheet
 from oneshotfl.errors import OneShotError, warn
 from oneshotfl.names import is_name, name_key
+from oneshotfl.storage.copies import fetch_neighbours
 from oneshotfl.wording import listing
 
 _FILES = re.compile("file|image|img|path|picture|photo|scan", re.I)
@@ -73,6 +74,7 @@ def names_pictures(source: DataSource, path: Path) -> bool:
 def list_at(source: DataSource, path: Path, *, labelled: bool) -> PictureList:
     if source.id_column is not None:
         raise OneShotError("--id", "does not apply to pictures, whose id is a path", "Leave it out")
+    fetch_neighbours(path)
     sheet, folder = _sheet(source, path), path.parent
     finder = _Finder([name for name in walk(folder) if is_picture_file(folder / name)])
     if (column := finder.column_in(sheet, source)) is None:

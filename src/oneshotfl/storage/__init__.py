@@ -65,12 +65,14 @@ class Place:
         child._path = f"{self._path.rstrip('/')}/{name}"
         return child
 
-    def beside(self, name: str) -> "Place":
-        if name == self.name:
-            return self
+    @property
+    def parent(self) -> "Place":
         other = copy.copy(self)
         other.location, other._path = str(self).rpartition("/")[0], self._path.rpartition("/")[0]
-        return other / name
+        return other
+
+    def beside(self, name: str) -> "Place":
+        return self if name == self.name else self.parent / name
 
     def kind(self) -> str | None:
         """`file`, `directory`, or None. A store that is down is an error, never "absent"."""

@@ -14,6 +14,16 @@ from oneshotfl.files.guards import check_output
 from oneshotfl.progress import working
 from oneshotfl.storage import Place, is_url
 
+_origins: dict[Path, Place] = {}
+"""Of the copies that now exist without the rest of their folders."""
+
+
+def fetch_neighbours(path: Path) -> None:
+    """For a file that names others. If it is a copy, the rest of its folder is fetched too."""
+    if (place := _origins.pop(path, None)) is not None:
+        with working(f"Downloading {place.parent.name}", 1):
+            place.parent.download(path.parent)
+
 
 class Copies:
     def __init__(self, folder: Path) -> None:
@@ -29,7 +39,12 @@ class Copies:
             self.stands_for(path, place)
             with working(f"Downloading {place.name}", 1):
                 place.download(path)
+            _origins[path] = place
         return self._fetched[place.key]
+
+    def forget(self) -> None:
+        for path in self._fetched.values():
+            _origins.pop(path, None)
 
     def stands_for(self, path: Path, place: Place) -> None:
         self._urls[str(path)] = str(place).rstrip("/")
@@ -72,5 +87,6 @@ def local_copies() -> Iterator[Copies]:
             subject, cause, remedy = map(copies.named, (error.subject, error.cause, error.remedy))
             raise type(error)(subject, cause, remedy, error.details) from None
         finally:
+            copies.forget()
             for one in caught:
                 warnings.warn(copies.named(str(one.message)), one.category, stacklevel=3)
