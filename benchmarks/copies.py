@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import numpy as np
+
 from oneshotfl.files.container import open_file, write_file
 
 
@@ -12,7 +14,8 @@ def copies_of(site: os.PathLike[str], count: int, folder: Path) -> list[Path]:
     tensors = file.tensors()
     nudged = "gram" if "gram" in tensors else min(tensors)
     for index, path in enumerate(paths):
-        tensors[nudged].flat[0] += 1e-3  # or `combine` would refuse it as a duplicate
+        # `combine` refuses a duplicate, and also sums that are further off than rounding.
+        tensors[nudged].flat[0] = np.nextafter(tensors[nudged].flat[0], np.float32("inf"))
         named = file.site.model_copy(update={"name": path.name})
         card = file.card.model_copy(update={"site": named, "classes": (str(index % 100),)})
         write_file(path, card, tensors)

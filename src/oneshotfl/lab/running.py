@@ -60,13 +60,12 @@ def task_facts(task: Task) -> dict[str, str]:
     return {name: str(value) for name, value in facts.items() if value}
 
 
-def hardware(device: str, ray: str | None) -> str:
+def hardware(device: str, ray: str | None = None) -> str:
     chosen = choose_device(device)
     where = (
         torch.cuda.get_device_name(chosen)
         if chosen.type == "cuda"
         else f"{platform.machine()} CPU, {torch.get_num_threads()} of {os.cpu_count()} threads"
     )
-    return f"{where}, PyTorch {torch.__version__}" + "; sites on the CPUs of a Ray cluster" * bool(
-        ray
-    )
+    sites = "; sites on the CPUs of a Ray cluster" if ray else ""
+    return f"{where}, PyTorch {torch.__version__}{sites}"
