@@ -1,0 +1,72 @@
+"""The benchmarks that reach into the package still run. At these sizes their times mean nothing."""
+
+import importlib
+import math
+from pathlib import Path
+
+import pytest
+from helpers import SMALL
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+
+    def load(name, **sizes):
+        module = importlib.import_module(name)
+        for constant, value in sizes.items():
+            monkeypatch.setattr(module, constant, value)
+        return module
+
+    return load
+
+
+@pytest.fixture
+def figures(capsys):
+    def shown():
+        lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
+        values = [float(line[60:68]) for line in lines]
+        assert all(map(math.isfinite, values))
+        return len(values)
+
+    return shown
+
+
+def test_the_heading_names_the_hardware(script, capsys):
+    script("timing").heading("Title")
+    assert "CPU" in capsys.readouterr().out
+
+
+def test_epoch(script, figures, tmp_path):
+    script("epoch").measure("fedadav", "lenet", "cpu", 16, 1, tmp_path)
+    assert figures() == 1
+
+
+def test_teachers(script, figures, tmp_path):
+    script("teachers", ROWS=16).measure(2, tmp_path)
+    assert figures() == 2
+
+
+def test_ensemble(script, figures, tmp_path):
+    script("ensemble", SITES=3, ROWS=4).measure("fedadav", 4, tmp_path)
+    assert figures() == 1
+
+
+def test_ridge(script, figures, tmp_path):
+    ridge = script("ridge", ROWS=2, SIDE=8, race=_once)
+    ridge.rate()
+    ridge.overlap(tmp_path)
+    assert figures() == 2
+
+
+def test_scale(script, tmp_path):
+    done = []
+    scale = script("scale", grow=lambda name, works: done.extend(work() for work in works))
+    scale.more_sites(10, tmp_path, SMALL)
+    assert [len(model.sources) for model in done[:4]] == [1, 10, 1, 10]
+    scale.more_rows(500, tmp_path, SMALL)
+    assert [len(found.labels) for found in done[-2:]] == [50, 500]
+
+
+def _once(contestants, rounds):
+    return {name: run() for name, run in contestants.items()}
