@@ -86,8 +86,10 @@ def bucket(server):
     return f"s3://bucket/{uuid.uuid4().hex}"
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", "file", "s3"])
 def hub(request):
+    if request.param == "file":
+        return f"file://{Path.cwd().as_posix()}/hub"
     return request.getfixturevalue("bucket") if request.param == "s3" else "hub"
 
 
@@ -112,6 +114,23 @@ def site(name, *classes, revision=1, seed=0, **options):
 def put(url, content):
     with fsspec.open(url, "wb", skip_instance_cache=True) as stream:
         stream.write(content)
+
+
+def test_a_file_url_is_the_folder_that_it_names():
+    file = site("north", 0, 1)
+    offer = oneshotfl.publish(file, f"file://{Path.cwd().as_posix()}/hub")
+    assert Path(offer.location).read_bytes() == file.path.read_bytes()
+    assert [one.site for one in oneshotfl.catalog("hub").offers] == ["north"]
+    assert not Path("file:").exists()
+
+
+def test_a_url_may_end_in_a_pattern(hub):
+    for file in (site("north", 0), site("north-east", 1), site("south", 2)):
+        oneshotfl.publish(file, hub)
+    url = hub if "://" in hub else f"local://{Path(hub).absolute().as_posix()}"
+    assert oneshotfl.combine(f"{url}/north*.safetensors", "model").classes == ["0", "1"]
+    with pytest.raises(OneShotError, match=r"west\*: no such file"):
+        oneshotfl.combine([f"{url}/north*", f"{url}/west*"], "model")
 
 
 def test_a_hub_gives_the_model_that_its_files_give(hub, cli):

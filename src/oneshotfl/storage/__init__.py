@@ -12,6 +12,7 @@ from typing import Any
 import fsspec
 
 from oneshotfl.errors import OneShotError, without_secrets
+from oneshotfl.extras import needed
 
 _PARTIAL = ".oneshotfl-{}.partial"
 _WHOLE_OR_NOTHING = {"s3", "gs", "gcs", "abfs", "az", "memory"}
@@ -41,7 +42,7 @@ class Place:
                 )
             else:
                 self._store = fsspec.filesystem("file")
-                self._path = Path(location).absolute().as_posix()
+                self._path = Path(self.location).absolute().as_posix()
 
     def __str__(self) -> str:
         return without_secrets(self.location)
@@ -140,8 +141,11 @@ class Place:
         except FileNotFoundError:
             raise OneShotError(str(self), "no such file or folder", "Check the path") from None
         except ImportError as error:
-            remedy = "Install it; for s3://, install oneshotfl again with the extra [s3]"
-            raise OneShotError(str(self), f"needs another package ({error})", remedy) from None
+            if "s3://" in self.location:
+                needed("s3fs", "s3", str(self))
+            raise OneShotError(
+                str(self), f"needs its store's fsspec package ({error})", "Install that"
+            ) from None
         except Exception as error:  # stores and their transports share no base class
             reason = without_secrets(" ".join(str(error).split()) or type(error).__name__)
             raise OneShotError(

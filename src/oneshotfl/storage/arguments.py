@@ -39,6 +39,9 @@ def takes_urls(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
         for name in (name for name in values if name in _INPUTS | _OUTPUTS | _LOCAL_ONLY):
             is_several = name in _SEVERAL and isinstance(values[name], list | tuple | Iterator)
             each = [_plain(one) for one in values[name]] if is_several else [_plain(values[name])]
+            if name == "files" and any(map(_is_pattern, each)):
+                each, is_several = [found for one in each for found in _matching(one)], True
+            each = [as_path(one) if isinstance(one, str) else one for one in each]
             values[name] = each if is_several else each[0]
             if any(map(is_url, each)):
                 urls[name] = list(filter(is_url, each))
@@ -67,8 +70,21 @@ def takes_urls(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
 def _plain(value: Any) -> Any:
     """A result whose file is in a store stands for that URL."""
-    value = value.path if is_url(getattr(value, "path", None)) else value
-    return as_path(value) if isinstance(value, str) else value
+    return value.path if is_url(getattr(value, "path", None)) else value
+
+
+def _is_pattern(value: Any) -> bool:
+    return is_url(value) and "*" in value.rpartition("/")[2]
+
+
+def _matching(value: Any) -> list[Any]:
+    """A pattern that matches nothing stays, to be refused as a missing file."""
+    if not _is_pattern(value):
+        return [value]
+    start, _, pattern = value.rpartition("/")
+    folder = Place(start)
+    names = sorted(name for name in folder.files() if fnmatchcase(name, pattern))
+    return [(folder / name).location for name in names] or [value]
 
 
 def _refuse_misuse(urls: dict[str, list[str]], values: dict[str, Any]) -> None:
@@ -95,14 +111,7 @@ def _outgoing(copies: Copies, url: str, companions: Sequence[str]) -> Outgoing:
 def _fetched(copies: Copies, name: str, value: Any) -> Any:
     if name != "files" and is_url(value):
         return copies.fetched(Place(value))
-    found: list[Any] = []
-    for one in [value] if is_url(value) else value:
-        if not is_url(one) or Place(one).kind() == "directory":
-            found.append(one)
-        elif "*" in (pattern := one.rpartition("/")[2]):
-            folder = Place(one.rpartition("/")[0])
-            matches = sorted(entry for entry in folder.files() if fnmatchcase(entry, pattern))
-            found += [copies.fetched(folder / entry) for entry in matches or [pattern]]
-        else:
-            found.append(copies.fetched(Place(one)))
-    return found
+    return [
+        copies.fetched(Place(one)) if is_url(one) and Place(one).kind() != "directory" else one
+        for one in ([value] if is_url(value) else value)
+    ]
