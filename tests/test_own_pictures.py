@@ -1,5 +1,6 @@
 """Lists of files, DICOM, unreadable files and PyTorch datasets."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -151,6 +152,15 @@ def test_dicom_is_scaled_by_one_rule(options, bounds, expected):
         opened(scan("a.dcm", **options), Task(images=Images(pixel_range=bounds)), False)
     )
     torch.testing.assert_close(read, torch.full_like(read, expected))
+
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_scans_are_neither_blamed_nor_skipped_for_a_missing_package(flat, monkeypatch, skip):
+    scan("data/lung/a.dcm", 1)
+    scan("data/lung/b.dcm", 2)
+    monkeypatch.setitem(sys.modules, "pydicom", None)
+    with pytest.raises(OneShotError, match=r'^\S+a.dcm: needs .* pip install ".\[dicom\]"\.$'):
+        oneshotfl.check("data", encoder=SMALL, skip_unreadable=skip)
 
 
 def test_dicom_is_never_clipped_nor_cut_to_a_frame():

@@ -7,12 +7,16 @@ from typing import Any
 from oneshotfl.errors import OneShotError
 
 
+class MissingExtraError(OneShotError):
+    """The fault is not the file's, so skipping the file is no way round it."""
+
+
 def needed(module: str, extra: str, subject: str | os.PathLike[str]) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise OneShotError(
+        raise MissingExtraError(
             subject,
             f"needs the package {module.partition('.')[0]}",
-            f"Install oneshotfl again with the extra [{extra}]",
+            f'Install the extra [{extra}]: in a clone of oneshotfl, run pip install ".[{extra}]"',
         ) from None

@@ -16,6 +16,7 @@ from oneshotfl.data.pictures import decode, is_picture_file
 from oneshotfl.data.preparation import prepare, rows_at_once
 from oneshotfl.data.source import SKIP, DataSource
 from oneshotfl.errors import OneShotError, warn
+from oneshotfl.extras import MissingExtraError
 from oneshotfl.progress import working
 from oneshotfl.task import Images, Task
 from oneshotfl.wording import counted, listing
@@ -106,6 +107,8 @@ class _Files:
         for start in range(first, len(ids), size):
             try:
                 batch = torch.cat([self._prepared(name) for name in ids[start : start + size]])
+            except MissingExtraError:
+                raise
             except OneShotError as error:
                 if len(broken := self._broken(ids[start:])) > 1:
                     refusing = replace(self.source, skip_unreadable=False)
@@ -120,6 +123,8 @@ class _Files:
             for name in ids:
                 try:
                     self._prepared(name)
+                except MissingExtraError:
+                    raise
                 except OneShotError as error:
                     broken[name] = error.with_traceback(None)
                 advance(1)
