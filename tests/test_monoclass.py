@@ -55,3 +55,15 @@ def test_the_paper_preset_uses_the_published_batches(digits):
     assert (teacher["batch_size"], pupil["batch_size"]) == (2048, 512)
     assert (pupil["network"], pupil["loss"]) == ("small", "squared-error")
     assert teacher["learning_rate"] == pytest.approx(pupil["learning_rate"]) == 0.001
+
+
+def test_a_site_whose_teachers_are_all_passed_over_is_named(digits, recwarn):
+    files = [
+        oneshotfl.train(digits.train(*held), site, site=site, method="monoclass", epochs=1)
+        for site, held in (("north", (0, 1)), ("south", (0, 1)), ("east", (2, 3)))
+    ]
+    with pytest.warns(OneShotWarning, match="uses nothing of south, since"):
+        oneshotfl.combine(files, "model", classes=[0, 1])
+    recwarn.clear()
+    oneshotfl.combine(files, "model", teachers="average")
+    assert not [one for one in recwarn if "uses nothing" in str(one.message)]

@@ -1,13 +1,15 @@
 """Combining site files into one self-contained model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from oneshotfl.data import Data, sourced
 from oneshotfl.devices import choose_device
+from oneshotfl.errors import warn
+from oneshotfl.files.container import StoredFile
 from oneshotfl.files.output import PathLike
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods.interface import Choices
-from oneshotfl.names import listed_names
+from oneshotfl.names import listed_names, positions
 from oneshotfl.receiver.assembly import write_model
 from oneshotfl.receiver.calibration import checked_rate
 from oneshotfl.receiver.gathering import Request, gathered, sites_named
@@ -17,6 +19,7 @@ from oneshotfl.receiver.renaming import Names, warn_of_lookalikes
 from oneshotfl.receiver.site_files import listed
 from oneshotfl.receiver.trust import refuse_masked
 from oneshotfl.storage.arguments import takes_urls
+from oneshotfl.wording import listing
 
 
 @takes_urls
@@ -76,4 +79,19 @@ def combine(
         write_model(sites, path, choices, names, reject, rows, device)
     written = inspect(path)
     warn_of_lookalikes(sites, written.classes)
+    _warn_of_unused(sites, written)
     return written
+
+
+def _warn_of_unused(sites: Sequence[StoredFile], model: FileInfo) -> None:
+    used = {source["digest"] for source in model.card["sources"]}
+    unused = [
+        site.as_source().title
+        for site in sites
+        if site.digest not in used and max(positions(site.card.classes, model.classes)) >= 0
+    ]
+    if unused:
+        warn(
+            f"The model uses nothing of {listing(unused)}, since other sites teach the same "
+            "classes. To use every site, give --teachers average."
+        )

@@ -18,6 +18,8 @@ from oneshotfl.receiver.model import Model
 from oneshotfl.task import Task
 from oneshotfl.wording import counted, listing
 
+_TELLING_ROWS = 10
+
 
 @dataclass(frozen=True)
 class CalibrationRows:
@@ -65,7 +67,17 @@ class CalibrationRows:
         probabilities, familiarity = (
             torch.cat(parts)[known] for parts in zip(*scores, strict=True)
         )
+        self._warn_of_missed(card.classes, self.labels[known], probabilities.argmax(1))
         return calibration.measured(probabilities, familiarity, self.labels[known], self.reject)
+
+    def _warn_of_missed(
+        self, classes: tuple[str, ...], labels: torch.Tensor, guesses: torch.Tensor
+    ) -> None:
+        rows, right = (
+            torch.bincount(of, minlength=len(classes)) for of in (labels, labels[labels == guesses])
+        )
+        if missed := [classes[i] for i in torch.where((rows >= _TELLING_ROWS) & (right == 0))[0]]:
+            warn(f"{self.data.name}: the model gets no row of {listing(missed)} right.")
 
 
 def write_calibrated(
