@@ -332,3 +332,16 @@ def test_other_scales_do_not_hide_that_rows_were_used_before():
 def test_check_foresees_that_no_class_will_show():
     report = oneshotfl.check(vectors(10), task=write_task(LISTED), epsilon=1)
     assert "needs to show through the noise" in report.problems[0]
+
+
+def test_combine_names_a_class_that_the_noise_drowns():
+    y = np.repeat([0, 1], [1000, 130])
+    x = np.eye(400)[y] + np.random.default_rng(0).normal(0, 0.01, (len(y), 400))
+    site = oneshotfl.train((x, y), "site", task=write_task(LISTED), epsilon=1)
+    with pytest.warns(OneShotWarning, match="Noise is large beside the sums of 1, so"):
+        oneshotfl.combine(site, "model")
+
+
+def test_a_private_network_on_few_rows_is_pointed_to_ridge():
+    with pytest.warns(OneShotWarning, match="learns little from so few rows"):
+        oneshotfl.train(vectors(), "site", method="msp", epochs=1, epsilon=8)

@@ -248,6 +248,14 @@ def test_masks_combine_with_noise(roster):
     assert (model.classes, model.card["privacy"]["epsilon"]) == (["0", "1", "2", "3"], 2)
     assert oneshotfl.evaluate(model, vectors(200, 4, seed=9)).accuracy > 0.9
     assert report.leaves == oneshotfl.inspect("east").discloses
+    with pytest.raises(OneShotError, match="new noise changes them"):
+        signed("east", task=task)
+
+
+def test_a_simulation_says_that_it_leaves_the_masks_out(roster):
+    task = masked_task(epsilon=8.0)
+    with pytest.warns(OneShotWarning, match="masks are not simulated.*more noise"):
+        oneshotfl.simulate(vectors(), vectors(seed=1), partition="iid", sites=2, task=task)
 
 
 def test_a_stored_sealed_file_still_opens():

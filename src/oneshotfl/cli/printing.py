@@ -41,10 +41,8 @@ def written(info: "FileInfo") -> None:
         f"with {counted(len(info.classes), 'class', 'classes')} ({listing(info.classes)})."
     )
     if epsilon := info.card["privacy"].get("epsilon"):
-        show(
-            f"It is private at ε = {epsilon:g}, δ = {info.card['privacy']['delta']:g}; its "
-            "counts are noisy."
-        )
+        counts = "; its counts are noisy" * bool(info.rows)
+        show(f"It is private at ε = {epsilon:g}, δ = {info.card['privacy']['delta']:g}{counts}.")
     if calibration := info.card["calibration"]:
         basis = (
             f"measured on {counted(calibration['rows'], 'row')}"
@@ -177,7 +175,9 @@ def file_info(info: "FileInfo") -> None:
         show(f"Classes: {', '.join(info.classes)}")
     if info.sources:
         show()
-        held = ((site, listing(classes)) for site, classes in info.sources.items())
+        held = (
+            (site, listing(classes) or "hidden by masks") for site, classes in info.sources.items()
+        )
         show_table(("Site", "Holds"), held, text_columns=2)
     _points("It holds", info.holds)
     _points("It discloses", info.discloses)

@@ -89,7 +89,10 @@ def simulate(
         Share.of_all(sourced(by_name(test, "test"), label, read, skip_unreadable), settings),
     )
     check_listed(training.pool.dataset, settings)
-    # Masks cancel, so they change no figure. Private sites would be given the list of classes.
+    if settings.secure:
+        noise = ", and a class that few sites hold gets more noise" * bool(settings.epsilon)
+        warn(f"The task's masks are not simulated. With them, files are twice as large{noise}.")
+    # Private sites would be given the list of classes.
     classes = settings.classes or training.pool.dataset.labels.classes * bool(settings.epsilon)
     settings = settings.model_copy(update={"secure": None, "classes": classes})
     _warn_of_test_data(training, testing)

@@ -109,13 +109,13 @@ class Masker:
     def refuse_if_used(self) -> None:
         """For sums with new noise, which are sure to differ from any earlier ones."""
         for record in filter(Path.exists, self._records):
-            raise self._reuse(record)
+            raise self._reuse(record, " (new noise changes them, even for the same rows)")
 
-    def _reuse(self, record: Path) -> OneShotError:
+    def _reuse(self, record: Path, why: str = "") -> OneShotError:
         return OneShotError(
             record.parent,
-            f"shows that the masks of the run '{self._run}' were used on other sums, and using "
-            "them twice would reveal the difference",
+            f"shows that the masks of the run '{self._run}' were used on other sums{why}, and "
+            "using them twice would reveal the difference",
             f"Send the file from then, if it was written. Or: {NEW_RUN}",
         )
 

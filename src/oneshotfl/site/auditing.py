@@ -103,7 +103,8 @@ def _site_file(path: PathLike) -> StoredFile:
         raise OneShotError(
             path,
             "is masked, so it shows nothing by itself",
-            "For the most that the total can show, train without [secure] and audit that file",
+            "For the most that the total can show, train by a copy of the task without [secure], "
+            "and audit that file. Never send it",
         )
     return file
 

@@ -21,6 +21,7 @@ from oneshotfl.wording import listing
 
 _COUNTS_SHARE = {False: 0.1, True: 0.5}
 """Of the Gaussian releases, without and with networks."""
+_FEW_FOR_NETWORKS = 1000
 
 
 def budget_of(task: Task) -> Budget | None:
@@ -119,4 +120,6 @@ def privately_counted(
             f"{least_rows(budget):.0f} rows",
             "Add rows, or raise --epsilon",
         )
+    if budget.trains_networks and sum(counts.values()) < _FEW_FOR_NETWORKS:
+        warn(f"{dataset.name}: a private network learns little from so few rows. Consider ridge.")
     return dataset.under(tuple(counts)), tuple(counts.values())

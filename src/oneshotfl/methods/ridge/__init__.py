@@ -29,6 +29,7 @@ from oneshotfl.methods.ridge.plausibility import impossibility
 from oneshotfl.methods.ridge.solve import solve
 from oneshotfl.methods.ridge.sums import (
     Sums,
+    Totals,
     accumulate,
     add_files,
     masked_totals,
@@ -139,6 +140,7 @@ class Ridge(Family):
             )
         held = self.offered(files)
         total = add_files(files, held, choices.cap)
+        _warn_of_drowned(total, held, classes, files[0].card.is_masked)
         class_sums, counts = torch.from_numpy(total.class_sums), torch.from_numpy(total.counts)
         noise = total.noise.get("gram", 0)
         try:
@@ -182,6 +184,20 @@ class Ridge(Family):
 
     def describe(self, file: StoredFile) -> Description:
         return description_of(file, _features(file))
+
+
+def _warn_of_drowned(
+    total: Totals, held: Sequence[str], classes: Sequence[str], is_masked: bool
+) -> None:
+    """No row is longer than one, so a class's count bounds the length of its sum."""
+    length = total.noise.get("class_sums", 0) * total.class_sums.shape[1] ** 0.5
+    counts = total.counts[positions(classes, held)]
+    if drowned := [name for name, n in zip(classes, counts, strict=True) if n < 2 * length]:
+        masks = " Under masks, every site's noise falls on every class." * is_masked
+        warn(
+            f"Noise is large beside the sums of {listing(drowned)}, so the model may miss many of "
+            f"their rows. More rows or a larger ε would help.{masks}"
+        )
 
 
 def _is_balanced(task: Task, choices: Choices) -> bool:
