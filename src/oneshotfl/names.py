@@ -59,6 +59,10 @@ def absent(names: Sequence[str], among: Sequence[str]) -> list[str]:
     return [name for name, at in zip(names, positions(names, among), strict=True) if at < 0]
 
 
+def overlap(names: Iterable[str], others: Sequence[str]) -> bool:
+    return any(at >= 0 for at in positions(names, others))
+
+
 def printable(text: str) -> str:
     """Text that cannot steer a terminal: control codes are shown as escapes."""
     return "".join(

@@ -9,7 +9,7 @@ from oneshotfl.files.container import StoredFile
 from oneshotfl.files.output import PathLike
 from oneshotfl.inspection import FileInfo, inspect
 from oneshotfl.methods.interface import Choices
-from oneshotfl.names import listed_names, positions
+from oneshotfl.names import listed_names, overlap
 from oneshotfl.receiver.assembly import write_model
 from oneshotfl.receiver.calibration import checked_rate
 from oneshotfl.receiver.gathering import Request, gathered, sites_named
@@ -88,7 +88,7 @@ def _warn_of_unused(sites: Sequence[StoredFile], model: FileInfo) -> None:
     unused = [
         site.as_source().title
         for site in sites
-        if site.digest not in used and max(positions(site.card.classes, model.classes)) >= 0
+        if site.digest not in used and overlap(site.card.classes, model.classes)
     ]
     if unused:
         warn(

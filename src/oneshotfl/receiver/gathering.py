@@ -11,7 +11,7 @@ from oneshotfl.files.output import PathLike
 from oneshotfl.hub import Entry, read_hub, slug_of
 from oneshotfl.methods import FAMILIES, fitting
 from oneshotfl.methods.interface import Choices
-from oneshotfl.names import absent, join_names, positions
+from oneshotfl.names import absent, join_names, overlap
 from oneshotfl.receiver.assembly import requested
 from oneshotfl.receiver.renaming import Names, renamed
 from oneshotfl.receiver.site_files import open_sites, withdrawn
@@ -90,7 +90,7 @@ def _serving(
 ) -> list[StoredFile]:
     offered = join_names(name for header in headers for name in header.card.classes)
     classes = requested(request, offered, headers[0].card.task)
-    holders = [fitting(h)[0] for h in headers if max(positions(h.card.classes, classes)) >= 0]
+    holders = [fitting(h)[0] for h in headers if overlap(h.card.classes, classes)]
     if len({header.card.family for header in holders}) > 1:
         return holders  # to be refused, with the option that would mend it
     return FAMILIES[holders[0].card.family].select(holders, classes, choices)

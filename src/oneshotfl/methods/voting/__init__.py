@@ -32,7 +32,7 @@ from oneshotfl.methods.voting.recipes import (
 from oneshotfl.methods.voting.rules import parse_rule
 from oneshotfl.methods.voting.scores import available_scores
 from oneshotfl.methods.voting.voter import NETWORK_PREFIX, Voter, fit_voter, witness_of
-from oneshotfl.names import positions
+from oneshotfl.names import overlap
 from oneshotfl.networks import Network
 from oneshotfl.task import Task
 from oneshotfl.training.loop import Schedule
@@ -61,7 +61,7 @@ class Voting(Family):
     def select(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> list[StoredFile]:
-        return in_fixed_order([f for f in files if max(positions(f.card.classes, classes)) >= 0])
+        return in_fixed_order([f for f in files if overlap(f.card.classes, classes)])
 
     def combine(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
