@@ -107,8 +107,6 @@ class _Files:
         for start in range(first, len(ids), size):
             try:
                 batch = torch.cat([self._prepared(name) for name in ids[start : start + size]])
-            except MissingExtraError:
-                raise
             except OneShotError as error:
                 if len(broken := self._broken(ids[start:])) > 1:
                     refusing = replace(self.source, skip_unreadable=False)
