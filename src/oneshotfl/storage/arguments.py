@@ -111,7 +111,10 @@ def _outgoing(copies: Copies, url: str, companions: Sequence[str]) -> Outgoing:
 def _fetched(copies: Copies, name: str, value: Any) -> Any:
     if name != "files" and is_url(value):
         return copies.fetched(Place(value))
-    return [
-        copies.fetched(Place(one)) if is_url(one) and Place(one).kind() != "directory" else one
-        for one in ([value] if is_url(value) else value)
-    ]
+    found = []
+    for one in [value] if is_url(value) else value:
+        if is_url(one) and (place := Place(one)).kind() != "directory":
+            found.append(copies.fetched(place))
+        else:
+            found.append(one)
+    return found
