@@ -34,6 +34,8 @@ class Labels:
     listed: tuple[int, ...]
     """The classes in the data set's own numbering, where it has one, else in natural order."""
     groups: Groups | None = None
+    spelled: NDArray[Any] | None = None
+    """Each row's own spelling of its class, where some class has several."""
 
     def __post_init__(self) -> None:
         assert self.groups is None or len(self.groups.indices) == len(self.indices)
@@ -48,7 +50,9 @@ class Labels:
         classes = join_names(resolved)
         places = positions(resolved, classes)
         listed = dict.fromkeys(places) if numbered else range(len(classes))
-        return cls(classes, np.array(places, np.int64)[indices], tuple(listed))
+        spellings = np.array([name.strip() for name in resolved], object)
+        spelled = spellings[indices] if len(set(spellings)) > len(classes) else None
+        return cls(classes, np.array(places, np.int64)[indices], tuple(listed), spelled=spelled)
 
     def of_rows(self, rows: Indices) -> "Labels":
         """These rows' labels, with no trace of the classes that they lack."""
@@ -56,13 +60,14 @@ class Labels:
         names = [self.classes[index] for index in self.listed if index in held]
         places = np.array(positions(self.classes, names))
         own = Labels.joined(names, places[self.indices[rows]], Task(), numbered=True)
-        return own.grouped(self.at(rows).groups)
+        kept = self.at(rows)
+        return replace(own, groups=kept.groups, spelled=kept.spelled)
 
     def at(self, rows: Indices) -> "Labels":
         """These rows' labels, among the same classes."""
-        return replace(
-            self, indices=self.indices[rows], groups=self.groups and self.groups.at(rows)
-        )
+        spelled = None if self.spelled is None else self.spelled[rows]
+        groups = self.groups and self.groups.at(rows)
+        return replace(self, indices=self.indices[rows], groups=groups, spelled=spelled)
 
     def grouped(self, groups: Groups | None) -> "Labels":
         return replace(self, groups=groups)
@@ -131,6 +136,8 @@ class Dataset:
     """Any named column beside the rows, as text: of a table, a list of pictures or an .npz."""
     likely_groups: Callable[[], list[Groups]] = list
     """Columns or patterns that seem to name groups."""
+    named_people: Callable[[], Groups | None] = lambda: None
+    """Who is who by the rows' own identifiers, such as a patient's number."""
 
     def __post_init__(self) -> None:
         if self.known_labels is not None:
@@ -179,11 +186,13 @@ class Dataset:
         def write(chosen: Indices, own: Labels, path: Path) -> Path:
             return self.write(rows[chosen], own, path)
 
+        def named_people() -> Groups | None:
+            return (people := self.named_people()) and people.at(rows)
+
         ids = [str(self.ids[row]) for row in rows.tolist()]
         values = self.values and {name: column[is_kept] for name, column in self.values.items()}
-        return replace(
-            self, ids=ids, read=read, write=write, known_labels=labels, values=values, column=column
-        )
+        own = replace(self, ids=ids, known_labels=labels, values=values)
+        return replace(own, read=read, write=write, column=column, named_people=named_people)
 
     def under(self, classes: tuple[str, ...]) -> "Dataset":
         """The rows of these classes, labelled by places among them. Some may have no rows."""
