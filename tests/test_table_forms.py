@@ -24,7 +24,6 @@ from oneshotfl.formats.task import Task, read_task
 
 CLEAN = text_of()
 NUMBER = {"type": "number", "centre": 0, "scale": 1}
-ALONE = {"infer": False}
 
 
 @pytest.fixture
@@ -80,9 +79,7 @@ def test_rs_tables_have_row_names_under_no_header(clean, separator):
     text = text_of(rows, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC, spell=lambda c: c)
     table = saved(text.replace('""sea""', '\\"sea\\"') if separator == " " else text)
     assert contents(table) == clean
-    with pytest.raises(OneShotError, match="--read rows=named"):
-        contents(table, read=ALONE)
-    assert contents(table, read=ALONE | {"rows": "named", "decimal": "point"}) == clean
+    assert contents(table, read={"rows": "named", "decimal": "point"}) == clean
 
 
 def test_decimal_commas_in_every_row_do_not_pass_for_row_names():
@@ -115,7 +112,7 @@ def test_subtotals_are_left_out_even_where_no_row_may_look_at_another(ward):
     lines = frame.to_csv(index=False).splitlines()
     table = saved("\n".join([*lines[:9], "Subtotal,1400,20,,,", *lines[9:], "Total,6800,95,,,"]))
     with pytest.warns(OneShotWarning, match="left out line 10, line 43,"):
-        assert contents(table, task, read=ALONE) == expected
+        assert contents(table, task) == expected
 
 
 @pytest.mark.parametrize("earlier", ["partial", "total"])

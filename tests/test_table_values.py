@@ -172,12 +172,11 @@ def own_table():
     return frame.rename(columns={"age": "alter", "label": "Befund"})
 
 
-@pytest.mark.parametrize("infer", [True, False])
-def test_a_site_maps_its_own_names_codes_and_units(task, infer):
+def test_a_site_maps_its_own_names_codes_and_units(task):
     with pytest.warns(OneShotWarning, match="'height' is blank"):
         expected = contents(site(**coded("age", None), height=None), task)
     table = saved("A title\n" + own_table().to_csv(index=False))
-    read = {"map": write_task(SITE_MAP, "map.toml"), "infer": infer}
+    read = {"map": write_task(SITE_MAP, "map.toml")}
     for data in (table, own_table()):
         rows, labels = contents(data, task, read=read)
         np.testing.assert_allclose(rows, expected[0], atol=1e-6)

@@ -398,10 +398,9 @@ def test_an_unquoted_comma_before_a_blank_last_cell_is_not_a_shift(header):
         opened(table, task)
 
 
-@pytest.mark.parametrize("infer", [True, False])
-def test_a_class_may_have_its_columns_name(infer):
+def test_a_class_may_have_its_columns_name():
     rows = [[*ROWS[0][:-1], "kind"], *ROWS]
-    assert contents(saved(text_of(rows)), read={"infer": infer})[1][:2] == ["kind", "007"]
+    assert contents(saved(text_of(rows)))[1][:2] == ["kind", "007"]
 
 
 def test_a_second_header_is_never_a_row(clean):

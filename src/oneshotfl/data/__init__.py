@@ -16,7 +16,7 @@ from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.groups import GIVEN, Grouping
 from oneshotfl.data.items import Items, from_items
 from oneshotfl.data.joined import Joined, joined
-from oneshotfl.data.memory import Parts, parts_of, refuse_mixed_labels
+from oneshotfl.data.memory import Parts, parts_of
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.source import DataSource, sourced
 from oneshotfl.data.tables.cells import cell_of, text_of
@@ -56,8 +56,6 @@ def open_data(data: Data, task: Task, *, labelled: bool) -> Dataset:
         return joined([open_data(part, task, labelled=True) for part in source.content.parts])
     if (path := source.path) is None:
         parts = parts_of(source.content, labelled=labelled)
-        if not source.spelling.infer:
-            refuse_mixed_labels(parts)
         return _open_parts(source, parts, task, labelled, "the arrays")
     if source.group is not None and source.group_setting is None:
         raise OneShotError(

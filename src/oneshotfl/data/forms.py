@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.errors import warn
 from oneshotfl.data import existing, npz
 from oneshotfl.data.folders import walk
 from oneshotfl.data.items import Items
@@ -14,7 +14,7 @@ from oneshotfl.data.joined import Joined
 from oneshotfl.data.memory import parts_of
 from oneshotfl.data.picture_lists import names_pictures
 from oneshotfl.data.pictures import is_picture_file
-from oneshotfl.data.source import ROW_ALONE, DataSource, sourced
+from oneshotfl.data.source import DataSource, sourced
 from oneshotfl.data.tables.files import is_table
 from oneshotfl.data.tables.frames import is_frame
 from oneshotfl.data.text_files import is_text
@@ -42,25 +42,12 @@ def with_form(task: Task, source: DataSource) -> Task:
         name, settings = "the data", _settings_for(_first_rows(source))
     else:
         name, settings = str(source.path), _settings_at(existing(source.path))
-        if task.epsilon is not None and not settings and source.path.is_dir():
-            _refuse_lone_picture(source.path)
     if (length := settings.get("embeddings", _LEAST_EMBEDDING)) < _LEAST_EMBEDDING:
         warn(
             f"{name}: rows of {length} numbers are read as embeddings, of which only the direction "
             "counts. If they are measurements, give them as a table with named columns."
         )
     return Task.checked(task.plain() | settings, name, "Give data of the form that the task is for")
-
-
-def _refuse_lone_picture(folder: Path) -> None:
-    """It would turn a folder of texts into a folder of pictures."""
-    pictures = list(islice((name for name in walk(folder) if is_picture_file(folder / name)), 2))
-    if len(pictures) == 1 and any(map(is_text, walk(folder))):
-        raise OneShotError(
-            folder,
-            f"holds texts and one picture, {pictures[0]}, and {ROW_ALONE}",
-            "Move out whichever is not data",
-        )
 
 
 def _first_rows(source: DataSource) -> Any:

@@ -13,7 +13,7 @@ from PIL import Image
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.pictures import FORMATS, decode, stem_of
-from oneshotfl.data.source import ROW_ALONE, DataSource
+from oneshotfl.data.source import DataSource
 from oneshotfl.formats.images import Images
 
 _WORDS = "mask|seg|segmentation|label|labelmap|annotation|gt|ground[ _-]?truth|roi"
@@ -34,8 +34,6 @@ def without_masks(source: DataSource, folder: Path, ids: Sequence[str]) -> list[
     if masks:
         found = listing([name for name in ids if name in masks], 3)
         what = f"{counted(len(masks), 'file')} named and drawn like segmentation masks ({found})"
-        if not source.spelling.infer:
-            raise OneShotError(folder, f"has {what}, and {ROW_ALONE}", f"Move them out or, {_KEEP}")
         doubtful = [name for name in named if name not in masks]
         warn(
             f"{folder}: left out {what}; {_KEEP}."

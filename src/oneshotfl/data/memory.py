@@ -10,7 +10,6 @@ from PIL import Image
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.data.arrays import Array
 from oneshotfl.data.items import Items, is_dataset
-from oneshotfl.data.source import ROW_ALONE
 from oneshotfl.data.tables.frames import is_frame
 
 
@@ -75,13 +74,3 @@ def _texts(rows: Iterable[Any]) -> list[Any]:
 
 def _is_array(row: Any) -> bool:
     return isinstance(row, list | tuple | Image.Image) or bool(getattr(row, "ndim", 0))
-
-
-def refuse_mixed_labels(parts: Parts) -> None:
-    """Beside one number, every True would become 1; beside bytes, every 1.0 would become "1.0"."""
-    if parts.y is not None and parts.y.dtype == object:
-        kinds = {np.dtype(kind).kind for kind in set(map(type, parts.y.flat))}
-        if len(kinds) > 1 and kinds & set("bS"):
-            raise OneShotError(
-                "the data", f"has labels of several types, and {ROW_ALONE}", "Give all as text"
-            )

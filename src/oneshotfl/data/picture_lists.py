@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -17,7 +16,7 @@ from oneshotfl.data.dataset import Labels
 from oneshotfl.data.folders import walk
 from oneshotfl.data.groups import Groups, is_pattern
 from oneshotfl.data.pictures import is_picture, is_picture_file, stem_of
-from oneshotfl.data.source import ROW_ALONE, DataSource
+from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.cells import is_missing, text_of
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import is_table, read_sheet
@@ -52,20 +51,13 @@ def list_in(
         try:
             sheet = _sheet(source, folder / name)
         except OneShotError:
-            is_aside = source.spelling.infer or _is_note(folder / name, finder)
-            if has_class_folders and source.label is None and is_aside:
+            if has_class_folders and source.label is None:
                 continue
             raise
         if sheet.header == _PREDICTIONS or (column := finder.column_in(sheet, source)) is None:
             continue
         is_unlabelled = source.label is None and not any(map(sheet.has, LABEL_NAMES))
         if has_class_folders and is_unlabelled and not _has_only_groups(sheet, source):
-            if not source.spelling.infer:  # one picture in a new folder would change every label
-                raise OneShotError(
-                    folder,
-                    f"could take its classes from its folders or from {name}, and {ROW_ALONE}",
-                    f"Name a column of {name} with --label, or move it out of the folder",
-                )
             warn(
                 f"{folder}: its folders are taken as the classes, although {name} lists the "
                 f"pictures. To take a column of that ({listing(sheet.header)}), give --label."
@@ -104,15 +96,6 @@ def _label_place(sheet: Sheet, source: DataSource, files: int, groups: int | Non
             sheet.name, f"its label, '{source.group}', cannot be the group too", "Name another"
         )
     return place
-
-
-def _is_note(path: Path, finder: "_Finder") -> bool:
-    """Rather than a list that one bad row has made unreadable."""
-    with suppress(OSError):
-        if path.suffix.lower() == ".txt":
-            text = path.read_bytes().replace(b"\0", b"").decode(errors="replace")
-            return not any(map(finder.find, set(re.split(r'[,;|"\t\r\n]', text))))
-    return False
 
 
 def names_pictures(source: DataSource, path: Path) -> bool:
@@ -176,7 +159,6 @@ class _Finder:
     """Pictures by their path, by the end of it, or by either without the suffix."""
 
     def __init__(self, pictures: Sequence[str]) -> None:
-        self.total = len(pictures)
         self._exact, self._loose = set(pictures), defaultdict(set)
         for name in pictures:
             parts = name_key(name).split("/")
@@ -207,21 +189,10 @@ class _Finder:
             * (column_key(name) not in (*LABEL_NAMES, *map(column_key, taken)))
             for name, cells in zip(sheet.header, sheet.columns, strict=True)
         ]
-        if source.spelling.infer:
-            places = [place for place, count in enumerate(named) if 2 * count > max(named)]
-            whole = [place for place in places if is_picture(text_of(sheet.columns[place][0]))]
-            places = whole or places
-            places = [place for place in places if _FILES.match(sheet.header[place])] or places
-        else:  # one more row can add a candidate, and so bring a refusal, but never drop one
-            places = [place for place, count in enumerate(named) if count]
-            if titled := [n for n, name in enumerate(sheet.header) if _FILES.match(name)]:
-                places = [place for place in places if place in titled]
-                if any(named) and not places:
-                    raise OneShotError(
-                        sheet.name,
-                        f"names pictures, but not in its column '{sheet.header[titled[0]]}'",
-                        "Choose the column with --read files=COLUMN",
-                    )
+        places = [place for place, count in enumerate(named) if 2 * count > max(named)]
+        whole = [place for place in places if is_picture(text_of(sheet.columns[place][0]))]
+        places = whole or places
+        places = [place for place in places if _FILES.match(sheet.header[place])] or places
         if len(places) > 1:
             raise OneShotError(
                 sheet.name,
@@ -243,7 +214,6 @@ def _resolved(
     owners = [""] * len(sheet) if by is None else list(map(text_of, sheet.columns[by]))
     labels: dict[str, str] = {}
     groups: dict[str, str] = {}
-    entangled: list[str] = []
     faults, faulty = list(sheet.faults.values()), set()
     for row, (cell, label) in enumerate(zip(sheet.columns[column], names, strict=True)):
         found, fault = finder.find(text_of(cell)), None
@@ -262,16 +232,7 @@ def _resolved(
         if fault:
             faults.append(f"{sheet.place(row)}: '{text_of(cell):.200}' {fault}")
             faulty |= found
-            if len(found) > 1:
-                entangled.append(faults[-1])
     kept = {name: label for name, label in labels.items() if name not in faulty}
-    if not source.spelling.infer:
-        entangled += [f"'{name}' is listed twice" for name in labels if name in faulty]
-        if len(labels) == 1 < finder.total:
-            entangled.append("one row alone makes this table the list of the pictures")
-        if entangled:
-            cause = f"has rows that bear on other pictures than their own, and {ROW_ALONE}"
-            raise OneShotError(path, cause, "List each picture once, by its whole path", entangled)
     classes = list(kept.values()) if labelled else None
     own = None if by is None else [groups[name] for name in kept]
     taken = [sheet.header[column], source.label or "label"]

@@ -12,7 +12,6 @@ from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.class_choice import ClassChoice
 
 SKIP = "or leave {} out with --skip-unreadable"
-ROW_ALONE = "under --epsilon no row may change how another is read"
 
 
 class Spelling(Record):
@@ -32,11 +31,6 @@ class Spelling(Record):
     """In a list of pictures, the column that names them."""
     masks: Literal["keep"] | None = None
     """That files which seem to be segmentation masks are pictures like the others."""
-    infer: bool = True
-    """Whether some rows may settle how others are read.
-
-    Without it, one more row is either refused or leaves the others as they were.
-    """
 
 
 @dataclass(frozen=True, eq=False)

@@ -132,7 +132,7 @@ class Plan:
 
     @cached_property
     def data(self) -> Dataset:
-        data = open_data(read_for(self.task, self.source), self.task, labelled=True)
+        data = open_data(self.source, self.task, labelled=True)
         return self.watch(data) if self.watch else data
 
     @cached_property
@@ -160,13 +160,6 @@ class Plan:
             yield from unlisted_classes(self.data, self.task)
             if not self.options.allow_small_classes:
                 yield from self.family.exposed_classes(self.data)
-
-
-def read_for(task: Task, source: DataSource) -> DataSource:
-    """Under an ε, no row may settle how others are read: its influence would have no bound."""
-    if task.epsilon is None:
-        return source
-    return replace(source, spelling=source.spelling.model_copy(update={"infer": False}))
 
 
 def proposal_for(source: DataSource, outcome: Outcome | None = None) -> Proposal | None:

@@ -12,7 +12,7 @@ from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task
 from oneshotfl.privacy.budget import EVIDENT, Budget
 from oneshotfl.privacy.ledger import Ledger
-from oneshotfl.site.plan import Plan, read_for
+from oneshotfl.site.plan import Plan
 
 _COUNTS_SHARE = {False: 0.1, True: 0.5}
 """Of the Gaussian releases, without and with networks."""
@@ -38,7 +38,7 @@ def _ledger(plan: Plan, task: Task) -> Ledger:
     rows = plan.data
     with warnings.catch_warnings(action="ignore", category=OneShotWarning):
         if task != plan.task:
-            rows = open_data(read_for(task, plan.source), task, labelled=True)
+            rows = open_data(plan.source, task, labelled=True)
         return Ledger(rows.name, rows.value_digests() if rows.values else rows.row_digests())
 
 

@@ -70,7 +70,7 @@ def label_texts(sheet: Sheet, label: str | None) -> list[str]:
 
 def tidied(source: DataSource, sheet: Sheet, table: Table) -> Sheet:
     """In the task's terms, and without totals at a file's end, which only other rows can show."""
-    if source.path is not None and source.spelling.infer:
+    if source.path is not None:
         rows = rows_before_totals(sheet.columns)
         if rows < len(sheet) and max(sheet.faults, default=0) < rows:
             columns = [cells[:rows] for cells in sheet.columns]
@@ -97,7 +97,7 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
             title = sheet.header[sheet.label_place(label)]
             titled = [r for r in rows if names[r] == title and not _is_data(r, table, values)]
             # As under a header of two rows. Where many rows say so, it is a class's name too.
-            if len(titled) < LEAST_LISTED or not source.spelling.infer:
+            if len(titled) < LEAST_LISTED:
                 faults |= {row: f"{sheet.place(row)}: is part of the header" for row in titled}
         dropped = source.choice.dropped(filter(is_name, names), task, sheet.name)
         rows = [row for row in rows if row not in empty and names[row] not in dropped]

@@ -10,7 +10,7 @@ import chardet
 from oneshotfl.common.errors import OneShotError, unreadable, warn
 from oneshotfl.common.limits import MOST_UNPACKED_BYTES, within
 from oneshotfl.common.names import name_key
-from oneshotfl.data.source import ROW_ALONE, Spelling
+from oneshotfl.data.source import Spelling
 
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
@@ -18,8 +18,6 @@ _LEGACY = (
     *(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 850, 932, 949)),
     *("gb18030", "big5", "mac-roman"),
 )
-_SHIFTING = re.compile(r"iso.?2022|utf.?7|^hz", re.I)
-"""Encodings in which some bytes set how all later ones are read."""
 _NAME_IT = "Save it as UTF-8, or name its encoding, as in --read encoding=cp1251"
 
 
@@ -37,10 +35,8 @@ def text_in(content: bytes, path: Path, spelling: Spelling, known: Iterable[str]
     encoding = spelling.encoding or "utf-8"
     if content.startswith(_MARKS):
         encoding = _detected(content[:4], path)
-    elif spelling.infer and spelling.encoding is None:
+    elif spelling.encoding is None:
         encoding = _detected(content, path, known)
-    elif not spelling.infer and _SHIFTING.search(encoding):
-        raise OneShotError(path, f"is {encoding} text, and {ROW_ALONE}", "Save it as UTF-8")
     try:
         text = content.decode(encoding)
     except LookupError:

@@ -12,15 +12,13 @@ from pathlib import Path
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import MOST_COLUMNS, within
 from oneshotfl.common.names import guarded, unguarded
-from oneshotfl.data.source import ROW_ALONE, Spelling
+from oneshotfl.data.source import Spelling
 from oneshotfl.data.tables.cells import unescaped
 from oneshotfl.data.tables.sheet import (
-    LABEL_NAMES,
     TOP_ROWS,
     Row,
     Sheet,
     find_header,
-    first_header,
     gathered,
     width_of,
 )
@@ -42,14 +40,14 @@ def sheet_of_text(
     first_line = text[:_TOP_LENGTH].partition("\n")[0].partition("\r")[0]
     widest = max(map(first_line.count, _SEPARATORS))
     within(widest, MOST_COLUMNS, "columns or more", name, "Leave out those that are not needed")
-    infer, is_quoted = spelling.infer, spelling.quotes is None
+    is_quoted = spelling.quotes is None
     tops = {mark: _top(text[:_TOP_LENGTH], mark, is_quoted) for mark in (*_SEPARATORS, _SPACE)}
-    separator = (_by_rows if infer else _by_header)(tops, sought)
-    if is_quoted and infer and separator == "\t":
+    separator = _separator(tops, sought)
+    if is_quoted and separator == "\t":
         is_quoted = not _has_bare_quotes(text)
     if separator == _SPACE:  # R puts a backslash before a quotation mark in a cell
         text = re.sub(r'\\"(?=[^\r\n]*")', '""', text)
-    rows = _rows(name, text, separator, strict=True, is_quoted=is_quoted, in_pairs=not infer)
+    rows = _rows(name, text, separator, strict=True, is_quoted=is_quoted)
     least_rows = 0 if '"' in text else text.count("\n") - TOP_ROWS
     return gathered(name, islice(rows, most_rows), sought, separator, spelling, least_rows)
 
@@ -72,7 +70,7 @@ def _top(text: str, separator: str, is_quoted: bool) -> list[Row]:
     return top
 
 
-def _by_rows(tops: dict[str, list[Row]], sought: Sequence[str]) -> str:
+def _separator(tops: dict[str, list[Row]], sought: Sequence[str]) -> str:
     """`csv.Sniffer` finds none where a title has a comma, and cannot tell a single column."""
     merits = {mark: _merit(top, sought) for mark, top in tops.items()}
     separator = max(_SEPARATORS, key=merits.__getitem__)
@@ -82,25 +80,11 @@ def _by_rows(tops: dict[str, list[Row]], sought: Sequence[str]) -> str:
     return separator if merits[separator][1] else _NO_SEPARATOR
 
 
-def _by_header(tops: dict[str, list[Row]], sought: Sequence[str]) -> str:
-    """The one that gives the earliest header, and then the widest."""
-    for names in (sought, ()):  # a header that lacks a column is still found, to be told so
-        found = {
-            mark: (top[first][0], -width_of(top[first][1]))
-            for mark, top in tops.items()
-            if (mark != _SPACE or len(set(names) - set(LABEL_NAMES)) > 1)
-            and (first := first_header(top, names)) is not None
-        }
-        if found:
-            return min(found, key=found.__getitem__)
-    return _NO_SEPARATOR
-
-
 def _merit(top: list[Row], sought: Sequence[str]) -> tuple[int, bool, float, int]:
     """Sought names in the header, whether it is divided at all, and how well the rows fit it."""
     if not top:
         return 0, False, 0, 0
-    start, matches = find_header(top, sought, infer=True)
+    start, matches = find_header(top, sought)
     width = len(top[start][1])
     lengths = Counter(len(cells) for _, cells in top)
     fitting = max(lengths[width], lengths[width + 1])  # R's rows begin with their names
@@ -119,21 +103,9 @@ def _has_bare_quotes(text: str) -> bool:
     return len(tabs) != quoted and len(set(tabs)) == 1
 
 
-def _rows(
-    name: str, text: str, separator: str, *, strict: bool, is_quoted: bool, in_pairs: bool = False
-) -> Iterator[Row]:
-    """With `in_pairs`, a row must end at the first line end after an even number of quotation
-    marks. One row's mark then cannot pair with another's, and swallow the rows between."""
-    is_odd: list[int] = []
-
-    def lines() -> Iterator[str]:
-        for found in _LINE.finditer(text):
-            if in_pairs and is_quoted:
-                is_odd.append((found[0].count('"') + sum(is_odd[-1:])) % 2)
-            yield found[0]
-
+def _rows(name: str, text: str, separator: str, *, strict: bool, is_quoted: bool) -> Iterator[Row]:
     reader = csv.reader(
-        lines(),
+        (found[0] for found in _LINE.finditer(text)),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -142,14 +114,6 @@ def _rows(
     line, has_escapes = 1, "_x00" in text
     try:
         for cells in reader:
-            if is_odd and (is_odd.pop() or not all(is_odd)):
-                raise OneShotError(
-                    name,
-                    f"has a stray quotation mark at line {line}, and {ROW_ALONE}",
-                    "Quote that cell and double the mark or, if no cell is quoted, give --read "
-                    "quotes=text",
-                )
-            is_odd.clear()
             if has_escapes:  # left by a program that copied a workbook's cells
                 cells = list(map(unescaped, cells))
             yield line, [unguarded(cell) if cell[:1] == "'" else cell for cell in cells]

@@ -112,15 +112,12 @@ def width_of(cells: Sequence[Cell]) -> int:
     return next((n for n in range(len(cells), 0, -1) if not is_empty(cells[n - 1])), 0)
 
 
-def find_header(top: Sequence[Row], sought: Iterable[str], *, infer: bool) -> tuple[int, int]:
+def find_header(top: Sequence[Row], sought: Iterable[str]) -> tuple[int, int]:
     """Which of these rows is the header, and how many of the sought names it has.
 
     Without any of them, it is the first row that is about as full as the rest: titles are not.
     """
     keys = set(map(_key, sought))
-    if not infer:
-        first = first_header(top, keys) or 0
-        return first, len(keys & _keys_of(top[first][1]))
     filled = [sum(not is_empty(cell) for cell in cells) for _, cells in top]
     usual = Counter(filled).most_common(1)[0][0]
     merits = [
@@ -129,13 +126,6 @@ def find_header(top: Sequence[Row], sought: Iterable[str], *, infer: bool) -> tu
     ]
     best = merits.index(max(merits))
     return best, merits[best][0]
-
-
-def first_header(top: Sequence[Row], sought: Iterable[str]) -> int | None:
-    """The first row that has the sought columns and is no title. No later row has a say."""
-    needed = set(map(_key, sought)) - set(LABEL_NAMES)
-    keys = (_keys_of(cells) for _, cells in top)
-    return next((n for n, own in enumerate(keys) if len(own) > 1 and needed <= own), None)
 
 
 def _keys_of(cells: Sequence[Cell]) -> set[str]:
@@ -188,11 +178,10 @@ def gathered(
     With a `separator`, a row's length tells whether its cells are in their places.
     """
     held: Iterator[Row] = (row for row in rows if width_of(row[1]))
-    infer = spelling.infer
     top = list(islice(held, TOP_ROWS))
     if not top:
         raise OneShotError(name, "is empty", "Save it again, with a header and rows")
-    start, _ = find_header(top, sought, infer=infer)
+    start, _ = find_header(top, sought)
     names = top[start][1]
     header = [text_of(cell).strip() for cell in names[: width_of(names)]]
     within(len(header), MOST_COLUMNS, "columns", name, "Leave out those that are not needed")
@@ -201,7 +190,7 @@ def gathered(
     if full := [str(n) for n, cells in top[:start] if sum(map(bool, cells)) >= max(3, len(header))]:
         warn(f"{name}: passed over what stands above the header ({unit} {listing(full, 3)}).")
 
-    keys, body = list(map(column_key, header)), [cells for _, cells in top[start + 1 :] if infer]
+    keys, body = list(map(column_key, header)), [cells for _, cells in top[start + 1 :]]
     is_named = spelling.rows == "named" or (
         separator is not None and _has_row_names(name, len(header), body, separator)
     )

@@ -44,9 +44,6 @@ class _Quantities:
     blanks: list[float]
     factor: float
 
-    def needs(self, convention: str) -> bool:
-        return any(set(ways) == {convention} for ways in self.readings.values())
-
     def conventions(self) -> set[str] | None:
         """Those that fit every cell, or None where the cells do not depend on one."""
         bound = [set(ways) for ways in self.readings.values() if ways and ANY not in ways]
@@ -80,10 +77,6 @@ def read_values(
         for one in alike:
             own = one.conventions() or set()
             allowed: set[str] = {given} if given else own & shared or own
-            if not (given or spelling.infer):
-                # Other cells may make an ambiguous one a refusal, but never give it a new meaning.
-                is_plain = kind == "number" and _is_pointed(sheet, [one]) and not one.needs("comma")
-                allowed = {"point"} if is_plain else set()
             values[one.name] = _settled(sheet, one, allowed, faults)
     return values, faults
 

@@ -15,17 +15,9 @@ from oneshotfl.common.extras import needed
 from oneshotfl.common.limits import MOST_UNPACKED_BYTES, within
 from oneshotfl.common.names import name_key
 from oneshotfl.common.wording import listing
-from oneshotfl.data.source import ROW_ALONE, Spelling
+from oneshotfl.data.source import Spelling
 from oneshotfl.data.tables.cells import Cell, Uncomputed, cell_of, unescaped
-from oneshotfl.data.tables.sheet import (
-    TOP_ROWS,
-    Row,
-    Sheet,
-    find_header,
-    first_header,
-    gathered,
-    width_of,
-)
+from oneshotfl.data.tables.sheet import TOP_ROWS, Row, Sheet, find_header, gathered, width_of
 
 Merged = list[tuple[int, int, int]]
 """The column, first row and last row of each run of merged cells, all from 1."""
@@ -58,15 +50,7 @@ def sheet_of_workbook(
             )
         cells, merged, least_rows = pages[names[0]]()
         rows = islice(_filled_down(cells, merged), most_rows)
-        sheet = gathered(str(path), rows, sought, None, spelling, least_rows)
-    shared = [first for _, first, last in merged if last > max(first, sheet.lines[0] - 1)]
-    if shared and not spelling.infer:
-        raise OneShotError(
-            path,
-            f"has a cell merged over several rows, from row {min(shared)}, and {ROW_ALONE}",
-            "Unmerge such cells, and give each row its own value",
-        )
-    return sheet
+        return gathered(str(path), rows, sought, None, spelling, least_rows)
 
 
 def _candidates(path: Path, pages: Pages, sought: Sequence[str], spelling: Spelling) -> list[str]:
@@ -78,11 +62,7 @@ def _candidates(path: Path, pages: Pages, sought: Sequence[str], spelling: Spell
     for name, page in pages.items():
         rows = (row for row in _filled_down(*page()[:2]) if width_of(row[1]))
         if top := list(islice(rows, TOP_ROWS)):
-            matches[name] = (
-                find_header(top, sought, infer=True)[1]
-                if spelling.infer
-                else first_header(top, sought) is not None
-            )
+            matches[name] = find_header(top, sought)[1]
     if not matches:
         raise OneShotError(path, "is empty", "Save it again, with a header and rows")
     return [name for name, count in matches.items() if count == max(matches.values())]
