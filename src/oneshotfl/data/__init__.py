@@ -52,6 +52,16 @@ __all__ = ["Data", "Dataset", "Grouping", "open_data", "sourced"]
 def open_data(data: Data, task: Task, *, labelled: bool) -> Dataset:
     """With `labelled`, labels are required; without, they are never read."""
     source = sourced(data)
+    if not source.is_ungrouped:
+        return _open(source, task, labelled)
+    if source.group is not None:  # a task's, which the caller has filled in
+        source = replace(source, group=None)
+    opened = _open(source, task.model_copy(update={"group": None}), labelled)
+    labels = opened.known_labels and opened.known_labels.grouped(None)
+    return replace(opened, known_labels=labels, named_people=lambda: None, likely_groups=list)
+
+
+def _open(source: DataSource, task: Task, labelled: bool) -> Dataset:
     if isinstance(source.content, Joined):
         return joined([open_data(part, task, labelled=True) for part in source.content.parts])
     if (path := source.path) is None:

@@ -13,8 +13,10 @@ from torch import Tensor
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import is_name
 from oneshotfl.data.dataset import Dataset, Indices, Labels
+from oneshotfl.data.groups import Groups
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.preparation import rows_at_once
+from oneshotfl.data.tables.identifiers import columns_for
 from oneshotfl.formats.task import Task
 from oneshotfl.storage.output import write_arrays
 
@@ -49,7 +51,12 @@ def in_chunks(x: Array, size: int) -> Iterator[Array]:
 
 
 def from_chunks(
-    name: str, shape: tuple[int, ...], chunks: Chunks, labels: Labels | None, task: Task
+    name: str,
+    shape: tuple[int, ...],
+    chunks: Chunks,
+    labels: Labels | None,
+    task: Task,
+    named_people: Callable[[], Groups | None] = lambda: None,
 ) -> Dataset:
     modality = modality_of(task)
 
@@ -65,17 +72,18 @@ def from_chunks(
         return np.concatenate(list(chunks(4096)))
 
     def write(rows: Indices, own: Labels, path: Path) -> Path:
-        return save_arrays(whole()[rows], own, path)
+        return save_arrays(whole()[rows], own, path, (people := named_people()) and people.at(rows))
 
-    return Dataset(name, range(shape[0]), read, write, labels, modality.row_shape)
+    return Dataset(
+        name, range(shape[0]), read, write, labels, modality.row_shape, named_people=named_people
+    )
 
 
-def save_arrays(x: Array, labels: Labels, path: Path) -> Path:
+def save_arrays(x: Array, labels: Labels, path: Path, people: Groups | None = None) -> Path:
     path = path.with_name(f"{path.name}.npz")
     y = np.argsort(labels.listed)[labels.indices]
     classes = [labels.classes[index] for index in labels.listed]
-    groups = {labels.groups.setting: labels.groups.by_row()} if labels.groups else {}
-    write_arrays(path, x=x, y=y, classes=classes, **groups)
+    write_arrays(path, x=x, y=y, classes=classes, **columns_for(labels.groups, people))
     return path
 
 

@@ -12,11 +12,18 @@ from numpy.typing import ArrayLike, NDArray
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.formats.columns import category_key
 
-Grouping = str | ArrayLike
-"""A column, an array in an .npz or a pattern for file names; or a name for each row in memory."""
+Grouping = str | bool | ArrayLike
+"""A column, an array in an .npz or a pattern for file names; or a name for each row in memory.
+
+"none" or False switches all grouping off.
+"""
 
 GIVEN = "given_groups"
 """What a file, or a copy of the data, calls groups that were given as values."""
+_NO_ONE = re.compile(
+    r"anon(ym\w*)?|unk(nown)?|none|missing|not (known|available|recorded)|no ?id|redacted|removed|"
+    r"de-?identified|tbd|[#<]?n[/.]?a[>.]?|nan|null|\\n|x{3,}|-1|-9+|\W*"
+)
 _USUAL_PATTERNS = (r"/([^/]+)/", r"^([^_]+)_", r"^([^_]+_[^_]+)_", r"^(.+)[-_ ]")
 
 
@@ -27,6 +34,8 @@ class Groups:
     names: NDArray[Any]
     indices: NDArray[np.int64]
     """Each row's place in `names`. Every name has a row."""
+    is_inferred: bool = False
+    """Whether likeness gave them. Their `names` then mean nothing."""
 
     @classmethod
     def of(cls, setting: str, names: Iterable[str]) -> Self:
@@ -34,6 +43,16 @@ class Groups:
         places: dict[str, int] = {}
         indices = [places.setdefault(category_key(name), len(places)) for name in names]
         return cls(setting, np.array(list(places), object), np.array(indices, np.int64))
+
+    @classmethod
+    def of_identifiers(cls, setting: str, cells: Sequence[str]) -> Self:
+        """A blank or a placeholder makes its row a person of its own, whose name is blank."""
+        keys = {cell: category_key(cell) for cell in set(cells)}
+        keys = {c: key for c, key in keys.items() if not _NO_ONE.fullmatch(key)}
+        places: dict[str | int, int] = {}
+        indices = [places.setdefault(keys.get(c, row), len(places)) for row, c in enumerate(cells)]
+        names = [key if isinstance(key, str) else "" for key in places]
+        return cls(setting, np.array(names, object), np.array(indices, np.int64))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -60,7 +79,7 @@ class Groups:
 
     def among(self, others: "Groups") -> NDArray[np.bool_]:
         """For each row, whether `others` have its group too."""
-        theirs = set(others.names.tolist())
+        theirs = set(others.names.tolist()) - {""}
         return np.array([name in theirs for name in self.names], bool)[self.indices]
 
 

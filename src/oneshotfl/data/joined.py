@@ -34,6 +34,17 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
         owners = (name for own in groups for name in own.by_row())
         labels = labels.grouped(Groups.of(groups[0].setting, owners))
 
+    def named_people() -> Groups | None:
+        found = [part.named_people() for part in parts]
+        if (first := next(filter(None, found), None)) is None:
+            return None
+        pairs = zip(found, parts, strict=True)
+        cells = [c for own, part in pairs for c in (own.by_row() if own else [""] * len(part))]
+        return Groups.of_identifiers(first.setting, cells)
+
+    tables = [part.values for part in parts if part.values]
+    values = {name: np.concatenate([own[name] for own in tables]) for name in parts[0].values or ()}
+
     def read(size: int, first: int) -> Iterator[Tensor]:
         for part, start in zip(parts, starts.tolist(), strict=False):
             if first < start + len(part):
@@ -51,5 +62,7 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
         write,
         labels,
         parts[0].shape,
+        values=values or None,
+        named_people=named_people,
         column=lambda name: [cell for part in parts for cell in part.cells(name)],
     )

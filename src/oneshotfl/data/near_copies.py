@@ -1,126 +1,114 @@
-"""Near-copies: rows of one class that lie together, with a clear gap to all its other rows.
+"""Near-copies: rows that lie together, with a gap to all other rows that chance would not leave.
 
-Among independent rows, the distances to a row's neighbours rise smoothly. No distance is fixed in
-advance, so this suits any kind of data. Work grows with the rows, never with their pairs.
+No distance is fixed in advance, so this suits any kind of vector. Each row is judged by its own
+neighbours, and work grows with the rows, never with their pairs.
 """
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from torch import Tensor
 
 from oneshotfl.common.names import positions
 from oneshotfl.data.dataset import Indices
-from oneshotfl.data.sketches import Sketches
+from oneshotfl.data.sketches import Sketches, Vectors
 
-_PROBES, _AT_ONCE = 256, 64
-_MOST_COPIES = 100
-_MOST_CLASS_SHARE = 1 / 3
-"""A larger cluster is a kind within its class."""
-_LEAST_ROWS = 30
-_LEAST_COPIES = 1.5
-_LOOSE, _SURE = 0.65, 2.7
-"""Powers of the gap: to count copies once some are found, and to accuse a single row."""
-_MOST_IN_A_CELL = 2048
+MOST_COPIES = 100
+_BEYOND = 16
+"""So many neighbours beyond a gap show what spacing is usual there."""
+_CHANCE = 1e-4
+_CELL, _CELLS_OF_A_ROW, _AT_ONCE = 512, 4, 512
+_PROBES, _SURE_GAP = 256, 3
 
 
-def copies_of(sketches: Sketches, by_chance: Callable[[], Sketches | None]) -> int:
-    """Rows over distinct rows; or 1 where repeats are few, or no more than chance gives."""
-    if len(sketches.labels) < _LEAST_ROWS or (found := _copies(sketches)) < _LEAST_COPIES:
-        return 1
-    if (independent := by_chance()) is not None:
-        chance = _copies(independent)
-        if chance >= _LEAST_COPIES or found / chance < _LEAST_COPIES:
-            return 1
-    # Mostly upwards: too many distinct rows do more harm than too few.
-    return math.ceil(_copies(sketches, _LOOSE) - 0.25)
+def copy_sets(view: Vectors, gap: float) -> list[Indices]:
+    """For each row, a number that it shares with its near-copies: by first gaps, and by last.
+
+    Two rows are joined only if each lies within the other's gap, so no chain runs through a class.
+    """
+    links: tuple[list[Indices], list[Indices]] = [], []
+    for own, others in _cells(view):
+        distances, nearest = _nearest(view[own], view[others], 1 + MOST_COPIES + _BEYOND)
+        is_gap = _gaps(distances[:, 1:], gap)  # the nearest is the row itself
+        is_within_last = is_gap[:, ::-1].cumsum(1)[:, ::-1] > 0
+        is_within_first = is_within_last & (is_gap.cumsum(1) == is_gap)
+        for found, is_within in zip(links, (is_within_first, is_within_last), strict=True):
+            # Rounding may put a very near copy before the row itself.
+            rows, ranks = np.nonzero(np.hstack([is_within[:, :1], is_within]))
+            found.append(np.stack([own[rows], others[nearest[rows, ranks]]]))
+    graphs = (_graph(np.hstack(found), len(view)) for found in links)
+    return [connected_components(graph.multiply(graph.T))[1] for graph in graphs]
+
+
+def linked(pairs: Indices, rows: int) -> Indices:
+    """For each row, a number that it shares with all that these 2 × N pairs connect it to."""
+    return np.asarray(connected_components(_graph(pairs, rows))[1], np.int64)
 
 
 def copied_share(new: Sketches, old: Sketches) -> float:
-    """The share of `new` rows that have a near-copy among the `old`."""
-    probes, places = _probes(new), np.array(positions(new.classes, old.classes))
+    """The share of `new` rows that have a near-copy among the `old` of their class."""
+    probes = np.random.default_rng(0).permutation(len(new.labels))[:_PROBES]
+    places = np.array(positions(new.classes, old.classes))[new.labels[probes]]
     has_copy = np.zeros(len(probes), bool)
-    for own, view in zip(new.views, old.views, strict=True):
-        for part, rows in _by_class(places[new.labels[probes]], old.labels):
-            counts, _ = _before_gap(own[probes[part]], view[rows], min(new.gap**_SURE, 3))
-            has_copy[part] |= counts > 0
+    for label in np.intersect1d(places, old.labels):
+        asked, rows = places == label, np.flatnonzero(old.labels == label)
+        most = min(MOST_COPIES, len(rows) // 3)  # a larger cluster is a kind within its class
+        for own, view in zip(new.views, old.views, strict=True):
+            distances, _ = _nearest(own[probes[asked]], view[rows], most + 1)
+            has_copy[asked] |= (distances[:, 1:] > _SURE_GAP * distances[:, :-1]).any(1)
     return float(has_copy.mean()) if len(probes) else 0
 
 
-def copy_sets(sketches: Sketches, rows: int) -> Indices:
-    """For each of all the `rows`, a number that it shares with its near-copies."""
-    links = [np.zeros((2, 0), np.int64)]
-    view = max(sketches.views, key=lambda view: _copies_in(view, sketches, sketches.gap))
-    for label in np.unique(sketches.labels):
-        for cell in _cells(view, np.flatnonzero(sketches.labels == label)):
-            counts, nearest = _before_gap(view[cell], view[cell], sketches.gap**_LOOSE, own=1)
-            first, rank = np.nonzero(np.arange(nearest.shape[1]) < counts[:, None])
-            links.append(np.stack([cell[first], cell[nearest[first, rank]]]))
-    pairs = np.hstack(links)
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(rows, rows))
-    return np.asarray(connected_components(graph, directed=False)[1], np.int64)
+def _gaps(distances: Vectors, gap: float) -> NDArray[np.bool_]:
+    """For each row and k, whether its k nearest neighbours lie apart from the rest.
 
-
-def _copies(sketches: Sketches, power: float = 1) -> float:
-    return max(_copies_in(view, sketches, sketches.gap**power) for view in sketches.views)
-
-
-def _copies_in(view: Tensor, sketches: Sketches, gap: float) -> float:
-    """Each of k copies is 1/k of a distinct row, so a sample of rows gives their number."""
-    probes = _probes(sketches)
-    sizes = np.ones(len(probes))
-    for part, rows in _by_class(sketches.labels[probes], sketches.labels):
-        sizes[part] = _before_gap(view[probes[part]], view[rows], gap, own=1)[0].clip(min=1)
-    if (sizes == 1).all():
-        return 1
-    # Two sets that happen to lie near each other look like one large set.
-    return float(1 / np.mean(1 / sizes.clip(max=np.median(sizes[sizes > 1]))))
-
-
-def _probes(sketches: Sketches) -> Indices:
-    return np.random.default_rng(0).permutation(len(sketches.labels))[:_PROBES]
-
-
-def _by_class(wanted: Indices, labels: Indices) -> Iterator[tuple[Indices, Indices]]:
-    """Places in `wanted`, a few at a time, and the rows of their class."""
-    for label in np.unique(wanted[wanted >= 0]):
-        places, rows = np.flatnonzero(wanted == label), np.flatnonzero(labels == label)
-        for start in range(0, len(places), _AT_ONCE):
-            yield places[start : start + _AT_ONCE], rows
-
-
-def _before_gap(
-    probes: Tensor, rows: Tensor, gap: float, own: int = 0
-) -> tuple[Indices, NDArray[np.int64]]:
-    """For each probe, how many rows lie before the last gap; and the nearest rows, in order.
-
-    With `own`, each probe is itself among the rows, and the gap after it does not count.
+    Among independent rows of local dimension d, the spacings k·ln(rₖ₊₁ / rₖ) are exponential with
+    mean 1 / d. So one exceeds t times the sum of m others with chance (1 + t)⁻ᵐ, whatever d is.
     """
-    most = min(_MOST_COPIES, int(_MOST_CLASS_SHARE * len(rows)))
-    if most <= own:
-        return np.zeros(len(probes), np.int64), np.zeros((len(probes), 0), np.int64)
-    centre = rows.mean(0)
-    distances = torch.cdist(probes - centre, rows - centre)
+    steps = np.diff(np.log(distances))
+    ranks = np.arange(1, steps.shape[1] + 1, dtype=np.float32)
+    totals = (ranks * steps).cumsum(1)
+    own = np.arange(min(MOST_COPIES, steps.shape[1]))
+    ends = np.minimum(own + _BEYOND, steps.shape[1] - 1)
+    times = (ranks * steps)[:, own] / (totals[:, ends] - totals[:, own] + 1e-6)
+    is_rare = (ends - own) * np.log1p(times) > -np.log(_CHANCE)
+    # Two rows are more often close by nature than many are, so they need the square of the gap.
+    return np.asarray(is_rare & (steps[:, own] > np.log(gap) * (1 + 1 / ranks[own])))
+
+
+def _nearest(rows: Vectors, others: Vectors, count: int) -> tuple[Vectors, Indices]:
+    """The distances to each row's nearest `others`, in order, and their places."""
+    centre = others.mean(0)
+    rows, others = rows - centre, others - centre
+    squares = rows @ (-2 * others.T)
+    squares += np.square(others).sum(1)
+    count = min(count, len(others))
+    nearest = squares.argpartition(count - 1)[:, :count]
+    nearest = np.take_along_axis(nearest, np.take_along_axis(squares, nearest, 1).argsort(), 1)
+    own = np.square(rows).sum(1, keepdims=True)
     # Between equal rows the distance is rounding, whose ratios mean nothing.
-    least = 3e-3 * (probes - centre).norm(dim=1, keepdim=True) + 1e-6
-    near, nearest = distances.topk(most + 1, largest=False)
-    near = near.maximum(least)
-    is_gap = (near[:, 1:] > gap * near[:, :-1]).numpy()
-    is_gap[:, :own] = False
-    return (is_gap * np.arange(1, most + 1)).max(1), nearest.numpy()
+    squares = np.maximum(np.take_along_axis(squares, nearest, 1) + own, 1e-5 * own + 1e-12)
+    return np.sqrt(squares), nearest
 
 
-def _cells(view: Tensor, rows: Indices) -> Iterator[Indices]:
-    """Halves the rows along a line on which they differ, which seldom parts two copies."""
-    if len(rows) <= _MOST_IN_A_CELL:
-        yield rows
-        return
-    own = view[rows] - view[rows].mean(0)
-    line = own.T @ (own @ own[own.norm(dim=1).argmax()])
-    for half in np.array_split(rows[(own @ line).argsort().numpy()], 2):
-        yield from _cells(view, half)
+def _cells(view: Vectors) -> Iterator[tuple[Indices, Indices]]:
+    """Every row once, with the rows among which to seek its neighbours.
+
+    The cells are those of a rough k-means. A row is sought in several, so a border seldom hides it.
+    """
+    centres = view[::_CELL]
+    parts = np.array_split(view, len(centres) // 8 + 1)
+    for _ in range(3):
+        near = np.vstack([_nearest(part, centres, _CELLS_OF_A_ROW)[1] for part in parts])
+        cells = np.unique(near[:, 0])
+        centres = np.stack([view[near[:, 0] == cell].mean(0) for cell in cells])
+    for cell in cells:
+        own, others = np.flatnonzero(near[:, 0] == cell), np.flatnonzero((near == cell).any(1))
+        for start in range(0, len(own), _AT_ONCE):
+            yield own[start : start + _AT_ONCE], others
+
+
+def _graph(pairs: Indices, rows: int) -> coo_array:
+    return coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(rows, rows))

@@ -7,19 +7,22 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from oneshotfl.common.errors import OneShotError, unreadable
+from oneshotfl.common.errors import OneShotError, unreadable, warn
 from oneshotfl.common.limits import MOST_UNPACKED_BYTES, within
 from oneshotfl.common.wording import listing
 from oneshotfl.data.arrays import Array, from_chunks, in_chunks, read_labels
 from oneshotfl.data.dataset import Dataset
+from oneshotfl.data.groups import Groups
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.data.tables.cells import cell_of, text_of
+from oneshotfl.data.tables.identifiers import identifier_among, is_personal
 from oneshotfl.formats.task import Task
 
 _DAMAGE = (
@@ -57,8 +60,30 @@ def from_npz(path: Path, task: Task, *, labelled: bool) -> Dataset:
     if labelled:
         y, classes = whole_arrays(path, "y", "classes")
         labels = read_labels(y, classes, shape[0], task, str(path))
-    rows = from_chunks(str(path), shape, lambda size: _chunks(path, size), labels, task)
+    people = cache(partial(_named_people, path, shape[0]))
+    rows = from_chunks(str(path), shape, partial(_chunks, path), labels, task, people)
     return replace(rows, column=partial(_column, path, shape[0]))
+
+
+def _named_people(path: Path, rows: int) -> Groups | None:
+    titles = []
+    with _archive(path) as archive:
+        arrays = (name[:-4] for name in archive.namelist() if name.endswith(".npy"))
+        for title in (title for title in arrays if title not in ("x", "y", "classes")):
+            with archive.open(f"{title}.npy") as stream:
+                shape, _, dtype = _header(stream)
+            if shape in ((rows,), (rows, 1)) and dtype.kind in "iufSU":
+                titles.append(title)
+            elif is_personal(title):
+                warn(
+                    f"{path}: its array {title} cannot say whose each row is. Save it with one "
+                    f"number or text for each row, as {title}.astype(str)."
+                )
+
+    def cells(title: str) -> list[str]:
+        return [text_of(cell_of(value)) for value in whole_arrays(path, title)[0].ravel().tolist()]
+
+    return identifier_among(titles, cells, {})
 
 
 def _column(path: Path, rows: int, name: str) -> list[str]:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.data.dataset import Dataset, Indices
 from oneshotfl.data.groups import Groups
-from oneshotfl.data.near_copies import copied_share, copies_of, copy_sets
+from oneshotfl.data.near_copies import copied_share
 from oneshotfl.data.sketches import Sketcher, Sketches
 from oneshotfl.data.tables.cells import is_missing
 from oneshotfl.formats.task import Task
@@ -71,19 +71,6 @@ class RowPrints:
         """Those that are named, or else those in `column`."""
         groups = Groups.of(column, self.data.cells(column)) if column else self.data.labels.groups
         return groups and groups.at(self.rows)
-
-    @cached_property
-    def near_copies(self) -> Groups | None:
-        """The sets of near-copies, where there are many and no groups are named."""
-        if self.data.labels.groups is not None:
-            return None
-        if (
-            copies_of(self.sketches, lambda: one.sketches if (one := self.by_chance()) else None)
-            == 1
-        ):
-            return None
-        sets = copy_sets(self.sketches, len(self.digests))
-        return Groups("near-copies", np.arange(sets.max() + 1), sets)
 
 
 def warn_of_overlap(test: RowPrints, train: RowPrints) -> None:

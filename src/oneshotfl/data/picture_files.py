@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +17,12 @@ from oneshotfl.data import folders, scans
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.groups import Groups, likely_patterns
 from oneshotfl.data.masks import without_masks
-from oneshotfl.data.picture_lists import PictureList, cells_of, list_in, write_list
+from oneshotfl.data.picture_lists import People, PictureList, cells_of, list_in, write_list
 from oneshotfl.data.pictures import decode, is_picture_file
 from oneshotfl.data.preparation import prepare, rows_at_once
+from oneshotfl.data.scans.dicom import patient_of
 from oneshotfl.data.source import SKIP, DataSource
+from oneshotfl.data.tables.identifiers import tells_people
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task
 
@@ -31,7 +33,7 @@ def from_folder(source: DataSource, folder: Path, task: Task, *, labelled: bool)
     others = [name for name, is_one in is_picture.items() if not is_one]
     if not ids:
         raise OneShotError(folder, "holds no pictures (PNG, JPEG, TIFF, DICOM...)", folders.LAYOUT)
-    listed = list_in(source, folder, ids, others) if labelled else None
+    listed, people = list_in(source, folder, ids, others) if labelled else (None, None)
     labels = None
     if listed is None:
         source.refuse_columns(str(folder))
@@ -43,8 +45,9 @@ def from_folder(source: DataSource, folder: Path, task: Task, *, labelled: bool)
     if listed is None:
         chosen = folders.chosen_files(source, str(folder), ids, labels, task)
         found = _Files(source, str(folder), folder, task.images).dataset(*chosen)
-        if source.spelling.masks == "keep":  # in a copy too, which is read without the option
-            found = replace(found, write=partial(_write_listed, found))
+        # A copy is read without the option, and without the list.
+        if people or source.spelling.masks == "keep":
+            found = _with_list(found, people)
         return replace(found, findings=partial(folders.empty_classes, folder, ids))
     if unlisted := sorted(set(ids) - set(listed.files) - listed.faulty):
         warn(
@@ -66,17 +69,27 @@ def from_list(source: DataSource, listed: PictureList, task: Task) -> Dataset:
     found = files.dataset(ids, labels, [*listed.faults, *faults])
     column = partial(cells_of, source, listed.path, list(map(str, found.ids)))
     return replace(
-        found,
-        write=partial(_write_listed, found),
+        _with_list(found, listed.people),
         column=column,
         likely_groups=lambda: listed.likely_groups() or found.likely_groups(),
     )
 
 
-def _write_listed(found: Dataset, rows: Indices, own: Labels, target: Path) -> Path:
-    found.write(rows, own, target)
-    write_list(target, [str(found.ids[row]) for row in rows], own)
-    return target
+def _with_list(found: Dataset, people: People | None) -> Dataset:
+    """With the identifiers of a list, and with a list in every copy."""
+    listed = cache(lambda: people and people(list(map(str, found.ids))))
+
+    def named_people() -> Groups | None:
+        own = listed()
+        return own if own and tells_people(own) else found.named_people() or own
+
+    def write(rows: Indices, own: Labels, target: Path) -> Path:
+        found.write(rows, own, target)
+        files = [str(found.ids[row]) for row in rows]
+        write_list(target, files, own, (whole := listed()) and whole.at(rows))
+        return target
+
+    return replace(found, write=write, named_people=named_people)
 
 
 def from_picture(source: DataSource, path: Path, task: Task) -> Dataset:
@@ -117,7 +130,12 @@ class _Files:
             skipped=skipped,
             content_digest=partial(folders.content_digest, self.folder, names),
             likely_groups=partial(likely_patterns, names, len(labels.classes) if labels else 0),
+            named_people=cache(partial(self._patients, names)),
         )
+
+    def _patients(self, ids: Sequence[str]) -> Groups | None:
+        people = Groups.of_identifiers("PatientID", [patient_of(self.folder / n) for n in ids])
+        return people if any(people.names) else None
 
     def _prepared(self, name: str) -> Tensor:
         path, notes = self.folder / name, set[str]()

@@ -20,6 +20,7 @@ from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.cells import is_missing, text_of
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import is_table, read_sheet
+from oneshotfl.data.tables.identifiers import columns_for, identifier_in
 from oneshotfl.data.tables.people import likely_columns
 from oneshotfl.data.tables.sheet import LABEL_NAMES, Sheet
 from oneshotfl.formats.columns import category_key, column_key
@@ -27,6 +28,9 @@ from oneshotfl.storage.copies import fetch_neighbours
 
 _FILES = re.compile("file|image|img|path|picture|photo|scan", re.I)
 _PREDICTIONS = ["id", "label", "confidence", "unknown"]
+
+People = Callable[[Sequence[str]], Groups | None]
+"""Takes pictures, and says whose a list holds them to be."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,14 @@ class PictureList:
     """Pictures that are listed, but with a fault."""
     groups: list[str] | None = None
     likely_groups: Callable[[], list[Groups]] = list
+    people: People = lambda _: None
 
 
 def list_in(
     source: DataSource, folder: Path, pictures: Sequence[str], others: Sequence[str]
-) -> PictureList | None:
-    """The table at the top of a folder that labels its pictures, if there is one."""
+) -> tuple[PictureList | None, People | None]:
+    """The folder's table that labels its pictures, or the people of one that does not."""
+    people: People | None = None
     finder, found = _Finder(pictures), {}
     has_class_folders = len({name.partition("/")[0] for name in pictures if "/" in name}) > 1
     for name in (name for name in others if "/" not in name and is_table(name)):
@@ -62,6 +68,7 @@ def list_in(
                 f"{folder}: its folders are taken as the classes, although {name} lists the "
                 f"pictures. To take a column of that ({listing(sheet.header)}), give --label."
             )
+            people = partial(_people, sheet, column, finder, [])
         else:
             found[name] = sheet, column
     if len(found) > 1:
@@ -69,8 +76,8 @@ def list_in(
             folder, f"has several lists of its pictures ({listing(found)})", "Give one as the data"
         )
     for name, (sheet, column) in found.items():
-        return _resolved(source, folder / name, sheet, column, finder, labelled=True)
-    return None
+        return _resolved(source, folder / name, sheet, column, finder, labelled=True), None
+    return None, people
 
 
 def _group_place(sheet: Sheet, source: DataSource) -> int | None:
@@ -135,11 +142,20 @@ def cells_of(source: DataSource, path: Path, files: Sequence[str], name: str) ->
     return [by_file[file] for file in files]
 
 
-def write_list(folder: Path, files: Sequence[str], labels: Labels) -> None:
+def write_list(folder: Path, files: Sequence[str], labels: Labels, people: Groups | None) -> None:
     columns = {"file": files, "label": [labels.classes[index] for index in labels.indices]}
-    if labels.groups:
-        columns[labels.groups.setting] = labels.groups.by_row()
+    columns |= columns_for(labels.groups, people)
     write_rows(folder / "labels.csv", list(columns), zip(*columns.values(), strict=True))
+
+
+def _people(
+    sheet: Sheet, column: int, finder: "_Finder", taken: list[str], files: Sequence[str]
+) -> Groups | None:
+    found = (finder.find(text_of(cell)) for cell in sheet.columns[column])
+    places = {min(own): row for row, own in enumerate(found) if len(own) == 1}
+    blank = replace(sheet, columns=[[*cells, None] for cells in sheet.columns])  # for the unlisted
+    rows = np.array([places.get(file, -1) for file in files])
+    return identifier_in(blank, rows, [sheet.header[column], *taken], {})
 
 
 def _sheet(source: DataSource, path: Path, most_rows: int | None = None) -> Sheet:
@@ -206,11 +222,13 @@ def _resolved(
     source: DataSource, path: Path, sheet: Sheet, column: int, finder: _Finder, *, labelled: bool
 ) -> PictureList:
     names, by = [""] * len(sheet), _group_place(sheet, source)
+    titles = [source.label or "label"]
     if labelled and source.label is None and _has_only_groups(sheet, source):
         paths = (min(finder.find(text_of(cell)), default="") for cell in sheet.columns[column])
         names = [path.partition("/")[0] * ("/" in path) for path in paths]
     elif labelled:
-        names = [text_of(cell) for cell in sheet.columns[_label_place(sheet, source, column, by)]]
+        place = _label_place(sheet, source, column, by)
+        names, titles = list(map(text_of, sheet.columns[place])), [sheet.header[place]]
     owners = [""] * len(sheet) if by is None else list(map(text_of, sheet.columns[by]))
     labels: dict[str, str] = {}
     groups: dict[str, str] = {}
@@ -235,6 +253,7 @@ def _resolved(
     kept = {name: label for name, label in labels.items() if name not in faulty}
     classes = list(kept.values()) if labelled else None
     own = None if by is None else [groups[name] for name in kept]
-    taken = [sheet.header[column], source.label or "label"]
+    taken = [sheet.header[column], *titles]
     likely = partial(likely_columns, sheet, np.arange(len(sheet)), taken, {})
-    return PictureList(path, list(kept), classes, faults, faulty, own, likely)
+    people = partial(_people, sheet, column, finder, titles)
+    return PictureList(path, list(kept), classes, faults, faulty, own, likely, people)

@@ -47,6 +47,8 @@ class DataSource:
     """A model's column or pattern. Without a `group`, it is used if it names every row's."""
     has_task: bool = True
     """Whether a task or a model says how it is read."""
+    is_ungrouped: bool = False
+    """Whether every row is to be a person of its own, whatever the task or the data says."""
     found: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
     """What readers have found in it, so that none looks twice. `replace` starts afresh."""
 
@@ -93,7 +95,11 @@ def sourced(
     )
     spelling = Spelling.checked(read or {}, "--read", remedy)
     label, id_column = (None if name is None else str(name) for name in (label, id_column))
-    group = str(group) if isinstance(group, int) else group
-    return DataSource(
-        data, label, spelling, skip_unreadable, id_column, group, choice or ClassChoice()
-    )
+    is_ungrouped = switches_off(group)
+    group = None if is_ungrouped else str(group) if isinstance(group, int) else group
+    options = label, spelling, skip_unreadable, id_column, group, choice or ClassChoice()
+    return DataSource(data, *options, is_ungrouped=is_ungrouped)
+
+
+def switches_off(group: Any) -> bool:
+    return group is False or (isinstance(group, str) and group.strip().lower() == "none")

@@ -130,7 +130,7 @@ class Federation:
             return {name: own for name, own in kept.items() if len(own)}
         labels = self.at_sites.pool.dataset.labels.of_rows(rows)
         # Real sites do not hold copies of each other's rows.
-        if (copies := self.at_sites.pool.prints.near_copies) is not None:
+        if (copies := self.at_sites.pool.people) is not None:
             labels = labels.grouped(copies.at(rows))
         shares = partition_rows(labels, design.partition, design.sites, self.seed)
         return {name: rows[own] for name, own in zip(site_names(len(shares)), shares, strict=True)}

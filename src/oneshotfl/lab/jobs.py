@@ -13,10 +13,12 @@ import numpy as np
 import tomli_w
 from numpy.random import Generator
 
-from oneshotfl.data import Data, Dataset, open_data
+from oneshotfl.data import Data, Dataset, open_data, sourced
 from oneshotfl.data.dataset import Indices
+from oneshotfl.data.groups import Groups
 from oneshotfl.data.joined import Joined, joined
 from oneshotfl.data.overlap import RowPrints
+from oneshotfl.data.people import people_in
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import sample_rows
@@ -33,6 +35,7 @@ class Pool:
     dataset: Dataset
     prints: RowPrints
     fingerprint: str
+    task: Task
     parts: tuple["Pool", ...] = ()
     """Where it joins several data sets."""
 
@@ -44,7 +47,7 @@ class Pool:
         pictures, labels = np.frombuffer(b"".join(prints.digests), np.uint8), dataset.labels
         groups = labels.groups and labels.groups.indices
         key = key_of(pictures, labels.classes, labels.indices, groups)
-        return cls(source, dataset, prints, key)
+        return cls(source, dataset, prints, key, small)
 
     @classmethod
     def joined(cls, parts: Sequence["Pool"]) -> "Pool":
@@ -54,8 +57,18 @@ class Pool:
             dataset,
             RowPrints.joined([part.prints for part in parts], dataset),
             key_of([part.fingerprint for part in parts]),
+            parts[0].task,
             tuple(parts),
         )
+
+    @cached_property
+    def people(self) -> Groups | None:
+        """Where no group is given, and yet some person has several rows."""
+        sources = [part.source for part in self.parts or (self,)]
+        if self.dataset.labels.groups or any(sourced(one).is_ungrouped for one in sources):
+            return None
+        people = people_in(self.prints, self.task)
+        return people if people and len(people) < len(self.dataset) else None
 
 
 @dataclass(frozen=True)

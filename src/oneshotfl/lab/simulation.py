@@ -109,7 +109,7 @@ def simulate(
         # Private sites would be given the list of classes.
         classes = settings.classes or training.pool.dataset.labels.classes * bool(settings.epsilon)
         settings = settings.model_copy(update={"secure": None, "classes": classes})
-        if data.real is None and (copies := training.pool.prints.near_copies):
+        if data.real is None and (copies := training.pool.people):
             warn(
                 f"{training.pool.dataset.name}: its rows are near-duplicates of about "
                 f"{len(copies):,}, each of which is dealt to one site. Name each row's patient, "

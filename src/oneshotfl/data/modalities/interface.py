@@ -44,8 +44,8 @@ class Modality(ABC):
     """Of the default noise's μ², what Σ φφᵀ gets. The class sums get the rest."""
     rows_can_coincide: ClassVar[bool] = False
     """Whether unrelated cases can give equal rows."""
-    copy_gap: ClassVar[float] = 2
-    """How many times farther than a row's near-copies the next row must be."""
+    copy_gaps: ClassVar[tuple[float, ...]] = (1.5,)
+    """For each view of `sketches`, how many times farther than its copies a row's next must be."""
 
     @property
     @abstractmethod

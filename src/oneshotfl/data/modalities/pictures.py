@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import fft
 from torch import Tensor
 from torch.nn import functional
 
@@ -24,6 +25,8 @@ from oneshotfl.data.tables.files import is_table
 from oneshotfl.formats.task import toml_value
 
 _MOST_CHANNELS = 4
+_MOST_WAVES = 9
+"""Across a picture, in its sketch. Finer ones are mostly the sensor's noise."""
 _SECTION = """\
 [images]
 # Every picture becomes {side} x {side} RGB in all. For more detail, use init --tiles or --crop.
@@ -41,7 +44,7 @@ class Pictures(Modality):
     default_encoder = "layers-v1"
     private_encoder = "patches-centred-v1"
     is_spatial = True
-    copy_gap = 1.5
+    copy_gaps = 2, 1.25
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -75,15 +78,22 @@ class Pictures(Modality):
         return destroy
 
     def sketches(self, rows: Tensor) -> Tensor:
-        """A thumbnail, which bears noise and turns; and low frequencies, which bear shifts."""
-        grey = functional.adaptive_avg_pool2d(rows.mean(1), SHAPE[1:])
-        grey = grey - grey.mean((1, 2), keepdim=True)
-        window = torch.hann_window(grey.shape[1] + 2, periodic=False)[1:-1].sqrt()
-        sizes = torch.fft.rfft2(grey * window * window[:, None]).abs()
-        low = torch.cat([sizes[:, :7, :7].flatten(1)[:, 1:], sizes[:, -6:, 1:7].flatten(1)], 1)
-        thumbnail = functional.avg_pool2d(grey, 4).flatten(1)
-        thumbnail = functional.pad(thumbnail, (0, low.shape[1] - thumbnail.shape[1]))
-        return functional.normalize(torch.stack([thumbnail, low]), dim=2, eps=1e-4)
+        """A thumbnail, which bears noise and turns; and the sizes of waves, which bear shifts."""
+        grey = functional.adaptive_avg_pool2d(rows.mean(1), SHAPE[1:]).numpy()
+        side = grey.shape[1]
+        window = np.hanning(side + 2)[1:-1].astype(np.float32) ** 0.25
+        window = np.outer(window, window)
+        grey = grey - (grey * window).sum((1, 2), keepdims=True) / window.sum()
+        grey *= grey.std((1, 2), keepdims=True) > 1e-4  # one colour leaves only rounding
+        down, across = np.meshgrid(fft.fftfreq(side), fft.rfftfreq(side), indexing="ij")
+        waves = side * np.hypot(down, across, dtype=np.float32)
+        is_kept = (waves <= _MOST_WAVES) & ((across > 0) | (down > 0))
+        # Long waves are the largest, and tell the least. Evened out, all have a say.
+        sizes = np.sqrt(np.abs(fft.rfft2(grey * window)[:, is_kept]) * waves[is_kept])
+        views = np.zeros((2, *sizes.shape), np.float32)
+        views[0, :, :64] = grey.reshape(-1, 8, side // 8, 8, side // 8).mean((2, 4)).reshape(-1, 64)
+        views[1] = sizes
+        return functional.normalize(torch.from_numpy(views), dim=2, eps=1e-4)
 
     def check_array(self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:
         check_numbers(shape, dtype, name)

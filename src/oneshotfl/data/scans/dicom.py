@@ -1,6 +1,8 @@
-"""Reading one DICOM file. Only its pixels, and the tags that scale and place them, are used."""
+"""Reading one DICOM file. Only its pixels, the tags that scale and place them, and its patient."""
 
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,17 @@ def has_preamble(path: Path) -> bool:
             return stream.read(132)[128:] == b"DICM"
     except OSError:
         return False
+
+
+def patient_of(path: Path) -> str:
+    """From the header alone, or a blank. What cannot be read is left for `read` to report."""
+    if path.name.lower().endswith(SUFFIXES) or has_preamble(path):
+        pydicom = needed("pydicom", "dicom", path)
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            tags = ["PatientID"]
+            file = pydicom.dcmread(path, force=True, stop_before_pixels=True, specific_tags=tags)
+            return str(file.get("PatientID") or "")
+    return ""
 
 
 def read(path: Path, settings: Images) -> Scan:

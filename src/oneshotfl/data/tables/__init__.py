@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import read_sheet
 from oneshotfl.data.tables.findings import LEAST_LISTED, findings
 from oneshotfl.data.tables.grouping import groups_in
+from oneshotfl.data.tables.identifiers import columns_for, identifier_in
 from oneshotfl.data.tables.misfits import misfits
 from oneshotfl.data.tables.outcomes import cut_labels
 from oneshotfl.data.tables.people import likely_columns
@@ -120,6 +122,9 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
         distinct, indices = np.unique(np.array(names, object)[kept], return_inverse=True)
         labels = Labels.joined(distinct.tolist(), indices, task).grouped(groups and groups.at(kept))
 
+    taken = [label] if label else LABEL_NAMES
+    named_people = cache(partial(identifier_in, sheet, kept, taken, values))
+
     def read(size: int, first: int) -> Iterator[Tensor]:
         for start in range(first, len(kept), size):
             yield prepare_table(values, table, slice(start, start + size))
@@ -127,7 +132,8 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
     def write(chosen: Indices, own: Labels, path: Path) -> Path:
         path = path.with_name(f"{path.name}.csv")
         if table.columns:
-            _write_values(path, table, {n: column[chosen] for n, column in values.items()}, own)
+            groups = columns_for(own.groups, (people := named_people()) and people.at(chosen))
+            _write_values(path, table, {n: of[chosen] for n, of in values.items()}, own, groups)
         else:
             _write_cells(path, saved, kept[chosen], _own_label(saved, sheet, label), own.groups)
         return path
@@ -144,6 +150,7 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
         findings=lambda: list(findings(table, values, labels.indices if labels else None)),
         column=lambda name: _texts(sheet, name, kept, "Name one of those"),
         likely_groups=lambda: likely_columns(sheet, kept, [label or "label"], values),
+        named_people=named_people,
     )
 
 
@@ -197,7 +204,13 @@ def _texts(sheet: Sheet, column: str, rows: Indices, remedy: str) -> list[str]:
     return [text_of(cells[row]) for row in rows]
 
 
-def _write_values(path: Path, table: Table, values: Mapping[str, Values], labels: Labels) -> None:
+def _write_values(
+    path: Path,
+    table: Table,
+    values: Mapping[str, Values],
+    labels: Labels,
+    groups: dict[str, list[str]],
+) -> None:
     """In spellings that have one meaning, since a few rows may not tell their convention."""
 
     def spelled(value: Any, column: object) -> str:
@@ -212,7 +225,6 @@ def _write_values(path: Path, table: Table, values: Mapping[str, Values], labels
     ]
     names = [labels.classes[index] for index in labels.indices]
     header = [*table.columns, table.label or "label"]
-    groups = {labels.groups.setting: labels.groups.by_row()} if labels.groups else {}
     write_rows(path, [*header, *groups], zip(*columns, names, *groups.values(), strict=True))
 
 
@@ -243,7 +255,7 @@ def _write_cells(
     spellings[-1 if sheet.given_labels else sheet.label_place(label)] = text_of
     pairs = list(zip(spellings, columns, strict=True))
     cells = ([spell(column[row]) for spell, column in pairs] for row in rows.tolist())
-    if groups and not sheet.has(groups.setting):
+    if groups and not groups.is_inferred and not sheet.has(groups.setting):
         header = [*header, groups.setting]
         cells = ([*row, name] for row, name in zip(cells, groups.by_row(), strict=True))
     write_rows(path, header, cells, sheet.separator or ",")

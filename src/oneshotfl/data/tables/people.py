@@ -13,32 +13,38 @@ from oneshotfl.data.tables.sheet import Sheet
 from oneshotfl.data.tables.values import Values
 from oneshotfl.formats.columns import Category, Column, Date, Text, column_key
 
-_PERSON = (
-    "patient|pat|pt|subject|subj|person|people|participant|individual|donor|volunteer|resident|"
-    "child|mother|customer|client|user|member|employee|student|pupil|respondent|speaker|author|"
-    "doctor|physician|surgeon|nurse|clinician|operator|owner|driver|player|paciente|paziente"
+SUBJECT = (
+    "patient(?:in|en)?|pat|pt|subject|subj|person|participante?|individual|donor|volunteer|"
+    "respondent|paciente|paziente|pacjent|pacient|patiënt|proband|teilnehmer|sujet|sujeto"
 )
-_CODE = "id|identifier|no|nr|nbr|num|number|code|key|name|initials"
+OTHERS = (
+    "resident|child|infant|customer|client|user|member|student|pupil|employee|speaker|author|"
+    "driver|player|animal"
+)
+"""People whom a row is about if their column holds codes. Alone, such a title may head a count."""
+_STAFF = "doctor|physician|surgeon|nurse|clinician|operator"
+_PERSON = f"{SUBJECT}|{OTHERS}|{_STAFF}|people|mother|owner"
+CODE = "id|identifier|no|nr|nbr|num|number|nummer|n[uú]m[eé]ro|code|key|name|initials"
 _CERTAIN = re.compile(
-    rf"({_PERSON}|case|record|account|chart) ?({_CODE})|(first|last|full|given|family|sur) ?name|"
-    r"id|pid|usubjid|mrn|ssn|nhs ?(no|number)|e-?mail( address)?|(tele)?phone( number)?"
+    rf"({_PERSON}|case|record|account|chart) ?({CODE})|(first|last|full|given|family|sur) ?name|"
+    r"id|pid|usubjid|mrn|ssn|nhs ?(no|number)|e ?mail( address)?|(tele)?phone( number)?"
 )
 _LIKELY = re.compile(rf"(.* )?({_PERSON})|name|who")
 """A few values under such a title are kinds of people, as in "inpatient"."""
 _THING = re.compile(
     r".* id|(case|study|series|exam|lesion|slide|specimen|sample|part|piece|item|tile|lot|batch|"
-    rf"serial|device|animal|family|household|session|recording|video|group) ?({_CODE})?"
+    rf"serial|device|animal|family|household|session|recording|video|group) ?({CODE})?"
 )
 _LEAST_PEOPLE, _LEAST_UNTITLED = 5, 10
 _LEAST_TRAIT_VALUES = 5
 
 
-def _title(name: str) -> str:
-    return " ".join(re.sub("[_.]|(?<=[a-z])(?=[A-Z])", " ", name).lower().split())
+def plain_title(name: str) -> str:
+    return " ".join(re.sub("[_.#-]|(?<=[a-z])(?=[A-Z])", " ", name).lower().split())
 
 
 def _has_personal_title(name: str, distinct: int) -> bool:
-    title = _title(name)
+    title = plain_title(name)
     return bool(
         _CERTAIN.fullmatch(title) or (distinct >= _LEAST_PEOPLE and _LIKELY.fullmatch(title))
     )
@@ -75,11 +81,14 @@ def likely_columns(
         groups = Groups.of(name, map(text_of, cells))
         if not _LEAST_PEOPLE <= (count := len(groups)) <= 0.9 * len(rows):
             continue
-        is_titled = _has_personal_title(name, count) or _THING.fullmatch(_title(name))
-        traits = (_is_trait(of, groups.indices, count) for of in numbers.values())
-        if is_titled or (_LEAST_UNTITLED <= count <= len(rows) / 2 and sum(traits) >= 2):
+        is_titled = _has_personal_title(name, count) or _THING.fullmatch(plain_title(name))
+        if is_titled or (_LEAST_UNTITLED <= count <= len(rows) / 2 and has_traits(groups, values)):
             found.append(groups)
     return found
+
+
+def has_traits(people: Groups, inputs: Mapping[str, Values]) -> bool:
+    return sum(_is_trait(of, people.indices, len(people)) for of in inputs.values()) >= 2
 
 
 def _is_trait(values: Values, owners: Values | Indices, people: int) -> bool:

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.data.near_copies import copies_of
 from oneshotfl.data.sketches import Sketcher
 from oneshotfl.formats.task import Task
 from oneshotfl.privacy.budget import Budget
@@ -27,8 +26,7 @@ _LEAST_DISTINCT = 3
 
 def counted_copies(sketcher: Sketcher) -> int | None:
     """One row can tip this count, so only a file without noise may state it."""
-    copies = copies_of(sketcher.sketches, sketcher.by_chance)
-    return copies if copies > 1 else None
+    return None
 
 
 def share_for(task: Task, counts: Tensor) -> float:

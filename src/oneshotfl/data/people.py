@@ -1,0 +1,126 @@
+"""Who is who among the rows: by their identifiers, or else by their likeness."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oneshotfl.data.dataset import Indices
+from oneshotfl.data.groups import Groups
+from oneshotfl.data.near_copies import copy_sets, linked
+from oneshotfl.data.overlap import RowPrints
+from oneshotfl.data.sketches import Sketches
+from oneshotfl.data.tables.coincidence import beyond_chance
+from oneshotfl.data.tables.identifiers import tells_people
+from oneshotfl.formats.columns import Table
+from oneshotfl.formats.task import Task
+
+_CLASS_SHARE = 0.75
+
+
+def people_in(prints: RowPrints, task: Task) -> Groups | None:
+    """None if nothing names the rows' people, and every row is a person of its own.
+
+    Likeness joins only rows whose person is not named, so it never changes a named person's weight.
+    """
+    if (given := prints.groups()) is not None:
+        return given
+    named = (whole := prints.data.named_people()) and whole.at(prints.rows)
+    is_unnamed = np.ones(len(prints.rows), bool)
+    if named is not None and tells_people(named):
+        is_unnamed = (named.names == "")[named.indices]
+    rows = np.flatnonzero(is_unnamed)
+    if len(rows) < 2:
+        return named
+    # Numbered by their first rows, as named people are.
+    firsts = rows[_firsts(_alike(prints.at(rows), task))]
+    if (firsts == rows).all():
+        return named
+    if named is None or is_unnamed.all():
+        indices = np.unique(firsts, return_inverse=True)[1]
+        return Groups("their likeness", np.full(indices.max() + 1, "", object), indices, True)
+    indices = named.indices.copy()
+    indices[rows] = indices[firsts]
+    return replace(named, indices=indices).at(np.arange(len(indices)))
+
+
+def _alike(prints: RowPrints, task: Task) -> Indices:
+    """For each row, a number that it shares with the rows that seem to be of its person."""
+    # Distinct rows are taken in the order of their digests, so the rows' own order has no say.
+    digests = np.frombuffer(b"".join(prints.digests), f"S{len(prints.digests[0])}")
+    _, distinct, equal = np.unique(digests, return_index=True, return_inverse=True)
+    if task.table is None:
+        found = _near_sets(prints, distinct, equal)
+    else:
+        found = _equal_sets(prints, distinct, equal, task.table)
+    rows, pairs = np.arange(len(equal)), [np.zeros((2, 0), np.int64)]
+    for sets, is_person in found:
+        pairs.append(np.stack([rows, _firsts(sets)])[:, is_person[sets]])
+    return linked(np.hstack(pairs), len(rows))
+
+
+Found = list[tuple[Indices, NDArray[np.bool_]]]
+"""Ways to divide the rows: each row's set, and whether each set is a person."""
+
+
+def _equal_sets(prints: RowPrints, distinct: Indices, equal: Indices, table: Table) -> Found:
+    if len(distinct) == len(equal) or not prints.data.values:
+        return []
+    values = {name: column[prints.rows[distinct]] for name, column in prints.data.values.items()}
+    is_class = _is_class(equal, _labels(prints))
+    # Where most classes vary, a class of equal rows is a rare one that has a single person.
+    is_class &= 2 * is_class[equal].sum() > len(equal)
+    return [(equal, beyond_chance(values, np.bincount(equal), table) & ~is_class)]
+
+
+def _near_sets(prints: RowPrints, distinct: Indices, equal: Indices) -> Found:
+    sketches, labels = prints.sketches, _labels(prints)
+    sketched = np.flatnonzero(distinct < len(sketches.labels))
+    is_plain = np.zeros(len(distinct), bool)  # such as a picture of one colour
+    is_plain[sketched] = ~sketches.views.any(axis=(0, 2))[distinct[sketched]]
+    searched = sketched[~is_plain[sketched]]
+    divisions = [equal]
+    for view, gap in zip(sketches.views, sketches.gaps, strict=True) if len(searched) else ():
+        for sets in copy_sets(view[distinct[searched]], gap):
+            own = np.arange(len(distinct))
+            own[searched] = searched[_firsts(sets)]
+            divisions.append(own[equal])
+    tighter = _tighter_classes(sketches)
+    found = []
+    for sets in divisions:
+        is_kind = _is_class(sets, labels, spared=tighter)
+        found.append((sets, ~is_kind & ~is_plain[: len(is_kind)]))
+    return found
+
+
+def _is_class(sets: Indices, labels: Indices, spared: Indices | None = None) -> NDArray[np.bool_]:
+    """For each set, whether it and one class, other than the `spared`, are nearly the same rows."""
+    classes = labels.max() + 1
+    keys, shared = np.unique(sets * classes + labels, return_counts=True)
+    own, label = np.divmod(keys, classes)
+    larger = np.maximum(np.bincount(sets)[own], np.bincount(labels)[label])
+    is_same = (shared >= _CLASS_SHARE * larger) & ~np.isin(label, [] if spared is None else spared)
+    return np.bincount(own, is_same) > 0
+
+
+def _tighter_classes(sketches: Sketches) -> Indices:
+    """The classes that are much tighter than the others, as a class of one person is."""
+    view, labels = sketches.views[0], sketches.labels
+    classes = np.unique(labels)
+    spreads = np.zeros(len(classes))
+    for place, label in enumerate(classes):
+        own = view[labels == label]
+        spreads[place] = np.median(np.linalg.norm(own - np.median(own, 0), axis=1))
+    if len(classes) < 2:
+        return classes[:0]
+    return classes[sketches.gaps[0] * spreads < np.quantile(spreads, 0.75, method="higher")]
+
+
+def _labels(prints: RowPrints) -> Indices:
+    return prints.data.labels.indices[prints.rows]
+
+
+def _firsts(sets: Indices) -> Indices:
+    """For each row, the first row of its set."""
+    _, firsts, places = np.unique(sets, return_index=True, return_inverse=True)
+    return firsts[places]
