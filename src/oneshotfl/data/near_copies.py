@@ -18,8 +18,8 @@ from oneshotfl.data.sketches import Sketches, Vectors
 MOST_COPIES = 100
 _BEYOND = 16
 """So many neighbours beyond a gap show what spacing is usual there."""
-_CHANCE = 1e-4
-_CELL, _CELLS_OF_A_ROW, _AT_ONCE = 512, 4, 512
+_CHANCE = 1e-5
+_CELL, _CELLS_OF_A_ROW, _AT_ONCE = 384, 3, 512
 _PROBES, _SURE_GAP = 256, 3
 
 

@@ -94,13 +94,18 @@ def _near_sets(prints: RowPrints, distinct: Indices, equal: Indices) -> Found:
 
 
 def _is_class(sets: Indices, labels: Indices, spared: Indices | None = None) -> NDArray[np.bool_]:
-    """For each set, whether it and one class, other than the `spared`, are nearly the same rows."""
-    classes = labels.max() + 1
+    """For each set, whether it is a tight class, and so no person.
+
+    It and a class, other than the `spared`, are then nearly the same rows. Beside people who have
+    about as many rows, such a set is rather a class with one patient.
+    """
+    classes, sizes = labels.max() + 1, np.bincount(sets)
     keys, shared = np.unique(sets * classes + labels, return_counts=True)
     own, label = np.divmod(keys, classes)
-    larger = np.maximum(np.bincount(sets)[own], np.bincount(labels)[label])
+    larger = np.maximum(sizes[own], np.bincount(labels)[label])
     is_same = (shared >= _CLASS_SHARE * larger) & ~np.isin(label, [] if spared is None else spared)
-    return np.bincount(own, is_same) > 0
+    is_class = np.bincount(own, is_same) > 0
+    return np.asarray(is_class & (_CLASS_SHARE * sizes > sizes[~is_class].max(initial=0)))
 
 
 def _tighter_classes(sketches: Sketches) -> Indices:
