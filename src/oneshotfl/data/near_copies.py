@@ -18,7 +18,9 @@ from oneshotfl.data.sketches import Sketches, Vectors
 MOST_COPIES = 100
 _BEYOND = 16
 """So many neighbours beyond a gap show what spacing is usual there."""
-_CHANCE = 1e-5
+_CHANCE, _LOOSER_CHANCE, _LEAST_DIMENSION = 1e-5, 1e-3, 4
+"""Of a gap among independent rows. The looser is for four rows or more, whose gaps must all agree.
+In few dimensions they agree too readily, since one empty stretch is a gap for all beside it."""
 _CELL, _CELLS_OF_A_ROW, _AT_ONCE = 384, 3, 512
 _PROBES, _SURE_GAP = 256, 3
 
@@ -72,8 +74,10 @@ def _gaps(distances: Vectors, gap: float) -> NDArray[np.bool_]:
     totals = (ranks * steps).cumsum(1)
     own = np.arange(min(MOST_COPIES, steps.shape[1]))
     ends = np.minimum(own + _BEYOND, steps.shape[1] - 1)
-    times = (ranks * steps)[:, own] / (totals[:, ends] - totals[:, own] + 1e-6)
-    is_rare = (ends - own) * np.log1p(times) > -np.log(_CHANCE)
+    beyond = totals[:, ends] - totals[:, own] + 1e-6
+    is_looser = (own >= 2) & (_LEAST_DIMENSION * beyond < ends - own)
+    chances = (1 + (ranks * steps)[:, own] / beyond) ** (own - ends).astype(np.float32)
+    is_rare = chances < np.where(is_looser, _LOOSER_CHANCE, _CHANCE)
     # Two rows are more often close by nature than many are, so they need the square of the gap.
     return np.asarray(is_rare & (steps[:, own] > np.log(gap) * (1 + 1 / ranks[own])))
 

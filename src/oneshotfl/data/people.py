@@ -77,7 +77,7 @@ def _near_sets(prints: RowPrints, distinct: Indices, equal: Indices) -> Found:
     sketches, labels = prints.sketches, _labels(prints)
     sketched = np.flatnonzero(distinct < len(sketches.labels))
     is_plain = np.zeros(len(distinct), bool)  # such as a picture of one colour
-    is_plain[sketched] = ~sketches.views.any(axis=(0, 2))[distinct[sketched]]
+    is_plain[sketched] = np.ptp(sketches.views, axis=(0, 2))[distinct[sketched]] == 0
     searched = sketched[~is_plain[sketched]]
     divisions = [equal]
     for view, gap in zip(sketches.views, sketches.gaps, strict=True) if len(searched) else ():
