@@ -41,32 +41,32 @@ def by_class(frame, **options):
 
 
 def test_init_proposes_types_and_says_what_it_reveals(cli):
-    rows = 40
+    rows = 140
     frame = pd.DataFrame(
         {
             "Patient ID": [f"P{n:03}" for n in range(rows)],
             "row": range(rows),
             "dose": [f"{n % 7},5" for n in range(rows)],
-            "postcode": ["01234", "20095"] * 20,
-            "ward": ["east"] * 39 + ["secret wing"],
+            "postcode": ["01234", "20095"] * 70,
+            "ward": ["east"] * 121 + ["secret wing"] * 19,
             "admitted": [f"{n % 28 + 1}/03/2021" for n in range(rows)],
             "notes": [f"private remark number {n}" for n in range(rows)],
-            "code": ["J10", "A09", "A09", "J10"] * 10,
+            "code": ["J10", "A09", "A09", "J10"] * 35,
             "empty": "",
-            "Diagnosis": ["flu", "bug", "bug", "flu"] * 10,
+            "Diagnosis": ["flu", "bug", "bug", "flu"] * 35,
         }
     )
     frame.to_csv("sample.csv", sep=";", index=False)
     code, out, messages = cli("init", "sample.csv", "--label", "diagnosis", "-o", "task.toml")
     assert code == 0
     assert read_task("task.toml").table.plain()["columns"] == {
-        "dose": {"type": "number", "centre": 4, "scale": 2, "range": [-50, 50]},
+        "dose": {"type": "number", "centre": 4, "scale": 2, "range": [-30, 40]},
         "postcode": {"type": "category", "values": ["1234", "20095"]},
         "ward": {"type": "category", "values": ["east"]},
         "admitted": {"type": "date", "centre": "2021-03-01", "scale": 30},
         "notes": {"type": "text"},
     }
-    for part in ("median and spread for 2 of them", "rounded ranges", "3 category values"):
+    for part in ("centre and spread for 2 columns", "rounded ranges", "3 category values"):
         assert part in " ".join(out.split())
     for reason in ("'row' is left out", "ID' is left out", "repeats the label", "is blank"):
         assert reason in messages

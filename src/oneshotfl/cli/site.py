@@ -66,6 +66,9 @@ def init(
         int | None,
         Option(metavar="N", help="Masks: how many sites may side with the receiver (0)."),
     ] = None,
+    dictionary: Annotated[
+        bool, Option("--dictionary", help="DATA is a data dictionary, with a row for each column.")
+    ] = False,
     **shared: Any,
 ) -> None:
     """Write the commented task file that sites share."""

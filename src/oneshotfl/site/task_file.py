@@ -1,14 +1,19 @@
 """Writing the task file that sites share."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.errors import Advice, OneShotError, warn
 from oneshotfl.common.names import listed_names
 from oneshotfl.common.validation import whole_number
 from oneshotfl.data import Data, open_data
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.data.source import DataSource
+from oneshotfl.data.tables.dictionary import from_dictionary, from_header
+from oneshotfl.data.tables.header import header_alone
 from oneshotfl.data.tables.outcomes import unsupported_labels
+from oneshotfl.data.tables.proposal import Proposal
 from oneshotfl.formats.columns import Outcome
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task, read_roster
@@ -54,11 +59,13 @@ def init(
     stages: int | None = None,
     slices: str | int | None = None,
     plane: str | None = None,
+    dictionary: bool = False,
 ) -> Path:
     """Check that a sample of data can be read, and write a task file for it.
 
     For a table, it proposes each column's type and scale; `label` names the column of classes.
-    Where that is a measurement, `cuts` divides it into ranges, which are the classes.
+    The table may be a header alone or, with `dictionary`, have a row that describes each column.
+    Where the label is a measurement, `cuts` divides it into ranges, which are the classes.
     Unless `encoder` is given, the sample also decides whether a linear one is enough.
     `classes` lists all the federation's classes. With `roster` and `run`, sites mask their sums,
     and share the noise so that it holds while at most `colluding` of them (0) side with the
@@ -76,7 +83,7 @@ def init(
         output = transfers.output(output)
         options = Options.among(locals())
         source = options.source(data)
-        proposal = proposal_for(source, None if cuts is None else _outcome_of(cuts))
+        proposal = _proposal(source, None if cuts is None else _outcome_of(cuts), dictionary)
         if cuts is not None and proposal is None:
             raise OneShotError("--cuts", "applies only to a table's label", "Leave it out")
         table, left_out = (proposal.table, proposal.left_out) if proposal else (None, {})
@@ -93,6 +100,8 @@ def init(
         }
         images, given = _images_of(for_pictures)
         task, _ = settle_task(None, source, table, is_new=True, images=images, **options.settings)
+        if classes is None and proposal:
+            classes = proposal.classes
         task = _with_lists(task, classes, roster, run, colluding)
         modality = modality_of(task)
         if given and not modality.is_spatial:
@@ -104,27 +113,47 @@ def init(
             raise OneShotError(
                 path, "already exists", "Give another path, or replace it with --force"
             )
-        dataset = open_data(source, task, labelled=label is not None or table is not None)
-        for _batch in dataset.batches("Reading rows"):
-            pass
-        if encoder is None:
-            task = with_suited_encoder(task, dataset)
-        if modality.has_scales and len(dataset.labels.classes) == 1:
-            warn(
-                f"{dataset.name}: has one class, whose scales may not suit the others. Review them."
-            )
-        if task.epsilon and modality.has_scales:
-            warn(
-                f"{dataset.name}: the task's scales and values come from it without noise, and "
-                "every file repeats them. If its rows are private, put public figures in "
-                "their place."
-            )
-        for doubt in unsupported_labels(dataset, task) if dataset.known_labels else ():
-            warn(f"{dataset.name}: {doubt}")
+        if proposal is None or proposal.has_rows:
+            labelled = label is not None or table is not None
+            task = _tried(task, source, labelled=labelled, choose_encoder=encoder is None)
+        subject = source.path or "the table"
         for name, reason in left_out.items():
-            warn(f"{dataset.name}: the column '{name}' is left out, since it {reason}.")
+            warn(f"{subject}: the column '{name}' is left out, since it {reason}.")
+        if proposal and proposal.unfilled:
+            warn(
+                f"{subject}: {proposal.unfilled}, so the task has placeholders, with which a model "
+                'learns less. Complete the lines marked "fill in" from general knowledge, before '
+                "you send it.",
+                Advice,
+            )
         write_text(path, task_text(task, left_out))
         return transfers.done(path)
+
+
+def _proposal(source: DataSource, outcome: Outcome | None, is_dictionary: bool) -> Proposal | None:
+    if is_dictionary:
+        return from_dictionary(source, outcome)
+    try:
+        return proposal_for(source, outcome)
+    except OneShotError:
+        if (header := header_alone(source)) is None:
+            raise
+    return from_header(source, header, outcome)
+
+
+def _tried(task: Task, source: DataSource, *, labelled: bool, choose_encoder: bool) -> Task:
+    """Read every row of the sample as a site would."""
+    with warnings.catch_warnings():
+        # A sample is far from its own task only at a placeholder, and one warning names all those.
+        warnings.filterwarnings("ignore", ".* lies far (outside|below) the task's scale")
+        dataset = open_data(source, task, labelled=labelled)
+    for _batch in dataset.batches("Reading rows"):
+        pass
+    if modality_of(task).has_scales and len(dataset.labels.classes) == 1:
+        warn(f"{dataset.name}: has one class, whose scales may not suit the others. Review them.")
+    for doubt in unsupported_labels(dataset, task) if dataset.known_labels else ():
+        warn(f"{dataset.name}: {doubt}")
+    return with_suited_encoder(task, dataset) if choose_encoder else task
 
 
 def _images_of(settings: Mapping[str, object]) -> tuple[Images, list[str]]:

@@ -14,9 +14,10 @@ from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.destruction import Operation
 from oneshotfl.data.modalities.interface import Modality
 from oneshotfl.data.source import DataSource
-from oneshotfl.data.tables.findings import LEAST_LISTED
+from oneshotfl.data.tables.findings import LEAST_PEOPLE
 from oneshotfl.data.tables.outliers import TableOutliers
 from oneshotfl.data.tables.preparation import prepare_table
+from oneshotfl.data.tables.scales import is_placeholder
 from oneshotfl.data.tables.typical import typical_rows
 from oneshotfl.data.text_files import from_text_folder
 from oneshotfl.formats.columns import Category, Column, Date, Number, Table
@@ -36,6 +37,13 @@ _SECTION = """\
 # Values outside a range are used, with a warning, and a model calls their rows unknown.
 {columns}
 {outcome}"""
+_TO_FILL_IN = """\
+# A line marked "fill in" holds a placeholder. Check its type, and give round figures from general
+# knowledge, as in the lines below. A column of 0 and 1 can stay as it is.
+#   { type = "number", centre = 60, scale = 15 }
+#   { type = "date", centre = 2022-01-01, scale = 365 }
+#   { type = "category", values = ["east", "west"] }
+#   { type = "text" }"""
 _OUTCOME = """
 [table.outcome]
 # The label is a measurement, and its ranges are the classes. A value at a cut is in the upper one.
@@ -90,6 +98,8 @@ class Tables(Modality):
     def task_section(self, left_out: Mapping[str, str]) -> str:
         table = self.table
         lines = [f"{toml_value(name)} = {_entry(of)}" for name, of in table.columns.items()]
+        if any(map(is_placeholder, table.columns.values())):
+            lines.insert(0, _TO_FILL_IN)
         lines += [f"# {toml_value(name)} is left out: it {why}." for name, why in left_out.items()]
         label = f"label = {toml_value(table.label)}" if table.label else '# label = "class"'
         if table.preparation == "hashed-v2":
@@ -103,20 +113,27 @@ class Tables(Modality):
         if self.table.label is None and not self.has_scales:
             return super().revealed()
         columns = self.table.columns.values()
-        parts = [f"the names and types of {counted(len(columns), 'column')}"]
-        if scaled := sum(isinstance(column, Number | Date) for column in columns):
-            parts.append(f"a rounded median and spread for {scaled:,} of them")
-        if any(getattr(column, "range", None) or column.missing for column in columns):
-            parts.append("wide, rounded ranges and any common codes for missing")
+        parts = []
+        if scaled := sum(isinstance(c, Number | Date) and not is_placeholder(c) for c in columns):
+            parts.append(f"a rounded centre and spread for {counted(scaled, 'column')}")
+        if any(getattr(column, "range", None) for column in columns):
+            parts.append("rounded ranges")
+        if any(column.missing for column in columns):
+            parts.append("codes for missing")
         if values := sum(len(column.values) for column in columns if isinstance(column, Category)):
-            listed = counted(values, "category value")
-            parts.append(f"{listed} that {LEAST_LISTED} or more rows have")
-        if self.plain_encoder and self.task.encoder:
-            parts.append("whether straight boundaries suit its classes")
+            parts.append(counted(values, "category value"))
+        figures = (
+            f" It also holds: {'; '.join(parts)}. Init takes none of these from a sample's "
+            f"extremes or, as far as it can tell people apart, from fewer than {LEAST_PEOPLE}."
+        )
+        encoder = ", and whether straight boundaries suit its classes"
         return (
-            f"It reveals this of the sample: {'; '.join(parts)}; and the names of columns left "
-            "out. It holds no row or count, and no word from a column of the type text. Site files "
-            "and models repeat its settings."
+            f"It holds the names and types of {counted(len(columns), 'column')}, and which others "
+            f"are left out and why.{figures * bool(parts)} If it was made from a sample, it shows "
+            "which columns are mostly blank or hardly vary"
+            f"{encoder * bool(self.plain_encoder and self.task.encoder)}. It holds no row or "
+            "count, and no word from a column of the type text. Site files and models repeat its "
+            "settings without noise."
         )
 
     def disclosures(self) -> list[str]:
@@ -169,7 +186,8 @@ class Texts(Tables):
 
 
 def _entry(column: Column) -> str:
-    return toml_value({field: _plainest(value) for field, value in column.model_dump().items()})
+    entry = toml_value({field: _plainest(value) for field, value in column.model_dump().items()})
+    return entry + "  # fill in" * is_placeholder(column)
 
 
 def _plainest(value: object) -> object:

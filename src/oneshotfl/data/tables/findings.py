@@ -17,11 +17,13 @@ from oneshotfl.data.tables.values import Values
 from oneshotfl.formats.columns import Category, Date, Number, Table, Text
 
 _IDENTIFIER = re.compile(
-    r"(^|\W)(id|uuid|guid|mrn|key|index|no|nr|number|name|e-?mail|phone)\W*$|^id\W|^unnamed\W|^#$"
+    r"(^|\W)(id|uuid|guid|mrn|key|index|no|nr|number|phone)\W*$|^id\W|^unnamed\W|^#$"
 )
 LEAST_ROWS = 10
-LEAST_LISTED, MOST_LISTED = 5, 100
-"""A value is written into the task only if this many rows have it; and so many values at most."""
+LEAST_LISTED = 5
+"""Fewer rows than this, or fewer values, may be slips."""
+LEAST_PEOPLE, MOST_LISTED = 20, 100
+"""A task takes nothing from fewer people, and lists so many values of a column at most."""
 _VERY_FAR = 50
 """In scales."""
 
@@ -104,5 +106,5 @@ def _unlisted(held: NDArray[Any], column: Category) -> list[str]:
     pairs = lookalikes([*column.values, *others[:MOST_LISTED]])
     found = {value for pair in pairs if listed & set(pair) for value in pair}
     if len(listed) < MOST_LISTED:
-        found |= {value for value in others if counts[value] >= max(LEAST_LISTED, len(held) / 10)}
+        found |= {value for value in others if counts[value] >= max(LEAST_PEOPLE, len(held) / 10)}
     return sorted(found - listed)

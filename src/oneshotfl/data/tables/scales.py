@@ -1,0 +1,166 @@
+"""A column's centre, scale and plausible range, such that no few people decide them.
+
+Every figure is a rounded mean of neighbours in rank, and the highest and lowest are left out.
+"""
+
+import datetime
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oneshotfl.data.dataset import Indices
+from oneshotfl.data.tables.dates import moment_of
+from oneshotfl.data.tables.findings import LEAST_PEOPLE
+from oneshotfl.data.tables.preparation import in_scales
+from oneshotfl.formats.columns import Category, Column, Date, Number
+
+ANY_NUMBER = Number(centre=0, scale=1)
+ANY_DATE = Date(centre=datetime.date(2000, 1, 1), scale=3650)
+"""Placeholders, for where nothing may be taken from rows."""
+_LEAST_TRIMMED = 3
+_LEAST_FOR_RANGE = 100
+_ONE_DEVIATION = 0.16
+"""The share of a normal distribution that lies further than that below its mean."""
+
+
+def is_placeholder(column: Column) -> bool:
+    bare = column.model_copy(update={"missing": (), "optional": False})
+    return bare in (ANY_NUMBER, ANY_DATE, Category())
+
+
+def count_people(owners: Indices) -> int:
+    return len(np.unique(owners))
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    """Values in rising order, where each person's rows share one place."""
+
+    levels: NDArray[np.float64]
+    places: NDArray[np.float64]
+    """How many places each level takes."""
+    people: int
+
+    @classmethod
+    def of(cls, held: NDArray[Any], owners: Indices) -> Self:
+        levels, indices = np.unique(held, return_inverse=True)
+        places = np.bincount(indices, 1 / np.bincount(owners)[owners])
+        return cls(levels, places, count_people(owners))
+
+    @property
+    def trimmed(self) -> float:
+        """The places at each end that enter no figure."""
+        return min(max(self.people / 10, _LEAST_TRIMMED), LEAST_PEOPLE)
+
+    @property
+    def width(self) -> float:
+        """Of one mean. In a small sample, the lower and the upper one meet in the middle."""
+        return min(LEAST_PEOPLE, self.people / 2 - self.trimmed)
+
+    @property
+    def outermost(self) -> float:
+        """The least share of people that can lie beyond a mean's middle."""
+        return (self.trimmed + self.width / 2) / self.people
+
+    @property
+    def usual(self) -> float:
+        return float(self.levels[self.places.argmax()])
+
+    @property
+    def usual_share(self) -> float:
+        return min(float(self.places.max()) / self.people, 1)
+
+    def at(self, share: float) -> float:
+        """A quantile, as the mean of the places around it."""
+        start = share * self.people - self.width / 2
+        ends = np.cumsum(np.append(0, self.places)).clip(start, start + self.width)
+        weights = np.diff(ends).round(6)  # or a rounding error would let an extreme in
+        return float(weights @ self.levels / weights.sum())
+
+
+def fitted_date(held: NDArray[Any], owners: Indices) -> Date:
+    if count_people(owners) < LEAST_PEOPLE:
+        return ANY_DATE
+    ranking = _Ranking.of(held, owners)
+    spread = max(_spread(ranking, held, owners), 30)
+    return Date(centre=moment_of(ranking.at(0.5)).date().replace(day=1), scale=rounded(spread))
+
+
+def fitted_number(held: NDArray[Any], owners: Indices, *, with_range: bool) -> Number:
+    if count_people(owners) < LEAST_PEOPLE:
+        return ANY_NUMBER
+    held = held.clip(-1e100, 1e100)
+    ranking = _Ranking.of(held, owners)
+    median, spread = ranking.at(0.5), _spread(ranking, held, owners)
+    if spread <= 1e-9 * abs(median):
+        return _rounded_number(ranking.usual, abs(ranking.usual) / 4 or 1)
+    column = _rounded_number(median, spread)
+    if not with_range:
+        return column
+    bounds = _two_codes(held, owners) or _wide_range(ranking, column)
+    return column.model_copy(update={"range": bounds})
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def _rounded_number(centre: float, spread: float) -> Number:
+    scale = rounded(spread)
+    return Number(centre=round(centre, -math.floor(math.log10(scale))) + 0.0, scale=scale)
+
+
+def _spread(ranking: _Ranking, held: NDArray[Any], owners: Indices) -> float:
+    """A standard deviation, from two quantiles. Zero where too few people differ from the rest."""
+    share = max(_ONE_DEVIATION, ranking.outermost)
+    spread = (ranking.at(1 - share) - ranking.at(share)) / 2 / NormalDist().inv_cdf(1 - share)
+    if (usual_share := ranking.usual_share) <= 0.5:
+        return spread
+    # Where most have one value, only the others can give a spread, and the quantiles may miss them.
+    distances = np.abs(held - ranking.usual)
+    others = distances > 0
+    if count_people(owners[others]) < LEAST_PEOPLE:
+        return 0
+    distance = _Ranking.of(distances[others], owners[others]).at(0.5)
+    return max(spread, 0.3 * distance * math.sqrt(usual_share * (1 - usual_share)))
+
+
+def _two_codes(held: NDArray[Any], owners: Indices) -> tuple[float, float] | None:
+    """0 and 1, or 1 and 2, whose exact range shows up a site that codes them the other way."""
+    for low in (0.0, 1.0):
+        lower, upper = (count_people(owners[held == code]) for code in (low, low + 1))
+        others = count_people(owners[(held != low) & (held != low + 1)])
+        # In a Poisson count, about upper² / (2 lower) people would have the next value.
+        is_no_count = upper**2 >= 4 * LEAST_PEOPLE * lower
+        if others < LEAST_PEOPLE <= min(lower, upper) and is_no_count:
+            return low, low + 1
+    return None
+
+
+def _wide_range(ranking: _Ranking, column: Number) -> tuple[float, float] | None:
+    """Far wider than the sample. None where the inner values say little of the tails."""
+    if ranking.people < _LEAST_FOR_RANGE or ranking.usual_share > 0.5:
+        return None
+    inner = np.array([ranking.at(ranking.outermost), ranking.at(1 - ranking.outermost)])
+    # Three times as far in asinh, which is about the cube for a long tail; more for a small sample.
+    below, above = np.sinh(3 * np.arcsinh(np.abs(in_scales(inner, column)))).tolist()
+    least = 10 + 500 / ranking.people
+    median = ranking.at(0.5)
+    if inner[1] - median > 1.5 * (median - inner[0]):  # as in a laboratory value, or a cost
+        above = max(above, 10 * least)
+    low, high = _bound(column, -1, below, least), _bound(column, 1, above, least)
+    # A quantity that cannot be negative keeps clear of zero, or lies against it with a long tail.
+    if inner[0] >= 0 and (column.centre > 2 * column.scale or inner[1] > 3 * column.centre):
+        low = max(low, 0.0)
+    return low, high
+
+
+def _bound(column: Number, side: int, reach: float, least: float) -> float:
+    """Rounded outwards: to one digit of the reach, where that comes from the rows."""
+    step = 10.0 ** math.floor(math.log10(column.scale * (reach if reach > least else least / 3)))
+    steps = math.ceil((side * column.centre + column.scale * max(reach, least)) / step)
+    return float(f"{side * steps * step:.12g}")
