@@ -60,7 +60,7 @@ def test_init_proposes_types_and_says_what_it_reveals(cli):
     code, out, messages = cli("init", "sample.csv", "--label", "diagnosis", "-o", "task.toml")
     assert code == 0
     assert read_task("task.toml").table.plain()["columns"] == {
-        "dose": {"type": "number", "centre": 4, "scale": 2, "range": [-30, 40]},
+        "dose": {"type": "number", "centre": 4, "scale": 2.4, "range": [-30, 40]},
         "postcode": {"type": "category", "values": ["1234", "20095"]},
         "ward": {"type": "category", "values": ["east"]},
         "admitted": {"type": "date", "centre": "2021-03-01", "scale": 30},

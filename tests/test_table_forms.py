@@ -159,7 +159,7 @@ def test_init_tells_limits_from_bands():
 
 def test_lettered_missing_values_are_blank_in_numbers_and_where_a_category_declares_them():
     rows = ".a,.a,.c,a\n.Z,m,.py,b\n._,.b,.a,b\n2,m,.c,a\n"
-    table = saved("v,w,x,label\n" + rows * 5)
+    table = saved("v,w,x,label\n" + rows * 20)
     task = read_task(oneshotfl.init(table, "task.toml"))
     assert {name: column[:4].tolist() for name, column in opened(table, task).values.items()} == {
         "v": pytest.approx([np.nan] * 3 + [2], nan_ok=True),

@@ -126,6 +126,7 @@ def test_one_person_with_many_rows_counts_once():
     assert columns(often)["age"] == columns(frame)["age"]
 
 
+@may_warn("is left out")
 @pytest.mark.parametrize("frame", [patients(19), visits(3, 50), visits(19, 10)])
 def test_a_sample_of_few_people_gives_placeholders_and_one_warning(frame):
     with pytest.warns(Advice, match="fewer than 20 people.*'age'.*fill in") as caught:
@@ -152,13 +153,13 @@ NAMES = {
     "first names": FIRST,
     "capitals": LAST.str.upper() + ", " + FIRST.str.upper(),
     "small letters": LAST.str.lower(),
-    "full names": FIRST + " " + made_up(50, 3).map(lambda w: "von " * ("k" in w[:2])) + LAST,
+    "full names": FIRST + " " + LAST.where(LAST.index % 9 > 0, "von " + LAST),
     "Chinese": LAST.str[2:8:2].str.translate(IDEOGRAPHS),
     "mostly blank": LAST.where(LAST.index < 60),
     "streets": LAST + "straße " + NUMBERS + ", 10115 Berlin",
     "French streets": NUMBERS + " rue de la " + LAST,
     "mail": FIRST + "@" + made_up(3, 4) + ".example",
-    "one for many rows": (FIRST + " " + LAST)[np.arange(ROWS) // 20].reset_index(drop=True),
+    "one for many rows": pd.Series(np.repeat((FIRST + " " + LAST).unique()[:30].tolist(), 20)),
 }
 
 
@@ -289,6 +290,7 @@ def test_redcaps_dictionary_is_read():
         ["remarks", "notes"],
         ["label", "dropdown", "1, Ill | 2, Well"],
     ]
+    rows = [row + [""] * (len(header) - len(row)) for row in rows]
     found = columns(pd.DataFrame(rows, columns=header), dictionary=True)
     assert {name: column["type"] for name, column in found.items()} == {
         **dict.fromkeys(["age", "weight", "bmi", "pain", "drugs___1", "drugs___2"], "number"),

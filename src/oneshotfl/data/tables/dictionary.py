@@ -173,9 +173,9 @@ def _proposal(
             columns[name] = _column(entry, source.spelling)
     table = table_of(subject, label["name"], columns, left_out, outcome)
     unfilled = [repr(name) for name, column in columns.items() if is_placeholder(column)]
-    cause = f"gives no figures or values for {listing(unfilled)}" if unfilled else None
+    lack = f"gives no figures or values for {listing(unfilled)}" if unfilled else None
     classes = _listed(label["values"]) if label.kind == "category" and outcome is None else ()
-    return Proposal(table, left_out, cause, classes, has_rows=False)
+    return Proposal(table, left_out, lack, classes, has_rows=False)
 
 
 def _column(entry: _Entry, spelling: Spelling) -> Column:

@@ -17,6 +17,7 @@ from oneshotfl.data.tables.values import Values
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\s,;\u3040-\u9fff]+")
 """Chinese and Japanese have no spaces, so each character counts as a word."""
+_MAIL = re.compile(r"[^\s@]+@[^\s@]+")
 _MOST_TRIED = 2000
 _LEAST_VALUES, _LEAST_FULL_NAMES = 10, 30
 _MANY_VALUES = 60
@@ -41,7 +42,9 @@ def are_names(cells: Sequence[Cell], values: Values, owners: Indices) -> bool:
     words = [_WORD.findall(text) for text in texts]
     lengths = np.array(list(map(len, words)))
     capitals = _capitalised([word for own in words for word in own])
-    if np.mean([bool(re.search(r"\d|@", text)) for text in texts]) > 0.5:
+    if np.mean([bool(_MAIL.fullmatch(text)) for text in texts]) > 0.5:
+        return True
+    if np.mean([bool(re.search(r"\d", text)) for text in texts]) > 0.5:
         return 2 * len(holders) >= holders.sum() and _are_addresses(words)
     if np.quantile(lengths, 0.9) > _NAME_WORDS or np.median(list(map(len, texts))) > _NAME_LENGTH:
         return False
@@ -66,11 +69,11 @@ def _has_long_tail(holders: Indices) -> bool:
 
 
 def _are_addresses(words: list[list[str]]) -> bool:
-    """Postal or electronic, or telephone numbers. One word with a digit is rather a code."""
+    """Or telephone numbers. One word with a digit is rather a code."""
     lengths = np.array(list(map(len, words)))
     every = [word for own in words for word in own]
     if np.median(lengths) == 1:
-        return 2 * sum("@" in word for word in every) > len(every)
+        return False
     # Short words, as in "rue de la Paix", are small in an address too.
     long = [word for word in every if len(word) > 3 and word[0].isalpha()]
     return bool(np.quantile(lengths, 0.9) <= _ADDRESS_WORDS and _capitalised(long or every) > 0.6)

@@ -49,7 +49,7 @@ class _Ranking:
     def of(cls, held: NDArray[Any], owners: Indices) -> Self:
         levels, indices = np.unique(held, return_inverse=True)
         places = np.bincount(indices, 1 / np.bincount(owners)[owners])
-        return cls(levels, places, count_people(owners))
+        return cls(levels, places.astype(np.float64), count_people(owners))
 
     @property
     def trimmed(self) -> float:
@@ -153,9 +153,11 @@ def _wide_range(ranking: _Ranking, column: Number) -> tuple[float, float] | None
     if inner[1] - median > 1.5 * (median - inner[0]):  # as in a laboratory value, or a cost
         above = max(above, 10 * least)
     low, high = _bound(column, -1, below, least), _bound(column, 1, above, least)
-    # A quantity that cannot be negative keeps clear of zero, or lies against it with a long tail.
-    if inner[0] >= 0 and (column.centre > 2 * column.scale or inner[1] > 3 * column.centre):
+    # A quantity that cannot be negative lies against zero with a long tail, or keeps clear of it.
+    if inner[0] >= 0 and inner[1] > 3 * median:
         low = max(low, 0.0)
+    elif column.centre > 2 * column.scale:  # a normal tail may still cross zero
+        low = max(low, min(_bound(column, -1, 0, 5), 0.0))
     return low, high
 
 
