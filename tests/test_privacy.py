@@ -370,8 +370,7 @@ def test_no_row_decides_the_quoting_or_the_encoding(text, encoding, cause):
 
 def test_other_scales_do_not_hide_that_rows_were_used_before():
     for sample in (rings(30), rings(30, seed=1)):
-        with pytest.warns(OneShotWarning, match="come from it without noise"):
-            task = oneshotfl.init(sample, "task.toml", epsilon=1, force=True)
+        task = oneshotfl.init(sample, "task.toml", epsilon=1, force=True)
         with pytest.warns(OneShotWarning) as caught:
             oneshotfl.train(rings(), "site", task=task)
     assert "240 rows of it already went" in str(caught[0].message)

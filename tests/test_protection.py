@@ -196,7 +196,7 @@ def test_a_task_cannot_switch_the_noise_off_alone():
     assert oneshotfl.combine([file, agreed], "model").card["privacy"] == {"mechanism": "none"}
 
 
-@may_warn(FAINT_CLASSES, UNPROTECTED_LIST, "scales and values come from it")
+@may_warn(FAINT_CLASSES, UNPROTECTED_LIST)
 def test_nor_can_a_large_epsilon():
     task = oneshotfl.init(rings(), "task.toml", epsilon=100.0, delta=0.01, encoder="table-v2")
     with pytest.warns(OneShotWarning, match="less noise than a file made with no options"):
