@@ -3,6 +3,7 @@
 import copy
 import csv
 import importlib
+import json
 import math
 import shutil
 from pathlib import Path
@@ -42,6 +43,24 @@ def figures(capsys):
 def test_the_heading_names_the_hardware(script, capsys):
     script("timing").heading("Title")
     assert "CPU" in capsys.readouterr().out
+
+
+def test_the_scoreboard_repeats_its_figures_and_resumes(script, capsys, monkeypatch):
+    scoreboard = script("scoreboard")
+
+    def run(folder):
+        scoreboard.main(["data", folder, "--only", "breast-cancer", "--no-exact", "--draws", "1"])
+        return json.loads(Path(folder, "breast-cancer.json").read_text("utf-8"))
+
+    first = run("first")["0"]
+    assert capsys.readouterr().out.count("| breast-cancer | held-out |") == 3
+    assert first["ours"]["refusals"] == {}
+    assert first["constant"]["accuracy"] == pytest.approx(357 / 569, abs=0.01)
+    assert all(first[model]["accuracy"] > 0.85 for model in ("ours", "alone", "pooled"))
+    monkeypatch.delattr(scoreboard, "baselines")
+    assert run("second") == {"0": first}
+    monkeypatch.delattr(scoreboard, "federate")
+    assert run("first") == {"0": first}
 
 
 def test_epoch(script, figures, tmp_path):
