@@ -30,8 +30,6 @@ from .receiver.combining import combine as combine
 from .receiver.comparison import Distillation as Distillation
 from .receiver.contribution import Contribution as Contribution
 from .receiver.contribution import contributions as contributions
-from .receiver.counts import MergedEvaluation as MergedEvaluation
-from .receiver.counts import merge as merge
 from .receiver.distillation import distill as distill
 from .receiver.estimator import Classifier as Classifier
 from .receiver.evaluation import evaluate as evaluate
@@ -40,6 +38,8 @@ from .receiver.explaining.results import Explanation as Explanation
 from .receiver.exporting import export as export
 from .receiver.exporting.model_card import Export as Export
 from .receiver.figures import Evaluation as Evaluation
+from .receiver.merging import MergedEvaluation as MergedEvaluation
+from .receiver.merging import merge as merge
 from .receiver.prediction import Predictions as Predictions
 from .receiver.prediction import predict as predict
 from .site.auditing import Audit as Audit

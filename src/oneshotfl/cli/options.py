@@ -179,17 +179,15 @@ Group = Annotated[
     Option(
         metavar="COLUMN",
         help="Names each row's patient, part or session. For files, it may be a pattern in their "
-        "names, such as '^([^_]+)_'.",
+        "names, such as '^([^_]+)_'. With none, every row is a person of its own.",
     ),
 ]
 Epsilon = Annotated[
     float | None,
-    Option(metavar="E", help="Differential privacy for each row or group. Smaller is safer."),
+    Option(metavar="E", help="Differential privacy for each person (8). Smaller is safer."),
 ]
 Delta = Annotated[float | None, Option(metavar="D", help="Goes with --epsilon (0.00001).")]
-Exact = Annotated[
-    bool, Option("--exact", help="ridge: no noise. Rows can be rebuilt from such a file.")
-]
+Exact = Annotated[bool, Option("--exact", help="No noise and no guarantee. Rows can be rebuilt.")]
 Roster = Annotated[
     str | None, Option(metavar="FILE", help="The sites' .pub files, joined. Refuses all others.")
 ]

@@ -42,16 +42,14 @@ def written(info: "FileInfo") -> None:
         f"Wrote {info.path} ({size(info.bytes)}): {info.method} {_KINDS[info.kind]} from {origin}, "
         f"with {counted(len(info.classes), 'class', 'classes')} ({listing(info.classes)})."
     )
-    if (terms := info.card["privacy"])["mechanism"] == "default-noise":
-        if info.kind == "site":
-            show(
-                f"Its noise (μ = {terms['mu']:.3g}) stops rows from being rebuilt. To hide whether "
-                f"a {_unit(info)} was used at all, add --epsilon."
-            )
-    elif epsilon := terms.get("epsilon"):
-        unit = ", for each group" * terms["unit"].startswith("one group")
+    if (terms := info.card["privacy"])["mechanism"] == "noisy-statistics":
+        show("Its weights have no privacy guarantee. With --epsilon, a network trains privately.")
+    elif "class_list" in terms:
+        who = terms["unit"].removeprefix("one ").partition(",")[0]
         counts = "; its counts are noisy" * bool(info.rows)
-        show(f"It is private at ε = {epsilon:g}, δ = {terms['delta']:g}{unit}{counts}.")
+        show(
+            f"It is private at ε = {terms['epsilon']:g}, δ = {terms['delta']:g}, for each {who}{counts}."
+        )
     if calibration := info.card["calibration"]:
         basis = (
             f"measured on {counted(calibration['rows'], 'row')}"

@@ -139,6 +139,9 @@ def evaluate(
     labels_only: Annotated[
         bool, Option("--labels-only", help="Keep the probabilities out of the counts.")
     ] = False,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
+    exact: options.Exact = False,
     positive: Positive = None,
     train: Annotated[
         str | None,
@@ -157,7 +160,10 @@ def evaluate(
         if counts is not None:
             bands = ", and each class's rows in narrow bands of probability" * (not labels_only)
             terminal.show()
-            terminal.show(f"Wrote {without_secrets(counts)}. It holds the confusion matrix{bands}.")
+            noise = "They are exact" if exact else f"They are private at ε = {epsilon or 8:g}"
+            terminal.show(
+                f"Wrote {without_secrets(counts)}. It holds the confusion matrix{bands}. {noise}."
+            )
 
 
 def merge(

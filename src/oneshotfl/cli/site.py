@@ -117,7 +117,7 @@ def train(
 ) -> None:
     """Train once on this site's data, and write the file to send.
 
-    Run the same command again to resume after an interruption; with --epsilon it starts over.
+    Run the same command again to resume after an interruption.
     """
     printing.written(oneshotfl.train(**options.keywords(locals())))
 

@@ -92,6 +92,10 @@ class Labels:
         """What is counted, and protected."""
         return "row" if self.groups is None else "group"
 
+    def people(self) -> Indices:
+        """A number for each row, which the rows of one group share."""
+        return np.arange(len(self.indices)) if self.groups is None else self.groups.indices
+
     def units(self) -> tuple[float, ...]:
         """Each class's rows or, with groups, its share of them: a group counts as one in all."""
         if self.groups is None:
@@ -196,6 +200,8 @@ class Dataset:
 
     def under(self, classes: tuple[str, ...]) -> "Dataset":
         """The rows of these classes, labelled by places among them. Some may have no rows."""
+        if classes == self.labels.classes:
+            return self
         places = np.array(positions(self.labels.classes, classes))[self.labels.indices]
         rows = np.flatnonzero(places >= 0)
         listed, groups = tuple(range(len(classes))), self.labels.at(rows).groups

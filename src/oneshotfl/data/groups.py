@@ -18,6 +18,7 @@ Grouping = str | bool | ArrayLike
 "none" or False switches all grouping off.
 """
 
+UNGROUPED = "none"
 GIVEN = "given_groups"
 """What a file, or a copy of the data, calls groups that were given as values."""
 _NO_ONE = re.compile(

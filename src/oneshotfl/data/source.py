@@ -10,6 +10,7 @@ from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.validation import Record
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.class_choice import ClassChoice
+from oneshotfl.data.groups import UNGROUPED
 
 SKIP = "or leave {} out with --skip-unreadable"
 
@@ -102,4 +103,4 @@ def sourced(
 
 
 def switches_off(group: Any) -> bool:
-    return group is False or (isinstance(group, str) and group.strip().lower() == "none")
+    return group is False or (isinstance(group, str) and group.strip().lower() == UNGROUPED)

@@ -14,6 +14,7 @@ from typing import Any
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import name_key, natural_order
 from oneshotfl.common.progress import working
+from oneshotfl.exchange.privacy_words import privacy_warnings
 from oneshotfl.formats.container import StoredFile, open_header
 from oneshotfl.methods import open_checked
 from oneshotfl.storage.output import PathLike
@@ -79,10 +80,11 @@ def publish(file: PathLike, hub: PathLike) -> Offer:
     with Transfers() as transfers:
         file = transfers.input(file)
         stored, predictor = open_checked(file)
+        exposures, remedy = privacy_warnings(stored.card), "Give one from train --site NAME"
         if stored.card.site is None or stored.site.name is None:
-            raise OneShotError(
-                file, "is not a named site's file", "Give one from train --site NAME"
-            )
+            raise OneShotError(file, "is not a named site's file", remedy, exposures)
+        if stored.card.is_simulated:
+            raise OneShotError(file, "was made by simulate", remedy, exposures)
         stored.verify()
         folder, slug, revision = Place(hub), slug_of(stored.site.name), stored.site.revision
         name, size = (

@@ -6,7 +6,8 @@ from typing import Any
 
 from oneshotfl.common.wording import counted
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.formats.card import Card, NoPrivacy, Protection
+from oneshotfl.exchange.privacy_words import privacy_warnings, privacy_words
+from oneshotfl.formats.card import Card
 from oneshotfl.formats.task import Task
 from oneshotfl.methods import open_checked
 from oneshotfl.storage.output import PathLike
@@ -25,7 +26,7 @@ class FileInfo:
     classes: list[str]
     site: str | None
     rows: dict[str, int]
-    """Rows for each class, in a site file: noisy if it is private, and none if it is masked."""
+    """People in each class, in a site file: noisy unless it is exact, and none if masked."""
     sources: dict[str, list[str]]
     """The classes of each site that went into a model or student, unless masks hide them."""
     bytes: int
@@ -75,9 +76,9 @@ def inspect(file: PathLike) -> FileInfo:
                     _origin(card),
                     *modality_of(card.task).disclosures(),
                     *description.discloses,
-                    *_privacy_words(card),
+                    *privacy_words(card),
                 ],
-                warnings=description.warnings,
+                warnings=[*description.warnings, *privacy_warnings(card)],
                 card=card.plain(),
                 signer=stored.signer,
             )
@@ -93,67 +94,11 @@ def _origin(card: Card) -> str:
         return "The class names, the task's settings, and which site holds which classes."
     if card.is_masked:
         return "The task's settings and the site's name, but not which of the classes it holds."
-    count = "a noisy count" if card.guarantee else "the number"
+    count = "a noisy count" if card.has_noisy_counts else "the number"
     return (
         f"The class names, {count} of {card.unit}s of each, the task's settings and the site's "
         "name, if it gave one."
     )
-
-
-def _privacy_words(card: Card) -> list[str]:
-    words = []
-    if isinstance(noise := card.privacy, Protection):
-        words += [
-            f"{'Its sums have' if card.site else 'The sums behind it have'} Gaussian noise, which "
-            "stops known attacks from rebuilding a row. It does not stop membership inference: "
-            "someone who has a row may still tell whether it was used. For that, use --epsilon.",
-            f"The noise is μ = {noise.mu:.3g}, which is ε = {noise.epsilon:.3g} at δ = "
-            f"{noise.delta:g}, for {noise.unit}; the counts are exact."
-            + " Copies of a row are protected less."
-            * (noise.protected != "group"),
-        ]
-    if terms := card.guarantee:
-        scope = (
-            "What it has from the site's rows is"
-            if card.site
-            else "What it has from any one site's file is"
-        )
-        words.append(
-            f"{scope} differentially private, at ε = {terms.epsilon:g} and δ = {terms.delta:g}, "
-            f"for {terms.unit}.{f' Its noise is μ = {terms.mu:.3g}.' if terms.mu else ''}"
-        )
-        if modality_of(card.task).has_scales:
-            words.append("The task is not covered: its scales and values may come from such rows.")
-        if card.details.get("recipe", {}).get("outside_weight"):
-            words.append("The --outside rows count as public, and are not covered.")
-        if terms.class_list == "unprotected":
-            words.append(
-                "The list of classes is the exception: it was read from the data, and is "
-                "unprotected."
-            )
-        if card.kind == "student" or (card.calibration and card.calibration.rows):
-            words.append("The receiver's own rows, which calibrated or taught it, are not covered.")
-    if card.site and card.task.group:
-        bounded = not isinstance(card.privacy, NoPrivacy)
-        words.append(
-            f"Its rows were grouped by '{card.task.group}'. It holds no group's name."
-            + " However many rows a group has, together they count as one." * bounded
-        )
-    if card.task.secure and not isinstance(card.privacy, NoPrivacy):
-        colluding = card.task.secure.colluding
-        if card.privacy.shared_among > 1 or (card.site is None and colluding is not None):
-            words.append(
-                "The sites share the noise, so this holds for their total, while at most "
-                f"{colluding} of them collude with the receiver."
-            )
-    if card.is_masked and card.task.secure:
-        words.append(
-            f"Its sums are masked for the run '{card.task.secure.run}', and make sense only when "
-            f"added to those of all {len(card.task.secure.sites)} sites. The total still "
-            "reveals the "
-            "sum and count of a class that only this site holds."
-        )
-    return words
 
 
 def _encoder_words(task: Task) -> list[str]:

@@ -12,10 +12,11 @@ from oneshotfl.common.validation import Count, Delta, Digest, Epsilon, Name, Rec
 from oneshotfl.formats.keys import PublicKeyText
 from oneshotfl.formats.task import Task
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LEAST_THRESHOLD = 1e-30
 
 Kind = Literal["site", "model", "student"]
+RowUse = Literal["calibrate", "distill", "unlabelled"]
 Classes = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MOST_CLASSES)]
 
 
@@ -25,7 +26,9 @@ class Site(Record):
     name: Name | None
     revision: Count
     rows: tuple[Annotated[int, Field(strict=True, ge=0, le=2**53)], ...]
-    """Of groups, if the task has them. Noisy under an ε, and empty in a masked file."""
+    """Of people. They have noise unless the file is exact, and a masked file has none."""
+    origin: Annotated[str, Field(max_length=64)] | None = None
+    """Equal in the files that one state folder writes for one task. It tells nothing of rows."""
 
 
 class Source(Record):
@@ -63,11 +66,20 @@ class Noisy(Record):
     """The deviation of the Gaussian noise on each release, for a sensitivity of one."""
     shared_among: Count = 1
     """The terms hold for a masked total that has such noise from this many sites."""
+
+
+class NoGuarantee(Noisy):
+    """Noise that proves nothing: beside a network's plain weights, or from a known seed."""
+
+    mechanism: Literal["noisy-statistics", "simulated"]
+
+
+class Bounded(Noisy):
     unit: str
 
     @property
     def protected(self) -> str:
-        """Either "row" or "group"; in a model, perhaps both."""
+        """A "person", "group" or "row"; in a model, perhaps several."""
         return self.unit.removeprefix("one ").rpartition(", ")[0]
 
     def protecting(self, unit: str) -> Self:
@@ -75,8 +87,8 @@ class Noisy(Record):
         return self.model_validate(self.plain() | {"unit": f"one {unit}, {change}"})
 
 
-class Protection(Noisy):
-    """The default noise of `ridge`. A model's is the weakest of its sites', and lists no noise."""
+class Protection(Bounded):
+    """The lighter noise of format 2's `ridge` files, whose counts are exact."""
 
     mechanism: Literal["default-noise"] = "default-noise"
     mu: Mu
@@ -94,7 +106,7 @@ class Protection(Noisy):
     )
 
 
-class Guarantee(Noisy):
+class Guarantee(Bounded):
     """Differential privacy. A model's is the weakest of its sites', and lists no noise."""
 
     mechanism: Literal["gaussian", "dp-sgd"]
@@ -102,29 +114,38 @@ class Guarantee(Noisy):
     delta: Delta
     mu: Mu | None = None
     unit: Literal[
+        "one person, added or removed",
         "one row, added or removed",
         "one group, added or removed",
         "one row or group, as each site chose, added or removed",
     ] = "one row, added or removed"
-    class_list: Literal["protected", "unprotected"]
+    class_list: Literal["protected", "unprotected"] = "protected"
+    """Up to format 2, names that the task did not list were sent as they were."""
+    class_threshold: Weight | None = None
+    """What a name's noisy count had to pass, where the task lists no classes."""
     sgd: Sgd | None = None
 
 
-Terms = NoPrivacy | Protection | Guarantee
+Terms = NoPrivacy | NoGuarantee | Protection | Guarantee
 Privacy = Annotated[Terms, Field(discriminator="mechanism")]
 
 
 def weakest(terms: Sequence[Terms]) -> Terms:
     """What holds for a row that went into any one of these."""
-    noisy = [one for one in terms if not isinstance(one, NoPrivacy)]
-    if len(noisy) < len(terms):
+    if NoPrivacy() in terms:
         return NoPrivacy()
+    if unproved := [one.mechanism for one in terms if isinstance(one, NoGuarantee)]:
+        return NoGuarantee(mechanism=max(unproved))
+    noisy = [one for one in terms if isinstance(one, Protection | Guarantee)]
     epsilon, delta = max(one.epsilon for one in noisy), max(one.delta for one in noisy)
     # Format 1 states no μ, but it follows from the noise.
     mu = max(one.mu or math.hypot(*(1 / own for own in one.noise.values())) for one in noisy)
     given = [one for one in noisy if isinstance(one, Guarantee)]
-    unit, *others = {one.protected for one in noisy}
-    unit = "row or group, as each site chose" if others else unit
+    units = {one.protected for one in noisy}
+    if len(given) < len(noisy):
+        units = {"group" if unit == "person" else unit for unit in units}
+    is_mixed = len(units) > 1 and units != {"person", "group"}
+    unit = "row or group, as each site chose" if is_mixed else max(units)
     if len(given) < len(noisy):
         return Protection(mu=mu, epsilon=epsilon, delta=delta).protecting(unit)
     mechanism = min(one.mechanism for one in given)
@@ -192,10 +213,11 @@ class Card(Record):
     calibration: Calibration | None = None
     thresholds: dict[str, Threshold] = Field(default_factory=dict)
     privacy: Privacy = NoPrivacy()
+    unprotected_rows: tuple[RowUse, ...] = ()
+    """How the receiver's own rows went into a model. They have no noise, whatever `privacy` is."""
 
     @property
     def guarantee(self) -> Guarantee | None:
-        """The terms of `--epsilon`, under which the counts are noisy too."""
         return self.privacy if isinstance(self.privacy, Guarantee) else None
 
     @property
@@ -203,9 +225,22 @@ class Card(Record):
         return {} if isinstance(self.privacy, NoPrivacy) else self.privacy.noise
 
     @property
+    def has_noisy_counts(self) -> bool:
+        return "counts" in self.noise
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.privacy.mechanism == "simulated"
+
+    @property
     def unit(self) -> str:
         """What a site's file counts."""
         return "row" if self.task.group is None else "group"
+
+    def with_rows(self, *uses: RowUse) -> Self:
+        """Marked as holding the receiver's own rows."""
+        marks = tuple(sorted({*self.unprotected_rows, *uses}))
+        return self.model_copy(update={"unprotected_rows": marks})
 
     @property
     def is_masked(self) -> bool:
@@ -222,7 +257,7 @@ class Card(Record):
             not self.is_masked
         ):
             raise ValueError("its card does not give one row count for each class")
-        if self.site is not None and 0 in self.site.rows and self.guarantee is None:
+        if self.site is not None and 0 in self.site.rows and not self.has_noisy_counts:
             raise ValueError("its card lists a class that has no rows")
         if self.thresholds and (is_site or not self.thresholds.keys() <= set(self.classes)):
             raise ValueError("its card has a threshold that is not for one of a model's classes")

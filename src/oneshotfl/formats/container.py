@@ -20,6 +20,7 @@ from oneshotfl.common.limits import MOST_CARD_BYTES, within
 from oneshotfl.common.validation import Record
 from oneshotfl.formats.card import FORMAT_VERSION, Card, Signature, Site, Source
 from oneshotfl.formats.keys import PrivateKey, PublicKey
+from oneshotfl.formats.migrations import migrated
 from oneshotfl.storage.output import PathLike, replacing
 
 Array = NDArray[Any]
@@ -187,7 +188,7 @@ def _checked_header(
     card = Card.checked(digested, str(path), f"{ASK_AGAIN}; if it is newer, upgrade oneshotfl")
     digest = str(fields.get("digest"))
     signer = _signer(path, digest, fields["signature"])
-    return StoredFile(path, card, digest, shapes, _canonical(digested), signer)
+    return StoredFile(path, migrated(card), digest, shapes, _canonical(digested), signer)
 
 
 def _signer(path: Path, digest: str, signature: Any) -> str | None:

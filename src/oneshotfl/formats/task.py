@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import tomli_w
 from pydantic import Field, StrictBool, field_validator, model_validator
@@ -20,6 +20,16 @@ from oneshotfl.formats.roster import Roster, Secure
 Preset = Literal["default", "paper", "authors", "remedied"]
 Form = Literal["pictures", "table", "embeddings"]
 Fields = dict[str, bool | int | float | str]
+
+
+class Level(NamedTuple):
+    """Of differential privacy."""
+
+    epsilon: float = 8.0
+    delta: float = 1e-5
+
+
+DEFAULT_LEVEL = Level()
 
 
 class Task(Record):
@@ -45,10 +55,10 @@ class Task(Record):
     """The length of ready-made vectors."""
     recipe: Fields = Field(default_factory=dict)
     epsilon: Epsilon | None = None
-    """Asks for differential privacy. Sites may differ in it."""
+    """Sites may differ in it. In a completed task, it is set if the whole file is private."""
     delta: Delta | None = None
     exact: StrictBool = False
-    """Asks for sums without noise. Only a site's own option can grant that."""
+    """Asks for no noise. Only a site's own option can grant that."""
     secure: Secure | None = None
     """Asks for masked sums."""
 
@@ -93,6 +103,17 @@ class Task(Record):
     @property
     def form(self) -> Form:
         return "table" if self.table else "embeddings" if self.embeddings else "pictures"
+
+    @property
+    def level(self) -> Level:
+        return Level(self.epsilon or DEFAULT_LEVEL.epsilon, self.delta or DEFAULT_LEVEL.delta)
+
+    def check_noise(self) -> None:
+        for name in ("epsilon", "delta"):
+            if self.exact and getattr(self, name):
+                raise OneShotError(
+                    "--exact", f"asks for no noise, and {name} for some", "Choose one"
+                )
 
     def form_settings(self) -> dict[str, Any]:
         """The fields that say how rows are read, for another task on the same data."""

@@ -12,6 +12,7 @@ from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.names import name_key
 from oneshotfl.common.progress import working
 from oneshotfl.data.dataset import Indices
+from oneshotfl.data.groups import UNGROUPED
 from oneshotfl.exchange.inspection import FileInfo, inspect
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.jobs import Job, Outside, Share
@@ -130,7 +131,7 @@ class Federation:
             return {name: own for name, own in kept.items() if len(own)}
         labels = self.at_sites.pool.dataset.labels.of_rows(rows)
         # Real sites do not hold copies of each other's rows.
-        if (copies := self.at_sites.pool.people) is not None:
+        if self.task.group != UNGROUPED and (copies := self.at_sites.pool.people):
             labels = labels.grouped(copies.at(rows))
         shares = partition_rows(labels, design.partition, design.sites, self.seed)
         return {name: rows[own] for name, own in zip(site_names(len(shares)), shares, strict=True)}

@@ -15,7 +15,7 @@ from numpy.random import Generator
 
 from oneshotfl.data import Data, Dataset, open_data, sourced
 from oneshotfl.data.dataset import Indices
-from oneshotfl.data.groups import Groups
+from oneshotfl.data.groups import UNGROUPED, Groups
 from oneshotfl.data.joined import Joined, joined
 from oneshotfl.data.overlap import RowPrints
 from oneshotfl.data.people import people_in
@@ -180,7 +180,10 @@ def train_site(
         )
         options = Options(
             task_file,
+            epsilon=task.epsilon,
+            delta=task.delta,
             exact=task.exact,
+            group=False if task.group == UNGROUPED else None,
             allow_small_classes=True,
             outside=outside,
             device=device,
@@ -188,5 +191,5 @@ def train_site(
         )
         plan = Plan.of(data, options)
         file = carry_out(plan, sender, output, epoch_seconds=epoch_seconds)
-    has_small_classes = not task.epsilon and bool(plan.family.exposed_classes(plan.data))
+    has_small_classes = task.exact and bool(plan.family.exposed_classes(plan.data))
     return Trained(file.bytes, time.perf_counter() - started, has_small_classes)

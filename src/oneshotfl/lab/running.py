@@ -18,8 +18,6 @@ from oneshotfl.common.errors import OneShotWarning
 from oneshotfl.common.folders import cache_folder
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.run_cache import RunCache
-from oneshotfl.methods import family_of
-from oneshotfl.privacy.budget import DEFAULT_DELTA
 from oneshotfl.report import Records, records_csv
 from oneshotfl.storage.guards import check_folder
 from oneshotfl.storage.output import PathLike, write_text
@@ -48,17 +46,16 @@ def keep_results(
 
 
 def task_facts(task: Task) -> dict[str, str]:
+    level = f"ε = {task.level.epsilon:g}, δ = {task.level.delta:g}"
     facts = {
         "Encoder": task.encoder,
         "Network": task.network,
         "Preset": task.preset,
         "Epochs": task.epochs or (task.network and "as the preset sets"),
         "Recipe changes": ", ".join(f"{name} = {value}" for name, value in task.recipe.items()),
-        "Privacy": task.epsilon
-        and f"ε = {task.epsilon:g}, δ = {task.delta or DEFAULT_DELTA:g}; no seed fixes the noise",
-        "Sums": family_of(task.method).sends_sums
-        and not task.epsilon
-        and ("exact" if task.exact else "with the default noise"),
+        "Noise": "none (exact)"
+        if task.exact
+        else level + ", but not on the weights" * (not task.epsilon),
         "Groups": task.group,
         "Mirroring": task.images.mirror and "on",
     }

@@ -7,6 +7,7 @@ from oneshotfl.common.names import absent
 from oneshotfl.common.validation import whole_number
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, Grouping
+from oneshotfl.data.groups import UNGROUPED
 from oneshotfl.data.overlap import warn_of_overlap
 from oneshotfl.formats.task import read_task
 from oneshotfl.lab.datasets import by_name
@@ -106,9 +107,11 @@ def simulate(
         if settings.secure:
             noise = ", and their noise differs" * (not settings.exact)
             warn(f"The task's masks are not simulated. With them, files are larger{noise}.")
-        # Private sites would be given the list of classes.
-        classes = settings.classes or training.pool.dataset.labels.classes * bool(settings.epsilon)
+        # Real sites would be given the list, without which a small one cannot send.
+        classes = settings.classes or training.pool.dataset.labels.classes * (not settings.exact)
         settings = settings.model_copy(update={"secure": None, "classes": classes})
+        if plan.source.is_ungrouped:
+            settings = settings.model_copy(update={"group": UNGROUPED})
         if data.real is None and (copies := training.pool.people):
             warn(
                 f"{training.pool.dataset.name}: its rows are near-duplicates of about "

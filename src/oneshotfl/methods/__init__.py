@@ -42,14 +42,14 @@ def complete_task(task: Task, *, is_new: bool = False) -> tuple[Task, Family]:
     family = family_of(method)
     if task.table is not None and not task.table.columns:
         raise OneShotError("[table]", "the table has no columns", "List some in [table.columns]")
-    if task.secure is not None and not family.can_mask:
+    if task.secure is not None and not family.sends_sums:
         raise OneShotError(
             "[secure]", f"masks apply to summed files, not to {method}", "Use the method ridge"
         )
-    if task.delta is not None and task.epsilon is None:
-        raise OneShotError("--delta", "means nothing without an epsilon", "Add --epsilon")
-    if task.exact and task.epsilon is not None:
-        raise OneShotError("--exact", "asks for no noise, and epsilon asks for some", "Choose one")
+    task.check_noise()
+    # No attack of ours rebuilt a picture from a network, so those stay as published unless asked.
+    if not task.exact and (family.sends_sums or not modality_of(task).is_spatial):
+        task = task.model_copy(update={"epsilon": task.level.epsilon})
     for name in family.ignored_settings:
         if getattr(task, name):
             raise OneShotError(
@@ -116,6 +116,7 @@ def supervised_task(student: PathLike) -> Task:
         method="msp",
         network=recipe.network,
         aliases=file.card.task.aliases,
+        exact=True,
         recipe=schedule | {"bar_rows": "training", "shift": recipe.shift},
         **file.card.task.form_settings(),
     )

@@ -39,8 +39,11 @@ def destroyer(task: Task) -> Operation:
     return modality_of(task).outliers() if task.encoder is None else destroy
 
 
-def input_width(inputs: RowStore) -> int | None:
-    return inputs.shape[-1] if len(inputs.shape) < 4 else None
+def input_width(task: Task) -> int | None:
+    """None where the network sees pictures."""
+    if task.encoder is None:
+        return modality_of(task).row_width
+    return load_encoder(task, torch.device("cpu")).features
 
 
 def input_maker(

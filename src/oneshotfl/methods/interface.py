@@ -12,12 +12,14 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from oneshotfl.common.cluster import Cluster
-from oneshotfl.common.errors import OneShotError, SmallClassError
+from oneshotfl.common.errors import OneShotError, SmallClassError, warn
+from oneshotfl.common.limits import MOST_ROWS
 from oneshotfl.common.names import join_names, natural_order
 from oneshotfl.common.validation import Record, Weight
+from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import Dataset
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.formats.card import Card, Sgd
+from oneshotfl.formats.card import Card
 from oneshotfl.formats.container import Shapes, StoredFile, Tensors
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.anchors import Anchors
@@ -26,7 +28,11 @@ from oneshotfl.models.encoders.batches import Encoding
 from oneshotfl.models.networks import Network, body_of
 from oneshotfl.models.training.loop import Schedule
 from oneshotfl.models.training.monitor import UNMONITORED, Monitor
-from oneshotfl.privacy.budget import Budget
+from oneshotfl.models.training.private import PrivateSgd
+from oneshotfl.privacy.accountant import Accountant, Released
+
+EVIDENT = 4
+"""A network is taught a listed class whose noisy count is this many deviations above zero."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +51,10 @@ class Payload:
 class SiteOptions:
     rng: Generator
     device: torch.device
+    accountant: Accountant
+    """It has already released the classes and their counts."""
     outside: Dataset | None = None
     """Rows of none of the classes."""
-    budget: Budget | None = None
-    counts: tuple[float, ...] | None = None
-    """With an ε: each class's noisy count, which is all that may be known of their sizes."""
-    mask: Callable[[Mapping[str, NDArray[Any]]], Tensors] | None = None
     cluster: Cluster | None = None
     monitor: Monitor = UNMONITORED
     running: Running = USUAL
@@ -58,17 +62,33 @@ class SiteOptions:
     def encoding(self, task: Task) -> Encoding:
         return Encoding(task, self.device, self.cluster, self.running)
 
-    def units(self, data: Dataset) -> tuple[float, ...]:
-        """Each class's rows or groups, as far as the file may know them."""
-        return self.counts or data.labels.units()
+    def schedule_rows(self, data: Dataset, task: Task) -> int:
+        """The size of site to train for. DP-SGD may know only the noisy one."""
+        if task.exact:
+            self.accountant.release_exact("rows", len(data))
+        return self.accountant.released.people if task.epsilon else len(data)
 
-    def rows(self, data: Dataset) -> int:
-        return len(data) if self.counts is None else max(1, round(sum(self.counts)))
+    def private_sgd(self, task: Task, schedule: Schedule, trainings: int = 1) -> PrivateSgd | None:
+        if task.epsilon is None:
+            return None
+        batches = schedule.batches(self.accountant.released.people)
+        terms = self.accountant.plan_sgd(1 / batches, trainings * schedule.epochs * batches)
+        return PrivateSgd(terms, self.accountant.secret)
 
-    def plan_sgd(self, data: Dataset, schedule: Schedule, trainings: int = 1) -> Sgd | None:
-        batches = schedule.batches(self.rows(data))
-        steps = trainings * schedule.epochs * batches
-        return self.budget.plan_sgd(1 / batches, steps) if self.budget else None
+
+def stated_rows(task: Task, released: Released) -> int:
+    """For the schedule on a card. Where the size is secret, that is a large site's."""
+    if task.exact:
+        return int(released.values["rows"])
+    return released.people if task.epsilon else MOST_ROWS
+
+
+@dataclass(frozen=True)
+class Public:
+    """The site's options that shape its file. None comes from its rows."""
+
+    mask: Callable[[Mapping[str, NDArray[Any]]], Tensors] | None = None
+    has_outside: bool = False
 
 
 @dataclass(frozen=True)
@@ -246,8 +266,9 @@ class Family(Predictor):
     ignored_settings: tuple[str, ...]
     """The settings of a task that mean nothing to this family."""
     takes_outside = False
-    can_mask = False
     sends_sums = False
+    counts_share = 1 / 3
+    """Of μ², for the class counts. As much again goes to any names that the task does not list."""
 
     @abstractmethod
     def methods(self) -> Collection[str]: ...
@@ -257,7 +278,12 @@ class Family(Predictor):
         """Check the task's settings, and fill in this family's defaults."""
 
     @abstractmethod
-    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload: ...
+    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> None:
+        """Read the rows, and hand all that is to leave the site to `options.accountant`."""
+
+    @abstractmethod
+    def payload(self, task: Task, released: Released, public: Public) -> Payload:
+        """The site's file. This never sees the rows, so no field can go round the accountant."""
 
     @abstractmethod
     def select(
@@ -300,6 +326,18 @@ class Family(Predictor):
         """Signs that a site has written its data otherwise than the rest."""
         return ()
 
+    def usable(self, files: Sequence[StoredFile]) -> Sequence[StoredFile]:
+        """A network that saw nothing but noise would only mislead the others."""
+        faint = [f for f in files if max(f.site.rows) <= EVIDENT * f.card.noise.get("counts", 0)]
+        faint = [file for file in faint if file.card.task.classes]
+        if len(faint) in (0, len(files)):
+            return files
+        warn(
+            f"The model leaves out {listing(str(file.path) for file in faint)}, where no class has "
+            "rows enough to show through the noise. The method ridge can use such small sites."
+        )
+        return [file for file in files if file not in faint]
+
     def offered(self, files: Sequence[StoredFile]) -> tuple[str, ...]:
         return join_names(name for file in files for name in file.card.classes)
 
@@ -341,11 +379,15 @@ def in_fixed_order(files: Sequence[StoredFile]) -> list[StoredFile]:
     return sorted(files, key=lambda file: (natural_order(file.site.name or ""), file.digest))
 
 
+def training_time(card: Card, schedule: Schedule) -> str:
+    is_stated = card.task.epsilon or card.task.epochs or not card.noise
+    return counted(schedule.epochs, "epoch") + ", or more at a small site" * (not is_stated)
+
+
 def network_disclosure(card: Card) -> str:
     if card.guarantee is not None:
         return "Network weights, and so what is typical of each class."
     return (
-        "Network weights can memorise rows. They carry no formal privacy guarantee: someone "
-        "holding "
+        "Network weights, which have no privacy guarantee and can memorise rows. Someone who holds "
         "the file may be able to tell whether a row was used, or rebuild likenesses of the classes."
     )

@@ -7,16 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
 
 from oneshotfl.data.dataset import Labels
-from oneshotfl.privacy.budget import Budget
+from oneshotfl.privacy.accountant import Accountant, Released
 
 LEVELS = np.linspace(0, 1, 101)
 TABLE_SIZE = len(LEVELS) + 2
 MOST_SCORED_ROWS = 10_000
+ANY_SIZE = tuple(0.01 * np.sinh(np.linspace(-9, 9, 97)))
+"""Edges of bins for any score. They are fixed, since a score's range would tell of the rows."""
 _HELD_OUT_SHARE = 0.1
 _LEAST_HELD_OUT = 20
 _ROUNDING = 2e-7
+_FAINT_BIN, _CLEAR_BIN = 0.5, 4
+"""In deviations of the noise."""
 
 
 @dataclass(frozen=True)
@@ -31,16 +36,20 @@ class ScoreTable:
         return cls(np.quantile(values, LEVELS), float(values.mean()), float(values.std()))
 
     @classmethod
-    def privately(
-        cls, scores: NDArray[Any], edges: Sequence[float], budget: Budget, name: str, share: float
+    def of_histogram(
+        cls, counts: NDArray[Any], edges: Sequence[float], deviation: float
     ) -> "ScoreTable":
-        """From a noisy histogram, in which a row counts once."""
-        held = np.nan_to_num(scores).clip(edges[0], edges[-1])
-        counts = budget.released(name, np.histogram(held, edges)[0], share)
-        is_evident = (counts > 2.5 * budget.deviation(name)) | (counts == counts.max())
-        bins, weights = np.flatnonzero(is_evident).tolist(), counts[is_evident].clip(min=1e-9)
-        bounds = [np.linspace(edges[place], edges[place + 1], TABLE_SIZE - 2) for place in bins]
-        quantiles = mixed_quantiles(bounds, weights.tolist())
+        """Empty bins hold only noise, so just the stretch that stands above it is read."""
+        gains = np.concatenate([[0], np.cumsum(counts - _FAINT_BIN * deviation)])
+        end = 1 + int((gains[1:] - np.minimum.accumulate(gains)[:-1]).argmax())
+        start = int(gains[:end].argmin())
+        is_read = counts > _CLEAR_BIN * deviation
+        is_read[start:end] = True
+        totals = isotonic_regression(np.cumsum(counts * is_read)).x.clip(min=0)
+        weights = np.diff(totals, prepend=0) * is_read + 1e-9 * is_read
+        bins = np.flatnonzero(weights).tolist()
+        bounds = [np.linspace(edges[place], edges[place + 1], len(LEVELS)) for place in bins]
+        quantiles = mixed_quantiles(bounds, weights[bins].tolist())
         return cls(quantiles, float(quantiles.mean()), float(quantiles.std()))
 
     @classmethod
@@ -56,22 +65,56 @@ class ScoreTable:
         return quantiles - _ROUNDING * np.abs(quantiles)
 
 
+def release_scores(
+    accountant: Accountant,
+    name: str,
+    samples: Sequence[tuple[NDArray[Any], NDArray[Any]]],
+    edges: Sequence[float],
+    share: float,
+    sensitivity: float = 1,
+) -> None:
+    """A noisy histogram, or the exact table, of each sample of scores with their weights."""
+    if accountant.level is None:
+        accountant.release_exact(name, [ScoreTable.of(scores).packed() for scores, _ in samples])
+        return
+    histograms = [
+        np.histogram(np.nan_to_num(scores).clip(edges[0], edges[-1]), edges, weights=weights)[0]
+        for scores, weights in samples
+    ]
+    accountant.release(name, histograms, share, sensitivity)
+
+
+def tables_of(released: Released, name: str, edges: Sequence[float]) -> list[ScoreTable]:
+    """One for each sample that `release_scores` was given."""
+    if released.is_exact:
+        return [ScoreTable.unpacked(table) for table in released.values[name]]
+    deviation = released.deviations[name]
+    return [ScoreTable.of_histogram(own, edges, deviation) for own in released.values[name]]
+
+
 def mixed_quantiles(parts: Sequence[NDArray[Any]], rows: Sequence[float]) -> NDArray[np.float64]:
     """The quantiles of several groups of rows taken together, from each group's own."""
     fine = (np.arange(1000) + 0.5) / 1000
     values = np.concatenate([np.interp(fine, LEVELS, part) for part in parts])
-    weights = np.repeat(np.asarray(rows, np.float64), len(fine))
+    weights = np.repeat(np.asarray(rows, np.float64).clip(min=1e-12), len(fine))
     mixed: NDArray[np.float64] = np.quantile(values, LEVELS, method="inverted_cdf", weights=weights)
     return mixed
 
 
-def held_out_rows(labels: Labels, bar_rows: str, rng: Generator) -> NDArray[np.bool_]:
-    """A tenth of each class, in whole groups, or nothing where that is too few for a quantile."""
-    if bar_rows != "held-out":
-        return np.zeros(len(labels.indices), bool)
-    units = labels.of_groups().indices
-    by_class = [rng.permutation(np.flatnonzero(units == label)) for label in np.unique(units)]
-    chosen = np.concatenate([own[: int(_HELD_OUT_SHARE * len(own))] for own in by_class])
-    held_out, rows = np.zeros(len(labels.indices), bool), labels.rows_of_groups(chosen)
-    held_out[rows] = len(rows) >= _LEAST_HELD_OUT
+def holds_out(bar_rows: str, released: Released) -> bool:
+    """Whether a tenth of the people is enough for a quantile."""
+    tenths = np.floor(_HELD_OUT_SHARE * released.counts.clip(min=0))
+    return bar_rows == "held-out" and bool(tenths.sum() >= _LEAST_HELD_OUT)
+
+
+def held_out_rows(
+    labels: Labels, bar_rows: str, released: Released, rng: Generator
+) -> NDArray[np.bool_]:
+    """A tenth of each class, in whole groups, or nothing."""
+    held_out = np.zeros(len(labels.indices), bool)
+    if bar_rows == "held-out":
+        units = labels.of_groups().indices
+        by_class = [rng.permutation(np.flatnonzero(units == label)) for label in np.unique(units)]
+        chosen = np.concatenate([own[: int(_HELD_OUT_SHARE * len(own))] for own in by_class])
+        held_out[labels.rows_of_groups(chosen)] = holds_out(bar_rows, released)
     return held_out

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from oneshotfl.data.store import RowStore
-from oneshotfl.methods.inputs import input_width
 from oneshotfl.methods.interface import Payload, StudentRecipe
 from oneshotfl.methods.student import (
     PREFIX,
@@ -119,7 +118,9 @@ def fit_student(
 ) -> TrainedStudent:
     classes, device = soft_labels.answers.shape[1], images.device
     architecture = Architecture.of(
-        recipe.network, output_count(recipe, classes), inputs=input_width(images)
+        recipe.network,
+        output_count(recipe, classes),
+        inputs=images.shape[1] if len(images.shape) == 2 else None,
     )
     placed = SoftLabels(soft_labels.answers.float().to(device), soft_labels.unknown.to(device))
     network = fit_network(

@@ -42,6 +42,7 @@ def with_network(task: Task, default: str, presets: Collection[str]) -> Task:
 
 
 def not_private(subject: str, fault: str, remedy: str) -> OneShotError:
+    remedy += ", or give up the guarantee with --exact"
     return OneShotError(subject, f"{fault}, so it cannot be made private", remedy)
 
 

@@ -20,12 +20,6 @@ def mu_for(epsilon: float, delta: float) -> float:
     return float(mu / (1 + 1e-6))
 
 
-def epsilon_for(mu: float, delta: float) -> float:
-    if _delta(0, mu) <= delta:
-        return 0
-    return float(brentq(lambda epsilon: _delta(epsilon, mu) - delta, 0, mu * (mu / 2 + 10)))
-
-
 def _delta(epsilon: float, mu: float) -> float:
     """Balle and Wang (2018), in logarithms: a weak guarantee's ε is past what exp can take."""
     first, second = (log_ndtr(sign * mu / 2 - epsilon / mu) for sign in (1, -1))

@@ -1,62 +1,107 @@
-"""This machine's record of the rows that private files were made from, since budgets add up."""
+"""This machine's record of the people whom files were made from, since their ε add up.
+
+It holds marks: eight bytes for each row and each named person, enciphered with the site's secret.
+"""
 
 import io
-import secrets
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from oneshotfl.common.errors import warn
 from oneshotfl.common.folders import state_folder
 from oneshotfl.common.wording import counted
+from oneshotfl.formats.task import Level
+from oneshotfl.privacy.randomness import Secret
 from oneshotfl.storage.output import write_private
+
+Hashes = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The people behind one file. Each array has an entry for each row."""
+
+    name: str
+    people: NDArray[np.int64]
+    rows: Hashes
+    identifiers: Hashes | None
+    rows_can_coincide: bool
+    """Whether different people may have equal rows, so that a few matches show nothing."""
+    plain_rows: Callable[[], Hashes]
+    """As releases up to 0.2 recorded them."""
 
 
 class Ledger:
-    def __init__(self, name: str, row_digests: Sequence[bytes]) -> None:
-        self._folder, self._name = state_folder() / "budgets", name
-        self._repeats = len(row_digests) - len(set(row_digests))
-        self._rows = np.unique(np.frombuffer(b"".join(d[:8] for d in row_digests), np.uint64))
+    def __init__(self, secret: Secret, cohort: Cohort) -> None:
+        self._folder, self._cohort = state_folder() / "budgets", cohort
+        key, rows = secret.about("ledger").key, cohort.rows
+        if cohort.rows_can_coincide:  # another sample seldom has a coarse row equally often
+            _, places, counts = np.unique(rows, return_inverse=True, return_counts=True)
+            rows = rows + counts.astype(np.uint64)[places]
+        self._marks = {"row_marks": _enciphered(key, rows)}
+        if cohort.identifiers is not None:
+            self._marks["person_marks"] = _enciphered(key, cohort.identifiers)
 
-    def warn_of_repeats(self) -> None:
-        if self._repeats:
-            warn(
-                f"{self._name}: {counted(self._repeats, 'row repeats', 'rows repeat')} "
-                "another. ε is "
-                "for one row, so if they are copies of one record, that record is protected less."
-            )
+    def earlier(self, level: Level, release: str = "") -> str | None:
+        """What the site should be told, if files other than this `release` hold these people."""
+        cohort, plain_rows = self._cohort, cache(self._cohort.plain_rows)
+        spent, files = np.zeros((cohort.people.max() + 1, 2)), 0
+        for entry in self._entries(release):
+            is_known = np.zeros(len(cohort.people), bool)
+            for name, marks in ({"rows": plain_rows()} if "rows" in entry else self._marks).items():
+                found = np.isin(marks, earlier := entry.get(name, marks[:0]))
+                is_chance = cohort.rows_can_coincide and name != "person_marks"
+                if not is_chance or 2 * len(np.unique(marks[found])) > min(
+                    len(earlier), len(np.unique(marks))
+                ):
+                    is_known |= found
+            spent[np.unique(cohort.people[is_known])] += entry["terms"]
+            files += bool(is_known.any())
+        if not files:
+            return None
+        epsilon, delta = spent.max(0) + level
+        return (
+            f"{cohort.name}: {counted(int(spent.any(1).sum()), 'person', 'people')} in it already "
+            f"went into {counted(files, 'other file')} on this machine. Budgets add up: if all are "
+            f"sent, they have a total of ε = {epsilon:g} and δ = {delta:g}."
+        )
 
-    def warn_of_earlier(self, epsilon: float, delta: float) -> None:
-        spent, files = np.zeros((len(self._rows), 2)), 0
-        for rows, terms in self._entries():
-            is_shared = np.isin(self._rows, rows)
-            spent[is_shared] += terms
-            files += bool(is_shared.any())
-        if files:
-            total, total_delta = spent.max(0) + (epsilon, delta)  # noqa: RUF005
-            warn(
-                f"{self._name}: {counted(int(spent.any(1).sum()), 'row')} of it already went into "
-                f"{counted(files, 'private training')} on this machine. Budgets add up: if all of "
-                f"their files are sent, those rows have ε = {total:g} and δ = {total_delta:g}."
-            )
-
-    def record(self, epsilon: float, delta: float) -> None:
-        entry = io.BytesIO()
-        np.savez(entry, rows=self._rows, terms=[epsilon, delta])
+    def spend(self, level: Level, release: str) -> None:
+        """`release` names the noisy numbers. Sending the same ones again costs nothing."""
+        if told := self.earlier(level, release):
+            warn(told)
+        entry, path = io.BytesIO(), self._folder / f"{release}.npz"
+        marks: dict[str, Any] = {name: np.unique(own) for name, own in self._marks.items()}
+        np.savez(entry, terms=level, **marks)
         try:
-            write_private(self._folder / f"{secrets.token_hex(8)}.npz", entry.getvalue())
+            if not path.exists():
+                write_private(path, entry.getvalue())
         except OSError as error:
             warn(
                 f"{self._folder}: this budget could not be recorded ({error.strerror}), so a later "
                 "training will not warn of it. Set ONESHOTFL_STATE to a folder that can be written."
             )
 
-    def _entries(self) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float64]]]:
-        for path in sorted(self._folder.glob("*.npz")):
+    def _entries(self, but: str) -> Iterator[dict[str, NDArray[Any]]]:
+        for path in sorted(set(self._folder.glob("*.npz")) - {self._folder / f"{but}.npz"}):
             try:
-                with np.load(path) as entry:
-                    yield entry["rows"], entry["terms"]
+                with np.load(path) as stored:
+                    entry = {**stored, "terms": stored["terms"].reshape(2)}
             except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
                 warn(f"{path}: this record of an earlier budget is damaged, and is not counted.")
+            else:
+                yield entry
+
+
+def _enciphered(key: bytes, hashes: Hashes) -> Hashes:
+    """AES of one block for each, as a keyed hash that takes a whole array at once."""
+    blocks = np.stack([hashes, np.zeros_like(hashes)], 1).astype("<u8")
+    cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
+    return np.frombuffer(cipher.update(blocks.tobytes()), "<u8")[::2]

@@ -8,9 +8,8 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import astuple
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
@@ -23,8 +22,7 @@ from oneshotfl.common.folders import state_folder
 from oneshotfl.common.progress import working
 from oneshotfl.formats.container import MASKED, Shapes, StoredFile, Tensors
 from oneshotfl.formats.keys import PrivateKey, PublicKey
-from oneshotfl.formats.task import Task
-from oneshotfl.privacy.budget import Sharing
+from oneshotfl.formats.task import Level, Task
 from oneshotfl.storage.output import write_private
 
 TWO_TOTALS = "two totals reveal whatever differs between them, so no receiver may get both"
@@ -32,6 +30,13 @@ NEW_RUN = f"Give the task a new secure.run, and have every site train again; but
 _ONE = 2.0**28
 """Leaves room for totals of 3 × 10¹⁰, at steps far finer than float32's."""
 _ZEROS = "zeros"
+
+
+class Sharing(NamedTuple):
+    """`sites` that do not collude add the noise of the task's `level` between them."""
+
+    sites: int
+    level: Level
 
 
 def masked_shapes(shapes: Shapes) -> Shapes:
@@ -56,7 +61,7 @@ class Masker:
             k for k in map(PublicKey.parse, task.secure.sites.values()) if k != key.public
         ]
         # Sites that were told of different noise must not find that their masks cancel.
-        agreed = task.agreed_settings() | ({"noise": astuple(sharing)} if sharing else {})
+        agreed = task.agreed_settings() | ({"shared noise": sharing} if sharing else {})
         settings = json.dumps(agreed, sort_keys=True).encode()
         self._context = hashlib.sha256(b"oneshotfl masks 1\0" + settings).digest()
         real = key_path.resolve()
@@ -107,26 +112,18 @@ class Masker:
                         write_private(record, digest.digest())
                 # Only one run can make a record, so what it holds now says whose the masks are.
                 if record.read_bytes() != digest.digest():
-                    raise self._reuse(record)
+                    raise OneShotError(
+                        record.parent,
+                        f"shows that the masks of the run '{self._run}' were used on other sums, "
+                        "and using them twice would reveal the difference",
+                        f"Send the file from then, if it was written. Or: {NEW_RUN}",
+                    )
             except OSError as error:
                 raise OneShotError(
                     record.parent,
                     f"cannot record that the masks are used ({error.strerror})",
                     "Make that folder writable",
                 ) from None
-
-    def refuse_if_used(self) -> None:
-        """For sums with new noise, which are sure to differ from any earlier ones."""
-        for record in filter(Path.exists, self._records):
-            raise self._reuse(record, " (new noise changes them, even for the same rows)")
-
-    def _reuse(self, record: Path, why: str = "") -> OneShotError:
-        return OneShotError(
-            record.parent,
-            f"shows that the masks of the run '{self._run}' were used on other sums{why}, and "
-            "using them twice would reveal the difference",
-            f"Send the file from then, if it was written. Or: {NEW_RUN}",
-        )
 
 
 def unmasked_total(files: Iterable[StoredFile]) -> dict[str, NDArray[np.float64]]:

@@ -1,14 +1,14 @@
-"""Draws that must stay secret: from the operating system, or from a key that the site keeps."""
+"""Noise that only the site can compute, and that is the same whenever all its inputs are."""
 
 import hmac
 import math
 import os
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
@@ -16,51 +16,66 @@ from oneshotfl.common.errors import warn
 from oneshotfl.common.folders import state_folder
 from oneshotfl.storage.output import write_private
 
-RandomBytes = Callable[[int], bytes]
-
 _KEY_BYTES = 32
 _CHUNK = 2**16
+_TERMS = 2
+"""A sum of draws has no gaps among its floats that could betray what it was added to (Holohan and
+Braghin, 2021). It also reaches further into the tails."""
 
 
-def secret_uniform(*shape: int, source: RandomBytes | None = None) -> NDArray[np.float64]:
+@dataclass(frozen=True)
+class Secret:
+    """A key, from which each purpose gets a ChaCha20 stream of its own."""
+
+    key: bytes = field(repr=False)
+
+    @classmethod
+    def of_site(cls) -> "Secret":
+        """Made on first use. Without it, a file cannot be made again byte for byte."""
+        path, new = state_folder() / "noise.key", os.urandom(_KEY_BYTES)
+        try:
+            if not path.exists():
+                with suppress(FileExistsError):
+                    write_private(path, new)
+            if len(kept := path.read_bytes()) == _KEY_BYTES:
+                return cls(kept)
+            fault = "is damaged. Delete it"
+        except OSError as error:
+            fault = f"cannot be kept ({error.strerror}). Set ONESHOTFL_STATE to a folder of yours"
+        warn(f"{path}: {fault}. Until then, equal rows get new noise, so send only one file.")
+        return cls(new)
+
+    def about(self, *parts: object) -> "Secret":
+        """A key that tells nothing of this one, or of the parts, and differs if any part does."""
+        digest = hmac.new(self.key, b"oneshotfl noise 2", "sha256")
+        for part in parts:
+            if isinstance(part, np.ndarray):
+                digest.update(f"\0{part.dtype.str} {part.shape}\0".encode())
+                digest.update(np.ascontiguousarray(part).data)
+            else:
+                digest.update(f"\0{part!a}".encode())
+        return Secret(digest.digest())
+
+    def uniform(self, purpose: str, count: int) -> NDArray[np.float64]:
+        return _uniform(self.about(purpose)._stream(), count)
+
+    def with_noise(self, name: str, values: NDArray[Any], deviation: float) -> NDArray[np.float64]:
+        """Other values get other noise: a draw that served twice would cancel in a difference."""
+        stream, noisy = (
+            self.about(name, deviation, values)._stream(),
+            values.astype(np.float64, "C"),
+        )
+        for start in range(0, noisy.size, _CHUNK):
+            part = noisy.reshape(-1)[start : start + _CHUNK]
+            draws = ndtri(_uniform(stream, _TERMS * len(part))).reshape(_TERMS, -1)
+            part += deviation / math.sqrt(_TERMS) * draws.sum(0)
+        return noisy
+
+    def _stream(self) -> CipherContext:
+        return Cipher(algorithms.ChaCha20(self.key, bytes(16)), None).encryptor()
+
+
+def _uniform(stream: CipherContext, count: int) -> NDArray[np.float64]:
     """Strictly between 0 and 1."""
-    bits = np.frombuffer((source or os.urandom)(8 * math.prod(shape)), "<u8") >> np.uint64(12)
-    return np.asarray((bits + 0.5) / 2**52).reshape(shape)
-
-
-def secret_normal(
-    *shape: int, source: RandomBytes | None = None, terms: int = 4
-) -> NDArray[np.float64]:
-    """A sum of draws has no gaps among its floats that could betray what it was added to.
-
-    See Holohan and Braghin (2021). The sum also reaches further into the tails.
-    """
-    draws = np.empty(math.prod(shape))
-    for start in range(0, len(draws), _CHUNK):
-        part = draws[start : start + _CHUNK]
-        part[:] = ndtri(secret_uniform(terms, len(part), source=source)).sum(0) / math.sqrt(terms)
-    return draws.reshape(shape)
-
-
-def keyed_source(key: bytes, release: str, values: NDArray[Any]) -> RandomBytes:
-    """Equal values get equal noise, which so cannot be averaged away; any others get their own."""
-    digest = hmac.new(key, f"oneshotfl noise 1\0{release}\0{values.shape}\0".encode(), "sha256")
-    digest.update(np.ascontiguousarray(values, "<f8").data)
-    stream = Cipher(algorithms.ChaCha20(digest.digest(), bytes(16)), None).encryptor()
-    return lambda count: stream.update(bytes(count))
-
-
-def site_noise_key() -> bytes:
-    """Made on first use. Losing it costs only that a file cannot be made again, byte for byte."""
-    path, new = state_folder() / "noise.key", os.urandom(_KEY_BYTES)
-    try:
-        if not path.exists():
-            with suppress(FileExistsError):
-                write_private(path, new)
-        if len(kept := path.read_bytes()) == _KEY_BYTES:
-            return kept
-        fault = "is damaged. Delete it"
-    except OSError as error:
-        fault = f"cannot be kept ({error.strerror}). Set ONESHOTFL_STATE to a folder of your own"
-    warn(f"{path}: {fault}. Until then, equal rows get new noise each time, so send only one file.")
-    return new
+    bits = np.frombuffer(stream.update(bytes(8 * count)), "<u8") >> np.uint64(12)
+    return np.asarray((bits + 0.5) / 2**52)

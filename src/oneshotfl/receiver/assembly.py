@@ -67,6 +67,8 @@ def write_model(
         privacy=weakest([site.card.privacy for site in used]),
         calibration=None if rows else _estimate(payload, reject),
     )
+    if card.details.get("unlabelled_rows"):
+        card = card.with_rows("unlabelled")
     write_calibrated(path, card, payload, rows, device)
 
 
@@ -83,7 +85,7 @@ def _estimate(payload: Payload, reject: float | None) -> Calibration | None:
 def fold(files: Sequence[PathLike], output: Path, name: str) -> bool:
     """Write one site file that stands for several. False if their family cannot do that."""
     sites = [open_site_file(file) for file in files]
-    classes = _model_classes(sites, None)
+    classes = join_names(name for site in sites for name in site.card.classes)
     payload = FAMILIES[sites[0].card.family].fold(sites, classes)
     if payload is None:
         return False

@@ -92,8 +92,9 @@ def combine(
         sources = [sourced(data, None, read, skip_unreadable) for data in sources]
         thresholds = WantedThresholds.checked(threshold, sensitivity, rows)
         request = Request(choices, sites_named(without), newest, roster, mapping, names)
-        with thresholds.added(path, device) as draft, gathered(paths, request) as sites:
-            _warn_of_exact(sites)
+        with thresholds.added(path, device) as draft, gathered(paths, request) as given:
+            _warn_of_exact(given)
+            sites = FAMILIES[given[0].card.family].usable(given)
             if trial_rows is not None:
                 refuse_masked(sites, "--validate")
                 Trial(sites, trial_rows, choices, device).warn_of_harm()
@@ -101,6 +102,8 @@ def combine(
                 sites, draft, choices, names, reject, rows, device, compare=True, unlabelled=sources
             )
         written = inspect(path)
+        if any(site.card.is_simulated for site in sites):
+            warn(f"{path}: {written.warnings[0]}")
         for difference in FAMILIES[sites[0].card.family].differences(sites):
             warn(difference)
         warn_of_lookalikes(sites, written.classes)

@@ -111,6 +111,8 @@ def distill(
                 details=student.payload.details.plain(),
                 privacy=first.card.privacy if len(paths) == 1 else NoPrivacy(),
                 calibration=_estimate(student, answers, models_rate, reject),
+            ).with_rows(
+                "distill", *(u for one in ensemble.models for u in one.card.unprotected_rows)
             )
             with thresholds.added(path, device) as draft:
                 write_calibrated(draft, card, student.payload, rows, device)

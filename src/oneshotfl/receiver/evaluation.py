@@ -11,8 +11,14 @@ from oneshotfl.common.names import absent, check_site_name, positions
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import Data, Dataset, Grouping, sourced
 from oneshotfl.data.overlap import RowPrints, warn_of_overlap
+from oneshotfl.data.source import DataSource
+from oneshotfl.exchange.cohorts import cohort_of, identity_of, survey, with_people
+from oneshotfl.formats.task import Level, read_task
 from oneshotfl.methods.interface import Scores
 from oneshotfl.models.encoders import Running
+from oneshotfl.privacy.accountant import Accountant
+from oneshotfl.privacy.ledger import Ledger
+from oneshotfl.privacy.randomness import Secret
 from oneshotfl.receiver import figures
 from oneshotfl.receiver.counts import Counts, ProbabilityCounts
 from oneshotfl.receiver.decision import positive_class, singled_out
@@ -20,6 +26,7 @@ from oneshotfl.receiver.evaluation_page import evaluation_page
 from oneshotfl.receiver.figures import Evaluation, VoiceFigures
 from oneshotfl.receiver.group_intervals import Effects, design_effects, widened
 from oneshotfl.receiver.model import Model
+from oneshotfl.receiver.noisy_counts import NoisyCounts, file_fields, release_counts, true_classes
 from oneshotfl.receiver.prediction import probability_store
 from oneshotfl.receiver.probability_figures import (
     ProbabilitySums,
@@ -54,10 +61,14 @@ def evaluate(
     group: Grouping | None = None,
     train: Data | None = None,
     fast: bool = False,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    exact: bool = False,
 ) -> Evaluation:
     """Measure a model on labelled data. `report` writes an HTML page, `csv` a row per class.
 
-    `counts` writes a file of counts alone, under the name `site`, for the receiver to `merge`. With
+    `counts` writes a file of counts alone, under the name `site`, for the receiver to `merge`. It
+    is differentially private, with `epsilon`, `delta` and `exact` as in `train`. With
     `labels_only`, it says nothing of the probabilities. `positive` is the class to be found: by
     default, the one with the model's only threshold, or else the later of two.
 
@@ -76,8 +87,12 @@ def evaluate(
         check_distinct(outputs.report, outputs.csv, counts_path)
         if site is not None and counts is None:
             raise OneShotError("--site", "only names a file of counts", "Add --counts FILE")
-        if labels_only and counts is None:
-            raise OneShotError("--labels-only", "only limits a file of counts", "Add --counts FILE")
+        noise = {"epsilon": epsilon, "delta": delta, "exact": exact}
+        for name, value in ({"labels-only": labels_only} | noise).items():
+            if value and counts is None:
+                raise OneShotError(f"--{name}", "only limits a file of counts", "Add --counts FILE")
+        terms = read_task(None, **noise)
+        terms.check_noise()
         check_site_name(site)
         opened = Model(model, device, Running(fast=fast))
         usual = singled_out(opened.card)
@@ -85,12 +100,17 @@ def evaluate(
         source = sourced(data, label, read, skip_unreadable, group=group)
         dataset = opened.open(source, labelled=True)
         if train is not None:
-            trained = sourced(train, label, read, skip_unreadable, group=source.group_setting)
+            by = False if source.is_ungrouped else source.group_setting
+            trained = sourced(train, label, read, skip_unreadable, group=by)
             both = dataset, opened.open(trained, labelled=True)
             warn_of_overlap(*(RowPrints.of(rows, opened.card.task) for rows in both))
         tally = _tallied(opened, dataset)
         result, sums = tally.result(sought)
-        if counts_path is not None:
+        if counts_path is not None and not exact:
+            _noisy_counts(opened, source, dataset, tally, terms.level, site, labels_only).write(
+                counts_path
+            )
+        elif counts_path is not None:
             Counts(
                 model=opened.file.digest,
                 site=site,
@@ -108,6 +128,41 @@ def evaluate(
             lambda: evaluation_page(result, sums.bands, opened.file, dataset.name), result.records
         )
         return transfers.done(result)
+
+
+def _noisy_counts(
+    model: Model,
+    source: DataSource,
+    data: Dataset,
+    tally: "_Tally",
+    level: Level,
+    site: str | None,
+    labels_only: bool,
+) -> NoisyCounts:
+    card, secret = model.card, Secret.of_site()
+    prints = survey(source, data, card.task)
+    data = with_people(
+        data, prints, card.task, is_chosen=source.group is not None or source.is_ungrouped
+    )
+    names, labels = true_classes(card.classes, card.task.classes), data.labels
+    inputs = model.file.digest, level, labels_only, *identity_of(prints, labels)
+    accountant = Accountant(level, secret.about("counts", *inputs), listed=names)
+    probabilities = None if labels_only else tally.probabilities.array()
+    release_counts(
+        accountant, names, card.classes, labels, tally.guess, tally.flagged, probabilities
+    )
+    Ledger(secret, cohort_of(source, data, prints, card.task)).spend(
+        level, accountant.released.name()
+    )
+    return NoisyCounts(
+        model=model.file.digest,
+        site=site,
+        classes=card.classes,
+        positive=singled_out(card),
+        true_classes=names,
+        privacy=accountant.terms("row" if source.is_ungrouped else "person").plain(),
+        **file_fields(accountant.released),
+    )
 
 
 def measure(model: Model, dataset: Dataset) -> Evaluation:

@@ -115,4 +115,5 @@ def write_calibrated(
     """Without `rows`, the card keeps the estimate that it has."""
     if rows is not None:
         card = card.model_copy(update={"calibration": rows.calibrate(card, payload, device)})
+        card = card.with_rows("calibrate")
     write_file(path, card, payload.tensors)

@@ -41,12 +41,16 @@ class ProbabilitySums:
 
 def summed_losses(probabilities: Floats, truths: Tallies) -> Floats:
     """2 × 2: the log-loss and the Brier score, each as its rows' sum and sum of squares."""
+    losses = row_losses(probabilities, truths)
+    return np.stack([losses.sum(1), np.square(losses).sum(1)], 1)
+
+
+def row_losses(probabilities: Floats, truths: Tallies) -> Floats:
     true = probabilities[np.arange(len(truths)), truths]
     brier = np.maximum(np.square(probabilities).sum(1) - 2 * true + 1, 0)
     if probabilities.shape[1] == 2:  # by custom, only one of the two equal errors counts
         brier /= 2
-    losses = np.stack([-np.log(true.clip(_LEAST_PROBABILITY, 1)), brier])
-    return np.stack([losses.sum(1), np.square(losses).sum(1)], 1)
+    return np.stack([-np.log(true.clip(_LEAST_PROBABILITY, 1)), brier])
 
 
 def one_vs_rest(ranking: Ranking, expected: float) -> OneVsRest:

@@ -15,6 +15,10 @@ _LOG_ODDS = 3 * np.sinh(np.linspace(-2.5, 2.5, 2 * BANDS + 1))
 _EDGES, _MIDDLES = (1 / (1 + np.exp(-_LOG_ODDS[part])) for part in (np.s_[2:-1:2], np.s_[1::2]))
 
 
+def band_of(probabilities: Floats) -> Tallies:
+    return np.searchsorted(_EDGES, probabilities, "right")
+
+
 @dataclass(frozen=True, eq=False)
 class Ranking:
     """Rows in groups of equal probability, the likeliest first. No group is empty."""
@@ -38,7 +42,7 @@ class Ranking:
 
     def bands(self) -> Tallies:
         """2 × BANDS: the class's rows and the others, by rising probability."""
-        places = np.searchsorted(_EDGES, self.probabilities, "right")
+        places = band_of(self.probabilities)
         return np.array(
             [np.bincount(places, of, BANDS) for of in (self.own, self.others)], np.int64
         )

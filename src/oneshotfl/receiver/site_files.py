@@ -121,11 +121,22 @@ def _check_files(files: Sequence[StoredFile], earlier: Sequence[OneShotError]) -
                 sound.append(file)
             advance(1)
     _refuse([*faults, *_disagreements(sound)])
-    if len(unnamed := [str(f.path) for f in files if f.card.guarantee and not f.site.name]) > 1:
+    _warn_of_one_origin(files)
+
+
+def _warn_of_one_origin(files: Sequence[StoredFile]) -> None:
+    """One machine may play several sites. Names say that it does; without them, nothing can."""
+    origins = [file.site.origin for file in files]
+    suspects = {file.site.origin for file in files if file.site.name is None} - {None}
+    if twins := [
+        str(file.path)
+        for file, origin in zip(files, origins, strict=True)
+        if origin in suspects and origins.count(origin) > 1
+    ]:
         warn(
-            f"{listing(unnamed, 3)} are private and unnamed, so noise would hide it if two "
-            "came from "
-            "one site. Its rows would then count twice, at twice the ε."
+            f"{listing(twins, 3)} were written on one machine, and may be from the same site. Its "
+            "people would then count twice, at twice the ε. Give one file for each site, and have "
+            "sites name themselves with --site."
         )
 
 

@@ -100,7 +100,7 @@ class WantedThresholds:
     def _set_in(self, card: Card, draft: Path, device: str) -> Card:
         thresholds = {name: Threshold(probability=p) for name, p in self.probabilities.items()}
         if self.sensitivities and self.rows is not None:
-            model = Model(draft, device)
+            model, card = Model(draft, device), card.with_rows("calibrate")
             data = model.open(self.rows, labelled=True)
             own = self.own_rows(data)
             probabilities = torch.cat([scores.probabilities for _, scores in model.scored(data)])

@@ -44,10 +44,17 @@ def check_masked_set(files: Sequence[StoredFile]) -> None:
     if (secure := files[0].card.task.secure) is None:
         return
     check_signers(files, secure, "its task")
+    newest = max(file.card.format for file in files)
     expected = list(map(name_key, join_names(files[0].card.task.classes)))
     for file in files:
         if list(map(name_key, file.card.classes)) != expected:
             raise file.refusal("its classes are not those of its task")
+        if secure.colluding is not None and file.card.noise and file.card.format < min(3, newest):
+            raise OneShotError(
+                file.path,
+                "is from an earlier release, which added a smaller share of the noise",
+                "Have that site upgrade, and train again with the same task",
+            )
     if missing := absent(list(secure.sites), [file.site.name or "" for file in files]):
         raise OneShotError(
             "combine",

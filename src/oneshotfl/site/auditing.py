@@ -16,6 +16,7 @@ from oneshotfl.common.limits import within
 from oneshotfl.common.validation import whole_number
 from oneshotfl.common.wording import counted
 from oneshotfl.data import Data, Dataset, Grouping, open_data, sourced
+from oneshotfl.exchange.cohorts import survey, with_people
 from oneshotfl.exchange.inspection import inspect
 from oneshotfl.methods import FAMILIES
 from oneshotfl.methods.interface import MembershipAttack
@@ -66,14 +67,17 @@ def audit(
         stored, rng = open_site_file(file), generator(seed, "audit")
         task = stored.card.task
         group = task.group if group is None else group
-        used, others = (
-            open_data(
-                sourced(rows, label, read, skip_unreadable, group=by), task, labelled=True
-            ).under(stored.card.classes)
-            for rows, by in ((data, group), (unused, group if isinstance(group, str) else None))
+        source = sourced(data, label, read, skip_unreadable, group=group)
+        used = open_data(source, task, labelled=True)
+        if stored.card.format > 2:
+            used = with_people(used, survey(source, used, task), task, is_chosen=group is not None)
+        by = group if isinstance(group, str) else None
+        others = open_data(
+            sourced(unused, label, read, skip_unreadable, group=by), task, labelled=True
         )
-        counts = used.labels.whole_units() if task.group else used.labels.counts()
-        if stored.card.guarantee is None and counts != stored.site.rows:
+        used, others = used.under(stored.card.classes), others.under(stored.card.classes)
+        counts = used.labels.whole_units(), used.labels.counts()
+        if not stored.card.has_noisy_counts and stored.site.rows not in counts:
             raise OneShotError(
                 used.name,
                 f"does not have the numbers of rows that {stored.path} was made from",

@@ -14,11 +14,12 @@ from oneshotfl.common.wording import counted
 from oneshotfl.data import Data, Dataset, Grouping
 from oneshotfl.data.class_choice import ClassChoice, ClassNames
 from oneshotfl.data.dataset import Indices
+from oneshotfl.privacy.randomness import Secret
+from oneshotfl.site.classes import LIST_CLASSES, least_people
 from oneshotfl.site.forecast import forecast, sample_rows
 from oneshotfl.site.lost_detail import about_lost_detail
 from oneshotfl.site.plan import Options, Plan
-from oneshotfl.site.private_counts import least_rows, warn_of_class_list
-from oneshotfl.site.review import Review
+from oneshotfl.site.review import review, twins
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
 
@@ -43,7 +44,7 @@ class Check:
     leaves: list[str]
     """What the file would disclose."""
     groups: int | None = None
-    """How many groups the rows are in, if they were named."""
+    """How many people or groups the rows are from, where they were named or found."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -81,17 +82,14 @@ def check(
         source = options.source(data, ClassChoice.of(classes, without))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", OneShotWarning)
-            review = Review(Plan.of(source, options, "check"))
-            plan = review.plan
+            plan = Plan.of(source, options, "check")
             settings, dataset, others = plan.task, plan.data, plan.outside
             rows, started = sample_rows(dataset.labels, settings), time.perf_counter()
             sample = _read_through(dataset, rows)
             reading = time.perf_counter() - started
-            if settings.epsilon:
-                warn_of_class_list(dataset, settings)
         told = [str(one.message) for one in caught if one.category is OneShotWarning]
         expected = forecast(plan, rows, sample)
-        problems = [*map(str, plan.refusals()), *_drowned(plan)]
+        problems = [*map(str, plan.refusals()), *_unnamed(plan)]
         for one, noun in ((dataset, "row"), (others, "outside row")):
             if one is not None and one.skipped and not skip_unreadable:
                 told = [line for line in told if not line.startswith(f"{one.name}: skipped ")]
@@ -104,17 +102,17 @@ def check(
                 "A table needs a task, which all sites share. Make one with init, and give it as "
                 "--task."
             )
-        advice = [*review.advice(), *about_lost_detail(plan)]
+        advice = [*review(plan), *about_lost_detail(plan)]
         return transfers.done(
             Check(
                 form=settings.form,
                 method=settings.method or "",
                 rows=dataset.labels.rows_by_class(),
                 unreadable=[*dataset.skipped, *(others.skipped if others else ())],
-                duplicates=[[str(dataset.ids[row]) for row in group] for group in review.twins()],
+                duplicates=[[str(dataset.ids[row]) for row in group] for group in twins(plan)],
                 problems=problems,
                 warnings=[*dict.fromkeys(told), *advice, *expected.file.warnings],
-                seconds=reading + expected.seconds,
+                seconds=2 * reading + expected.seconds,
                 bytes=expected.file.bytes,
                 leaves=expected.file.discloses,
                 groups=len(dataset.labels.groups or ()) or None,
@@ -130,13 +128,9 @@ def _read_through(dataset: Dataset, wanted: Indices) -> Tensor:
     return torch.cat(sample)
 
 
-def _drowned(plan: Plan) -> Iterator[str]:
-    """Noise decides which classes a private network is taught, so one must be well clear of it."""
-    if plan.task.classes and (budget := plan.budget()) and budget.trains_networks:
-        rows, least = plan.data.under(plan.task.classes).labels.units(), 2 * least_rows(budget)
-        if max(rows) < least:
-            unit = plan.data.labels.unit
-            yield (
-                f"No class has the {least:.0f} {unit}s that it needs to show through the noise "
-                "for certain."
-            )
+def _unnamed(plan: Plan) -> Iterator[str]:
+    """Noise decides which names are sent, so this is what is more likely than not."""
+    if not plan.task.classes:
+        least = least_people(plan.task, plan.family, plan.accountant(Secret(b"")))
+        if max(plan.data.labels.units()) < least:
+            yield f"No class has the {least:.0f} people that its name needs. {LIST_CLASSES}."

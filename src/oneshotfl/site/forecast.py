@@ -16,13 +16,15 @@ from oneshotfl.data.dataset import Indices, Labels
 from oneshotfl.exchange.inspection import FileInfo, inspect
 from oneshotfl.formats.container import write_file
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.interface import Payload, SiteOptions
+from oneshotfl.methods.interface import Public, SiteOptions
 from oneshotfl.models.encoders import Running
 from oneshotfl.models.training.loop import generator
 from oneshotfl.models.training.monitor import Monitor
+from oneshotfl.privacy.accountant import Accountant
 from oneshotfl.privacy.masks import fixed_point
+from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.plan import Plan
-from oneshotfl.site.training import Sender, site_card
+from oneshotfl.site.training import Sender, site_file
 
 _SAMPLE_ROWS = {False: 512, True: 48}
 """Without and with a pretrained encoder."""
@@ -45,50 +47,46 @@ def sample_rows(labels: Labels, task: Task) -> Indices:
 def forecast(plan: Plan, rows: Indices, sample: Tensor) -> Forecast:
     """`sample` holds the prepared `rows`. Reading is not counted in the seconds."""
     data, task = plan.data, plan.task
+    family, listed = plan.family, join_names([*task.classes, *data.labels.classes])
     if task.classes:  # a class that the task lacks is reported, and must not stop this
-        task = task.model_copy(
-            update={"classes": join_names([*task.classes, *data.labels.classes])}
-        )
-    if plan.listed_classes:
-        data = data.under(task.classes)
-    schedule, trial = plan.family.schedule(task, len(data)), task
+        task = task.model_copy(update={"classes": listed})
+    if task.secure or (task.classes and family.sends_sums and not task.exact):
+        data = data.under(listed)
+    schedule, trial = family.schedule(task, len(data)), task
     if schedule is not None:
         recipe = task.recipe | {"batch_size": schedule.batch_size, "outside_weight": 0}
         recipe = {k: v for k, v in recipe.items() if k in type(schedule).model_fields}
         trial = task.model_copy(update={"epochs": 1, "recipe": recipe})
 
-    def timed(count: int) -> tuple[Payload, SiteOptions, float, float]:
+    def timed(count: int) -> tuple[Accountant, float, float]:
         def read(size: int, start: int) -> Iterator[Tensor]:
             yield from sample[start:count].split(size)
 
-        # Sums are for every class, and their noise follows the rows that the site really has.
-        labels, counts = data.labels.at(rows[:count]), None
-        if schedule is None:
-            counts = data.labels.units()
-        else:
-            labels = data.labels.of_rows(rows[:count])
+        # Sums are for every class, and are sent with the counts that the site really has.
+        labels = (data.labels.of_rows if schedule else data.labels.at)(rows[:count])
         few = replace(data, ids=range(count), read=read, known_labels=labels)
-        epochs: list[float] = []
+        public = replace(plan, task=task.model_copy(update={"classes": labels.classes}))
+        accountant, epochs = public.accountant(Secret(b"never sent")), list[float]()
+        counts = (labels if schedule else data.labels).units()
+        accountant.release_counts(labels.classes, counts, family.counts_share)
         options = SiteOptions(
             generator(0),
             plan.device,
-            budget=plan.budget(noise_key=b"never sent"),
-            counts=counts,
-            mask=fixed_point if task.secure else None,
+            accountant,
             monitor=Monitor(epoch_seconds=epochs),
             running=Running(cached=False, fast=plan.options.fast),
         )
         started = time.perf_counter()
         with warnings.catch_warnings(action="ignore", category=OneShotWarning):
-            payload = plan.family.fit(few, trial, options)
-        return payload, options, time.perf_counter() - started - sum(epochs), sum(epochs)
+            family.fit(few, trial, options)
+        return accountant, time.perf_counter() - started - sum(epochs), sum(epochs)
 
     timed(min(2, len(rows)))  # pays for what is loaded once
-    _, _, fixed, _ = timed(min(2, len(rows)))
-    payload, options, once, epoch = timed(len(rows))
+    _, fixed, _ = timed(min(2, len(rows)))
+    accountant, once, epoch = timed(len(rows))
     each_row = (max(0.0, once - fixed) + epoch * (schedule.epochs if schedule else 0)) / len(rows)
+    public = Public(fixed_point if task.secure else None)
+    contents = site_file(trial, accountant.released, accountant.terms(plan.unit), public, Sender())
     with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder:
-        path = Path(folder, "site.safetensors")
-        options = replace(options, counts=None)  # the card counts the real rows for itself
-        write_file(path, site_card(data, task, options, payload, Sender()), payload.tensors)
+        write_file(path := Path(folder, "site.safetensors"), *contents)
         return Forecast(fixed + each_row * len(data), inspect(path))

@@ -3,10 +3,10 @@
 `check` describes a plan, `train` carries it out, and `simulate` makes one for each site.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import torch
 
@@ -18,14 +18,20 @@ from oneshotfl.data import Data, Dataset, Grouping, open_data, sheet_of, sourced
 from oneshotfl.data.class_choice import ClassChoice
 from oneshotfl.data.forms import holds_table
 from oneshotfl.data.groups import GIVEN
-from oneshotfl.data.source import DataSource
+from oneshotfl.data.overlap import RowPrints
+from oneshotfl.data.source import DataSource, switches_off
 from oneshotfl.data.tables.proposal import Proposal, propose
+from oneshotfl.exchange.cohorts import cohort_of, survey, with_people
 from oneshotfl.formats.columns import Outcome, Table, column_key
 from oneshotfl.formats.task import Task, read_task
 from oneshotfl.methods import family_of, settle_task
 from oneshotfl.methods.interface import Family
 from oneshotfl.models.encoders import check_fast
-from oneshotfl.privacy.budget import Budget, Sharing
+from oneshotfl.privacy.accountant import Accountant, Weights
+from oneshotfl.privacy.ledger import Cohort
+from oneshotfl.privacy.masks import Sharing
+from oneshotfl.privacy.randomness import Secret
+from oneshotfl.site.consent import granted_level, sharing_of
 from oneshotfl.site.encoder_choice import with_suited_encoder
 from oneshotfl.storage.output import PathLike
 
@@ -65,7 +71,7 @@ class Options:
     def settings(self) -> dict[str, Any]:
         settings = {name: value for name, value in vars(self).items() if name in Task.model_fields}
         name = str(self.group) if isinstance(self.group, str | int) else GIVEN
-        return settings | ({} if self.group is None else {"group": name})
+        return settings | {"group": None if self.group is None or switches_off(self.group) else name}
 
     def source(self, data: Data, choice: ClassChoice | None = None) -> DataSource:
         reading = self.label, self.read, self.skip_unreadable
@@ -82,22 +88,21 @@ class Plan:
     sharing: Sharing | None
     is_proposed: bool = False
     """Whether the table's columns come from its rows, for want of an agreed task."""
-    watch: Callable[[Dataset], Dataset] | None = None
-    """Stands between the data and all that reads it."""
 
     @classmethod
     def of(cls, data: Data, options: Options, purpose: Purpose = "train") -> Self:
         """In a dry run or a simulation, a table may do without an agreed task."""
         source, agreed = options.source(data), read_task(options.task)
-        if source.group is None and agreed.group is not None:
+        if source.group is None and not source.is_ungrouped and agreed.group is not None:
             source = replace(source, group=agreed.group)
         if options.task is None:
             source = replace(source, has_task=False)
-        sharing, is_simulated = _sharing_of(agreed), purpose == "simulate"
+        settings, is_simulated = options.settings, purpose == "simulate"
         if is_simulated:  # its files go nowhere, so no site need agree
-            options = replace(options, exact=options.exact or agreed.exact)
+            settings["exact"] = options.exact or (agreed.exact and not options.epsilon)
         else:
-            _check_consent(options, agreed, sharing)
+            level = options.epsilon, options.delta, options.exact
+            settings |= granted_level(options.task, agreed, *level)
         may_propose = (
             purpose != "train" and agreed.form == "pictures"
         )  # as it does if it says nothing
@@ -113,27 +118,34 @@ class Plan:
             source,
             proposal.table if proposal else None,
             is_new=is_simulated and options.task is None,
-            **options.settings,
+            **settings,
         )
+        if source.is_ungrouped:
+            task = task.model_copy(update={"group": None})
         _refuse_group_as_input(task)
         check_fast(options.fast, task)
-        if options.epsilon and options.epsilon > (asked := agreed.epsilon or options.epsilon):
-            warn(
-                f"--epsilon {options.epsilon:g} protects less than the {asked:g} that the task "
-                f"asks for.{' The sites share that noise, so it is kept.' * bool(sharing)}"
-            )
         if is_simulated and proposal and options.encoder is None and agreed.encoder is None:
             task = with_suited_encoder(task, open_data(source, task, labelled=True))
-        return cls(options, task, source, choose_device(options.device), sharing, bool(proposal))
+        device = choose_device(options.device)
+        return cls(options, task, source, device, sharing_of(agreed), bool(proposal))
 
     @property
     def family(self) -> Family:
         return family_of(self.task.method)
 
     @cached_property
+    def _opened(self) -> Dataset:
+        return open_data(self.source, self.task, labelled=True)
+
+    @cached_property
+    def prints(self) -> RowPrints:
+        return survey(self.source, self._opened, self.task)
+
+    @cached_property
     def data(self) -> Dataset:
-        data = open_data(self.source, self.task, labelled=True)
-        return self.watch(data) if self.watch else data
+        return with_people(
+            self._opened, self.prints, self.task, is_chosen=self.options.group is not None
+        )
 
     @cached_property
     def outside(self) -> Dataset | None:
@@ -142,24 +154,29 @@ class Plan:
         return open_outside(replace(self.options, label=None, group=None).source(rows), self.task)
 
     @property
-    def listed_classes(self) -> tuple[str, ...] | None:
-        """The task's classes, where a file must have sums for all of them, held or not."""
-        is_hidden = self.task.secure or (self.task.epsilon and self.family.sends_sums)
-        return join_names(self.task.classes) if is_hidden and self.task.classes else None
+    def unit(self) -> str:
+        """What the guarantee is for. It follows from the options, and never from the rows."""
+        return "row" if self.source.is_ungrouped else "group" if self.task.group else "person"
 
-    def budget(self, noise_key: bytes | None = None) -> Budget | None:
-        task, sends_sums = self.task, self.family.sends_sums
-        if task.epsilon is None and (task.exact or not sends_sums):
-            return None
-        terms = task.epsilon, task.delta
-        return Budget(*terms, trains_networks=not sends_sums, sharing=self.sharing, key=noise_key)
+    def accountant(self, secret: Secret) -> Accountant:
+        task, weights = self.task, "dp-sgd" if self.task.epsilon else "unprotected"
+        # Only a site itself can meet stricter terms of its own, so it then adds all that noise.
+        is_shared = self.sharing is not None and self.sharing.level == task.level
+        return Accountant(
+            None if task.exact else task.level,
+            secret,
+            listed=join_names(task.classes),
+            shared_among=self.sharing.sites if self.sharing and is_shared else 1,
+            weights=None if self.family.sends_sums else cast(Weights, weights),
+        )
+
+    def cohort(self) -> Cohort:
+        return cohort_of(self.source, self.data, self.prints, self.task)
 
     def refusals(self) -> Iterator[OneShotError]:
-        """Of the rows. Under an ε there are none, since a refusal would tell of them."""
-        if self.task.epsilon is None:
-            yield from unlisted_classes(self.data, self.task)
-            if not self.options.allow_small_classes:
-                yield from self.family.exposed_classes(self.data)
+        yield from unlisted_classes(self.data, self.task)
+        if self.task.exact and not self.options.allow_small_classes:
+            yield from self.family.exposed_classes(self.data)
 
 
 def proposal_for(source: DataSource, outcome: Outcome | None = None) -> Proposal | None:
@@ -180,7 +197,8 @@ def unlisted_classes(data: Dataset, task: Task) -> Iterator[OneShotError]:
         yield OneShotError(
             data.name,
             f"has classes that the task does not list: {listing(strays)}",
-            "Rename them, or add them to the task's classes or aliases",
+            "Rename them, add them to the task's classes or aliases, or leave them out with "
+            "--without",
         )
 
 
@@ -190,28 +208,4 @@ def _refuse_group_as_input(task: Task) -> None:
             "--group",
             f"'{task.group}' is one of the task's columns, whose values every file repeats",
             "Take that column out of the task, at every site",
-        )
-
-
-def _sharing_of(agreed: Task) -> Sharing | None:
-    """From the task as every site has it, before any site's own options."""
-    if agreed.secure is None or agreed.secure.colluding is None or agreed.exact:
-        return None
-    return Sharing(len(agreed.secure.sites) - agreed.secure.colluding, agreed.epsilon, agreed.delta)
-
-
-def _check_consent(options: Options, agreed: Task, sharing: Sharing | None) -> None:
-    """Only a site's own option switches its noise off, whatever the task asks."""
-    if not isinstance(options.exact, bool):
-        raise OneShotError("--exact", f"{options.exact!r} is neither True nor False", "Give either")
-    if agreed.exact and not options.exact:
-        warn(
-            f"{options.task}: asks for exact sums, from which rows can be rebuilt. This site's "
-            "file has noise all the same, and will combine with the others. To agree, add --exact."
-        )
-    if options.exact and sharing:
-        raise OneShotError(
-            "--exact",
-            "would withhold this site's share of the noise, on which the others count",
-            "Leave it out, or set exact = true in every site's task",
         )

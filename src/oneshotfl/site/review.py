@@ -1,83 +1,75 @@
 """Advice on a site's rows, which `check` and `train` both give."""
 
 import math
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
-from torch import Tensor
 
 from oneshotfl.common.lookalikes import lookalikes
 from oneshotfl.common.wording import counted, listing
-from oneshotfl.data.dataset import Dataset, digests_of
+from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.data.sketches import Sketcher
 from oneshotfl.data.tables.cells import is_missing
 from oneshotfl.data.tables.outcomes import unsupported_labels
 from oneshotfl.formats.task import Task
-from oneshotfl.site.likely_groups import about_groups
+from oneshotfl.privacy.randomness import Secret
+from oneshotfl.site.classes import LIST_CLASSES, least_people
 from oneshotfl.site.plan import Plan
-from oneshotfl.site.private_counts import least_rows
 
-_FEW_ROWS = 20
+_FEW_ROWS, _FEW_FOR_NETWORKS = 20, 1000
+_CONTRAST_SAMPLE = 32
 _FAINT = 0.1
 _BEYOND_CHANCE = 100
 """Columns that go together make equal rows many times likelier than independent ones would."""
 
 
-class Review:
-    """Sees the rows while its `plan` is carried out, so that none is read twice."""
+def twins(plan: Plan) -> list[list[int]]:
+    """Each set of rows that are equal once prepared."""
+    equal = defaultdict(list)
+    for row, digest in enumerate(plan.prints.digests):
+        equal[digest].append(row)
+    return [rows for rows in equal.values() if len(rows) > 1]
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = replace(plan, watch=self._watched)
 
-    def _watched(self, data: Dataset) -> Dataset:
-        self._digests = np.zeros(len(data), "V16")
-        self._spans = np.zeros(len(data), np.float32)
-        self._is_seen = np.zeros(len(data), bool)
+def review(plan: Plan) -> Iterator[str]:
+    data, task = plan.data, plan.task
+    yield from _about_people(plan)
+    yield from unsupported_labels(data, task)
+    yield from _about_noise(plan)
+    if modality_of(task).is_spatial and (contrast := _contrast(plan.prints.data)) < _FAINT:
+        yield (
+            f"A typical picture uses {contrast:.1%} of the range from black to white. If the "
+            "pictures have fewer bits than their type, set images.pixel_range in the task."
+        )
+    yield from _about_classes(data, task)
+    yield from _about_twins(data, task, twins(plan))
+    yield from data.findings()
 
-        def read(size: int, start: int) -> Iterator[Tensor]:
-            for batch in data.read(size, start):
-                rows, start = slice(start, start + len(batch)), start + len(batch)
-                if not self._is_seen[rows].all():
-                    values = batch.flatten(1).numpy()
-                    self._digests[rows] = [digest[:16] for digest in digests_of(batch)]
-                    self._spans[rows], self._is_seen[rows] = np.ptp(values, axis=1), True
-                yield batch
 
-        self._sketcher = Sketcher(replace(data, read=read), self.plan.task)
-        return self._sketcher.data
-
-    def _read_the_rest(self) -> None:
-        """Training that went on from a checkpoint has passed over some rows."""
-        data = self.plan.data
-        batches = data.read(512, int(self._is_seen.argmin()))
-        while not self._is_seen.all():
-            next(batches)
-
-    def twins(self) -> list[list[int]]:
-        """Each set of rows that are equal once prepared."""
-        self._read_the_rest()
-        _, kinds, counts = np.unique(self._digests, return_inverse=True, return_counts=True)
-        equal = defaultdict(list)
-        for row in np.flatnonzero(counts[kinds] > 1).tolist():
-            equal[kinds[row]].append(row)
-        return list(equal.values())
-
-    def advice(self) -> Iterator[str]:
-        data, task, twins = self.plan.data, self.plan.task, self.twins()
-        yield from unsupported_labels(data, task)
-        yield from _about_noise(self.plan)
-        if modality_of(task).is_spatial and (contrast := np.median(self._spans)) < _FAINT:
+def _about_people(plan: Plan) -> Iterator[str]:
+    data, people = plan.data, plan.data.labels.groups
+    if plan.options.group is not None:
+        return
+    if people and len(people) < len(data) and people.setting != plan.task.group:
+        yield (
+            f"Its {len(data):,} rows are from {counted(len(people), 'person', 'people')}, by "
+            f"{people.setting}, and each counts and is protected as one. --group changes that."
+        )
+    elif plan.task.group is None:
+        for groups in data.likely_groups()[:2]:
             yield (
-                f"A typical picture uses {contrast:.1%} of the range from black to white. If the "
-                "pictures have fewer bits than their type, set images.pixel_range in the task."
+                f"The rows seem to come in {len(groups):,} groups, by '{groups.setting}'. If each "
+                f"is one patient, part or session, give --group {shlex.quote(groups.setting)}."
             )
-        yield from _about_classes(data, task)
-        yield from _about_twins(data, task, twins)
-        yield from about_groups(self._sketcher)
-        yield from data.findings()
+
+
+def _contrast(data: Dataset) -> float:
+    """From a few pictures all over the data."""
+    starts = range(0, len(data), math.ceil(len(data) / _CONTRAST_SAMPLE))
+    pictures = np.concatenate([next(data.read(1, start)).numpy() for start in starts])
+    return float(np.median(np.ptp(pictures, axis=(1, 2, 3))))
 
 
 def _about_classes(dataset: Dataset, task: Task) -> Iterator[str]:
@@ -93,20 +85,17 @@ def _about_classes(dataset: Dataset, task: Task) -> Iterator[str]:
 
 
 def _about_noise(plan: Plan) -> Iterator[str]:
-    dataset, task = plan.data, plan.task
-    if not (task.epsilon and task.classes and (budget := plan.budget())):
-        return
-    least = least_rows(budget) * (len(task.secure.sites) ** 0.5 if task.secure else 1)
-    labels = dataset.labels
-    faint = [
-        name for name, n in zip(labels.classes, labels.units(), strict=True) if n < 1.5 * least
-    ]
-    if faint:
-        where = "" if budget.trains_networks else " in all"
+    task, labels, family = plan.task, plan.data.labels, plan.family
+    least = least_people(task, family, plan.accountant(Secret(b"")))
+    least *= math.sqrt(len(task.secure.sites)) if task.secure else 1
+    if faint := [c for c, n in zip(labels.classes, labels.units(), strict=True) if n < 1.5 * least]:
+        where = " in all" * bool(task.classes and family.sends_sums)
         yield (
-            f"At this ε a class needs about {least:.0f} {labels.unit}s{where}, and these may be "
-            f"left out: {listing(faint)}."
+            f"At this ε a class needs about {least:.0f} people{where}, and these may be left out: "
+            f"{listing(faint)}." + f" {LIST_CLASSES}." * (not task.classes)
         )
+    if task.epsilon and not family.sends_sums and sum(labels.units()) < _FEW_FOR_NETWORKS:
+        yield "A private network learns little from so few rows. Consider ridge."
 
 
 def _about_twins(dataset: Dataset, task: Task, twins: list[list[int]]) -> Iterator[str]:

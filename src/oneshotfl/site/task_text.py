@@ -4,11 +4,10 @@ import textwrap
 from collections.abc import Mapping
 
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.formats.task import Task, toml_value
+from oneshotfl.formats.task import DEFAULT_LEVEL, Task, toml_value
 from oneshotfl.methods import families_by_method
 from oneshotfl.models.encoders.registry import ids_for
 from oneshotfl.models.networks import BODIES
-from oneshotfl.privacy.budget import DEFAULT_DELTA
 
 _TEMPLATE = """\
 # A oneshotfl task. Send the same copy to every site, which then runs:
@@ -16,15 +15,15 @@ _TEMPLATE = """\
 {reveals}
 
 {choices}
-# Optional. With a list, a site's class that is not on it is refused, which catches misspellings.
-# Without one, no site needs to know the others' classes.
+# All the classes. With this list no site is too small to send, and a misspelt class is refused.
+# Without it, a site sends only the classes that about ten of its people have.
 {classes}
 
 # Optional. The column that names each row's patient, part or session; for files, it may be a
-# pattern in their names. A group then counts, and is protected, as one. --group overrides it.
+# pattern in their names. Without it, each site finds its people from identifiers and likeness.
 {group}
 
-# Optional. Differential privacy for each row or group; a site may choose its own with --epsilon.
+# Differential privacy for each person. A site may choose its own level with --epsilon.
 {privacy}
 
 {form}
@@ -94,9 +93,11 @@ def _privacy(task: Task) -> str:
             "# That holds only at a site that also passes --exact.\n"
             "exact = true"
         )
-    if task.epsilon is None:
-        return "# Make the task with init --epsilon, which also picks what bears noise best."
-    return f"epsilon = {task.epsilon}\ndelta = {task.delta or DEFAULT_DELTA}"
+    # The default is left unset, since a stated one would stop a site from choosing --exact.
+    asks_for_sgd = task.epsilon and task.network and modality_of(task).is_spatial
+    is_set = asks_for_sgd or task.level.epsilon != DEFAULT_LEVEL.epsilon, task.delta
+    lines = (f"{name} = {value}" for name, value in task.level._asdict().items())
+    return "\n".join("# " * (not own) + line for own, line in zip(is_set, lines, strict=True))
 
 
 def _secure(task: Task) -> str:

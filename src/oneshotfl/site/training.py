@@ -1,7 +1,6 @@
 """Training once, and writing the file that a site sends."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,24 +10,26 @@ from oneshotfl.common.cluster import connected
 from oneshotfl.common.errors import Advice, OneShotError, warn
 from oneshotfl.common.names import check_site_name, name_key
 from oneshotfl.common.validation import whole_number
-from oneshotfl.data import Data, Dataset, Grouping
+from oneshotfl.data import Data, Grouping
 from oneshotfl.data.class_choice import ClassChoice, ClassNames
+from oneshotfl.exchange.cohorts import identity_of
 from oneshotfl.exchange.inspection import FileInfo, inspect
-from oneshotfl.formats.card import Card, NoPrivacy, Site
-from oneshotfl.formats.container import write_file
+from oneshotfl.formats.card import Card, Guarantee, NoGuarantee, NoPrivacy, Site, Terms
+from oneshotfl.formats.container import Array, write_file
 from oneshotfl.formats.task import Task
 from oneshotfl.methods import family_of
-from oneshotfl.methods.interface import Payload, SiteOptions
+from oneshotfl.methods.interface import Public, SiteOptions
 from oneshotfl.models.encoders import Running
 from oneshotfl.models.training.checkpoints import checkpointing
 from oneshotfl.models.training.loop import generator
 from oneshotfl.models.training.monitor import Monitor
-from oneshotfl.privacy.budget import Budget
+from oneshotfl.privacy.accountant import Released
+from oneshotfl.privacy.ledger import Ledger
 from oneshotfl.privacy.masks import Masker
-from oneshotfl.privacy.randomness import site_noise_key
+from oneshotfl.privacy.randomness import Secret
+from oneshotfl.site.classes import release_classes
 from oneshotfl.site.plan import Options, Plan
-from oneshotfl.site.private_counts import privately_counted, record_budget
-from oneshotfl.site.review import Review
+from oneshotfl.site.review import review
 from oneshotfl.site.site_key import signing_key
 from oneshotfl.storage.guards import check_binary_output
 from oneshotfl.storage.output import PathLike
@@ -79,19 +80,21 @@ def train(
     """Train on one site's labelled rows and write its file.
 
     `task` is the shared task file. `site` names the site in its file, so that a receiver never
-    counts two of its files. `allow_small_classes` accepts that a `ridge` class of under five rows
-    is exposed. `outside` holds rows of none of the classes, for `monoclass` teachers. A long
-    training that was stopped goes on from its checkpoint when it is called again.
+    counts two of its files. `outside` holds rows of none of the classes, for `monoclass` teachers.
+    A long training that was stopped goes on from its checkpoint when it is called again.
 
-    A `ridge` file has noise that stops its rows from being rebuilt; `exact` leaves that out.
-    `epsilon` and `delta` make the file differentially private, and `seed` then has no effect. `key`
-    is the site's private key, which signs the file and, if the task asks, masks it. `ray` is the
-    address of the site's own cluster, which then does the encoding. `fast` runs a pretrained
+    The file is differentially private for each person, at `epsilon` (8) and `delta` (0.00001). A
+    network on pictures is so only if `epsilon` is given. `exact` leaves all noise out, and
+    `allow_small_classes` then accepts that a `ridge` class of under five rows is exposed.
+
+    `key` is the site's private key, which signs the file and, if the task asks, masks it. `ray` is
+    the address of the site's own cluster, which then does the encoding. `fast` runs a pretrained
     encoder in 8-bit arithmetic; the file still combines with the others.
 
     `group` names each row's patient, part or session: a column, an array of an .npz, a pattern
     for file names, or a value for each row in memory. A group then counts, and is protected, as
-    one. `classes` uses only these classes of the data, and `without` leaves these out.
+    one. Without it, people are found from the data; "none" switches that off.
+    `classes` uses only these classes of the data, and `without` leaves these out.
     """
     with Transfers() as transfers:
         encoder, key = transfers.local(encoder, "--encoder"), transfers.local(key, "--key")
@@ -102,12 +105,11 @@ def train(
         path = check_binary_output(output, data, task, outside, encoder, key)
         check_site_name(site)
         sender = Sender(site, whole_number(revision, "--revision", least=1), seed, key)
-        review = Review(plan)
-        written = carry_out(review.plan, sender, path, ray)
+        written = carry_out(plan, sender, path, ray)
         for warning in written.warnings:
             warn(f"{path}: {warning}")
-        for advice in review.advice():
-            warn(f"{review.plan.data.name}: {advice}", Advice)
+        for advice in review(plan):
+            warn(f"{plan.data.name}: {advice}", Advice)
         return transfers.done(written)
 
 
@@ -123,67 +125,70 @@ def carry_out(
         raise OneShotError(
             "--ray", "shares out encoding, and this method has no encoder", "Leave it out"
         )
-    secret = signing_key(sender.key, sender.name, task)
-    if task.secure and secret and sender.key:
-        masker = Masker(task, secret, Path(sender.key), plan.sharing)
-        if task.epsilon:
-            masker.refuse_if_used()
+    key = signing_key(sender.key, sender.name, task)
+    if task.secure and key and sender.key:
+        masker = Masker(task, key, Path(sender.key), plan.sharing)
     outside = plan.outside
     for refusal in plan.refusals():
         raise refusal
-    budget, data, counts = _budget(plan, sender), plan.data, None
-    assert (task.group is None) == (data.labels.groups is None), "the card would misstate its unit"
+    secret = Secret(f"{sender.seed} {sender.name}".encode()) if sender.is_simulated else None
+    secret = secret or Secret.of_site()
+    accountant = plan.accountant(secret.about(*_inputs(plan, sender)))
+    data = release_classes(plan.data, task, plan.family, accountant)
     rng = generator(sender.seed, name_key(sender.name or ""), *map(name_key, data.labels.classes))
-    if budget is not None and task.epsilon:
-        if not sender.is_simulated:
-            record_budget(plan, budget)
-        (data, counts), rng = privately_counted(plan, budget), np.random.default_rng()
-    elif plan.listed_classes:
-        data = data.under(plan.listed_classes)
+    if task.epsilon:
+        rng = np.random.default_rng(list(accountant.secret.about("training").key))
 
     def identity() -> object:
-        rows = [one.identity() for one in (data, outside) if one is not None]
-        return (
-            task.plain(),
-            sender.name,
-            sender.seed,
-            plan.device.type,
-            rows,
-            *["fast"] * plan.options.fast,
-        )
+        return accountant.secret.key, sender.name, data.identity()
 
-    # A private training has drawn its counts anew, and its state must not lie about without noise.
-    with nullcontext() if task.epsilon else checkpointing(path, identity) as checkpoints:
+    with checkpointing(path, identity) as checkpoints:
         with connected(ray) as cluster:
-            monitor = Monitor(checkpoints, epoch_seconds)
-            running = Running(fast=plan.options.fast)
-            options = SiteOptions(
-                rng, plan.device, outside, budget, counts, masker, cluster, monitor, running
-            )
-            payload = plan.family.fit(data, task, options)
-        write_file(path, site_card(data, task, options, payload, sender), payload.tensors, secret)
+            monitor, running = Monitor(checkpoints, epoch_seconds), Running(fast=plan.options.fast)
+            options = SiteOptions(rng, plan.device, accountant, outside, cluster, monitor, running)
+            plan.family.fit(data, task, options)
+        terms, origin = accountant.terms(plan.unit), None
+        if not sender.is_simulated:
+            origin = secret.about("origin", task.agreed_settings()).key[:16].hex()
+        elif not isinstance(terms, NoPrivacy):
+            terms = NoGuarantee(mechanism="simulated", noise=terms.noise)
+        public = Public(masker, outside is not None)
+        card, tensors = site_file(task, accountant.released, terms, public, sender, origin)
+        if isinstance(terms, Guarantee):
+            Ledger(secret, plan.cohort()).spend(task.level, accountant.released.name())
+        write_file(path, card, tensors, key)
     return inspect(path)
 
 
-def _budget(plan: Plan, sender: Sender) -> Budget | None:
-    if plan.task.epsilon or plan.budget() is None:
-        return plan.budget()
-    key = f"{sender.seed} {sender.name}".encode() if sender.is_simulated else site_noise_key()
-    return plan.budget(key)
+def _inputs(plan: Plan, sender: Sender) -> list[object]:
+    """All that the file depends on. If any of it differs, so does every draw of the noise."""
+    inputs = [plan.task.plain(), *identity_of(plan.prints, plan.data.labels)]
+    inputs += [plan.options.fast, plan.device.type, plan.outside and plan.outside.identity()]
+    return inputs + [sender.seed] * (not plan.family.sends_sums)
 
 
-def site_card(
-    data: Dataset, task: Task, options: SiteOptions, payload: Payload, sender: Sender
-) -> Card:
-    counts, budget = options.counts or data.labels.whole_units(), options.budget
-    rows = () if task.secure else tuple(max(0, round(count)) for count in counts)
-    terms = budget and budget.terms(lists_classes=bool(task.classes)).protecting(data.labels.unit)
-    return Card(
-        kind="site",
-        family=family_of(task.method).name,
-        task=task,
-        classes=data.labels.classes,
-        site=Site(name=sender.name, revision=sender.revision, rows=rows),
-        details=payload.details.plain(),
-        privacy=terms or NoPrivacy(),
+def site_file(
+    task: Task,
+    released: Released,
+    terms: Terms,
+    public: Public,
+    sender: Sender,
+    origin: str | None = None,
+) -> tuple[Card, Mapping[str, Array]]:
+    """The card and the tensors. No row reaches this, but through the accountant."""
+    family = family_of(task.method)
+    payload = family.payload(task, released, public)
+    rows = [max(int(released.is_exact), round(count)) for count in released.counts.tolist()]
+    site = Site(
+        name=sender.name, revision=sender.revision, rows=() if task.secure else rows, origin=origin
     )
+    card = Card(
+        kind="site",
+        family=family.name,
+        task=task,
+        classes=released.classes,
+        site=site,
+        details=payload.details.plain(),
+        privacy=terms,
+    )
+    return card, payload.tensors

@@ -12,6 +12,7 @@ from pydantic import Field, StrictBool, model_validator
 
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.validation import Count, Name, Record, one_of
+from oneshotfl.data.groups import UNGROUPED
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Fields, Preset, Task, read_toml
 from oneshotfl.methods import complete_task, family_of
@@ -124,6 +125,8 @@ class Protocol(Record):
         for name in family_of(method).ignored_settings:
             if any(name not in family_of(other).ignored_settings for other in self.methods):
                 settings.pop(name, None)
+        # The papers' methods are run as published.
+        settings |= {"exact": not family_of(method).sends_sums, "group": UNGROUPED}
         return complete_task(Task(method=method, images=self.images, **settings))[0]
 
 

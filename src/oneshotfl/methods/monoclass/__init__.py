@@ -7,7 +7,7 @@ import torch
 
 from oneshotfl.common.names import join_names
 from oneshotfl.common.validation import one_of
-from oneshotfl.common.wording import counted, listing
+from oneshotfl.common.wording import listing
 from oneshotfl.data import Dataset
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.card import Card
@@ -20,11 +20,13 @@ from oneshotfl.methods.interface import (
     Family,
     MembershipAttack,
     Payload,
+    Public,
     Scorer,
     SiteOptions,
     StudentRecipe,
     in_fixed_order,
     network_disclosure,
+    training_time,
 )
 from oneshotfl.methods.monoclass.ensemble import (
     MonoclassEnsemble,
@@ -48,17 +50,19 @@ from oneshotfl.methods.monoclass.teachers import (
     own_groups,
     table_name,
     teacher_prefix,
+    teachers_payload,
 )
 from oneshotfl.methods.score_table import TABLE_SIZE
-from oneshotfl.methods.tuning import not_private, with_network
+from oneshotfl.methods.tuning import with_network
 from oneshotfl.models.encoders import Running
 from oneshotfl.models.networks import HEAD
 from oneshotfl.models.training.loop import Schedule
+from oneshotfl.privacy.accountant import Released
 
 
 class Monoclass(Family):
     name = "monoclass"
-    ignored_settings = ("exact",)
+    ignored_settings = ()
     takes_outside = True
     gives_logits = True
 
@@ -70,13 +74,14 @@ class Monoclass(Family):
         if is_remedied and modality_of(task).is_spatial:
             task = task.model_copy(update={"encoder": task.encoder or REMEDIED_ENCODER})
         task = with_network(task, "small", PRESETS)
-        recipe = teacher_recipe(task, rows=1)
-        if task.epsilon and (recipe.teachers == "best" or recipe.score == "calibrated"):
-            raise not_private("[recipe]", "it needs measurements of each teacher", "Leave it out")
+        teacher_recipe(task, rows=1)
         return task
 
-    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
-        return fit_teachers(data, task, options)
+    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> None:
+        fit_teachers(data, task, options)
+
+    def payload(self, task: Task, released: Released, public: Public) -> Payload:
+        return teachers_payload(task, released, public.has_outside)
 
     def schedule(self, task: Task, rows: int) -> Schedule:
         return teacher_recipe(task, rows)
@@ -172,7 +177,7 @@ class Monoclass(Family):
             )
         holds = [
             f"One {teachers.architecture.name} network for each class, trained for "
-            f"{counted(teachers.recipe.epochs, 'epoch')} to tell that class from the others."
+            f"{training_time(file.card, teachers.recipe)}, to tell that class from the others."
         ]
         if groups := own_groups(file.card.task, file.card.classes):
             holds.append(f"One more for each of these groups of classes: {listing(groups)}.")

@@ -169,7 +169,7 @@ def _unmeasured(file: StoredFile, option: str) -> OneShotError:
     return OneShotError(
         file.path,
         f"holds no measurements of its teachers, which {option} needs",
-        "Leave that option out, or train it again without --epsilon",
+        "Leave that option out, or train it again with this release",
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,15 +17,22 @@ from oneshotfl.data import Dataset
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.destruction import Operation
 from oneshotfl.data.store import RowStore
-from oneshotfl.formats.container import StoredFile, Tensors
+from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.inputs import destroyer, input_maker, input_width, stored_inputs
-from oneshotfl.methods.interface import MembershipAttack, Payload, SiteOptions
+from oneshotfl.methods.interface import MembershipAttack, Payload, SiteOptions, stated_rows
 from oneshotfl.methods.monoclass.objective import MAIN, OTHER, TeacherObjective, encoded_views
 from oneshotfl.methods.monoclass.recipes import TeacherRecipe, teacher_recipe
-from oneshotfl.methods.score_table import MOST_SCORED_ROWS, ScoreTable, held_out_rows
+from oneshotfl.methods.score_table import (
+    ANY_SIZE,
+    MOST_SCORED_ROWS,
+    held_out_rows,
+    release_scores,
+    tables_of,
+)
 from oneshotfl.models.networks import Architecture, Network, NetworkStack
 from oneshotfl.models.training.loop import Examples, fit_network
+from oneshotfl.privacy.accountant import Accountant, Released
 
 _LARGEST_STACK = 5  # more teachers at once fall out of the cache, and are no faster
 _MOST_PASSES_A_STEP = 2048
@@ -68,33 +76,29 @@ def margins_of(logits: Tensor) -> Tensor:
     return logits[..., MAIN] - logits[..., OTHER]
 
 
-def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> Payload:
+def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> None:
     assert task.network is not None
-    classes, labels, rng = data.labels.classes, data.labels.indices, options.rng
-    mains = [[place] for place in range(len(classes))] + list(own_groups(task, classes).values())
-    is_main = torch.tensor([[place in main for main in mains] for place in range(len(classes))])
-    recipe = _with_outside(
-        teacher_recipe(task, options.rows(data)), task, options.outside is not None
+    labels, rng, accountant = data.labels.indices, options.rng, options.accountant
+    is_main = _is_main(task, data.labels.classes)
+    recipe, _ = _recipe(
+        task, options.schedule_rows(data, task), is_main, options.outside is not None
     )
-    lacks_others = bool(is_main.all(0).any()) and not recipe.has_made_up_others
-    if lacks_others:
-        recipe = recipe.model_copy(update={"destroyed_weight": 1.0})
 
     views = [partial(_viewed, make, rng) for make in encoded_views(recipe).values()]
     inputs = stored_inputs(data, task, options, views)
     outside = stored_inputs(options.outside, task, options) if options.outside else None
-    architecture = Architecture.of(task.network, outputs=2, inputs=input_width(inputs))
-    held_out = held_out_rows(data.labels, recipe.bar_rows, rng)
+    architecture = Architecture.of(task.network, outputs=2, inputs=input_width(task))
+    held_out = held_out_rows(data.labels, recipe.bar_rows, accountant.released, rng)
     learned = np.flatnonzero(~held_out)
     examples = Examples(inputs, torch.from_numpy(labels), learned, data.labels.groups)
-    # Measuring each teacher would cost a private site more noise than the figures are worth.
-    measured = None if options.budget else _rows_to_measure(labels, held_out)
+    # In a sample of fixed size, one more row would also push another out.
+    measured = learned if task.epsilon else _rows_to_measure(labels, held_out)
 
     largest = min(_LARGEST_STACK, max(1, _MOST_PASSES_A_STEP // recipe.batch_size))
-    tensors: Tensors = {}
-    qualities = []
-    stacks = np.array_split(range(len(mains)), math.ceil(len(mains) / largest))
-    sgd = options.plan_sgd(data, recipe, len(stacks))
+    teachers = is_main.shape[1]
+    margins = np.zeros((len(measured), teachers), np.float32)
+    stacks = np.array_split(range(teachers), math.ceil(teachers / largest))
+    sgd = options.private_sgd(task, recipe, len(stacks))
     for places in stacks:
         stack = fit_network(
             partial(_new_stack, architecture, len(places)),
@@ -108,26 +112,72 @@ def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> Payload:
             examples,
             recipe,
             rng,
-            f"Training teachers {places[0] + 1} to {places[-1] + 1} of {len(mains)}",
+            f"Training teachers {places[0] + 1} to {places[-1] + 1} of {teachers}",
             sgd,
             options.monitor,
         )
         for place, teacher in zip(places, stack.members, strict=True):
-            tensors |= teacher.arrays(teacher_prefix(place))
-        if measured is None:
-            continue
-        for place, margin in zip(places, _margins(stack, inputs, measured).T, strict=True):
-            own = is_main[:, place].numpy()[labels[measured]]
-            tensors[table_name(place)] = ScoreTable.of(margin[own]).packed()
-            other = None if own.all() else float((margin[~own] < 0).mean())
-            qualities.append(Quality(main=float((margin[own] >= 0).mean()), other=other))
+            accountant.release_weights(teacher.arrays(teacher_prefix(place)))
+        if len(measured):
+            margins[:, places] = _margins(stack, inputs, measured)
+    _release_margins(margins, is_main, labels[measured], data.labels.weights(measured), accountant)
+
+
+def _release_margins(
+    margins: NDArray[Any],
+    is_main: Tensor,
+    labels: Indices,
+    weights: NDArray[np.float64],
+    accountant: Accountant,
+) -> None:
+    """A table of each teacher's margins on "main", and how often it errs on each side."""
+    is_own, share = is_main.numpy()[labels], accountant.unspent
+    # A row is "main" for its class's teacher, and perhaps for its group's.
+    sensitivity = math.sqrt(is_main.sum(1).max())
+    samples = [(margins[own, place], weights[own]) for place, own in enumerate(is_own.T)]
+    release_scores(accountant, "margins", samples, ANY_SIZE, 0.6 * share, sensitivity)
+    rows = np.bincount(labels, weights, len(is_main))
+    accountant.release("measured", rows, 0.1 * share)
+    is_wrong = (margins >= 0) != is_own
+    errors = np.stack([is_wrong & is_own, is_wrong & ~is_own]).astype(float)
+    if accountant.level is not None:
+        errors /= np.sqrt(is_wrong.sum(1, keepdims=True).clip(min=1))
+    accountant.release("errors", weights @ errors, 0.3 * share)
+
+
+def teachers_payload(task: Task, released: Released, has_outside: bool) -> Payload:
+    assert task.network is not None
+    is_main = _is_main(task, released.classes)
+    recipe, lacks_others = _recipe(task, stated_rows(task, released), is_main, has_outside)
+    sides = np.stack([is_main.numpy(), ~is_main.numpy()])
+    rows = (released.values["measured"] @ sides).clip(min=1e-9)
+    main, other = (1 - released.values["errors"] / rows).clip(0, 1).tolist()
     details = Teachers(
         recipe=recipe,
-        architecture=architecture,
+        architecture=Architecture.of(task.network, outputs=2, inputs=input_width(task)),
         other_is_destroyed=lacks_others,
-        qualities=tuple(qualities) or None,
+        qualities=tuple(
+            Quality(main=main[place], other=other[place] if has_others else None)
+            for place, has_others in enumerate(sides[1].any(0))
+        ),
     )
-    return Payload(details, tensors)
+    tables = enumerate(tables_of(released, "margins", ANY_SIZE))
+    return Payload(details, {**released.weights, **{table_name(n): t.packed() for n, t in tables}})
+
+
+def _is_main(task: Task, classes: Sequence[str]) -> Tensor:
+    """Classes × teachers."""
+    mains = [[place] for place in range(len(classes))] + list(own_groups(task, classes).values())
+    return torch.tensor([[place in main for main in mains] for place in range(len(classes))])
+
+
+def _recipe(
+    task: Task, rows: int, is_main: Tensor, has_outside: bool
+) -> tuple[TeacherRecipe, bool]:
+    """And whether a teacher has no "other" rows, and so gets destroyed copies."""
+    recipe = _with_outside(teacher_recipe(task, rows), task, has_outside)
+    lacks_others = bool(is_main.all(0).any()) and not recipe.has_made_up_others
+    return recipe.model_copy(update={"destroyed_weight": 1.0} if lacks_others else {}), lacks_others
 
 
 def membership_attack_on(file: StoredFile, device: torch.device) -> MembershipAttack:
@@ -162,7 +212,7 @@ def _with_outside(recipe: TeacherRecipe, task: Task, is_given: bool) -> TeacherR
 
 def _rows_to_measure(labels: Indices, held_out: NDArray[np.bool_]) -> Indices:
     """Each class's held-out rows or, where it has none, its training rows."""
-    classes, rows = np.unique(labels), []
+    classes, rows = np.unique(labels), [np.zeros(0, np.int64)]
     for label in classes:
         own = labels == label
         chosen = np.flatnonzero(own & held_out if held_out[own].any() else own)

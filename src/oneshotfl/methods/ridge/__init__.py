@@ -4,6 +4,7 @@ Exact sums do not depend on who held which row, so the model equals one trained 
 They also give the rows back, so by default they carry noise.
 """
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
@@ -16,7 +17,6 @@ from oneshotfl.common.progress import working
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Dataset
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.data.sketches import Sketcher
 from oneshotfl.formats.container import Shapes, StoredFile, Tensors
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import (
@@ -25,6 +25,7 @@ from oneshotfl.methods.interface import (
     Family,
     MembershipAttack,
     Payload,
+    Public,
     Scorer,
     SiteGap,
     SiteOptions,
@@ -41,31 +42,29 @@ from oneshotfl.methods.ridge.odd_columns import odd_columns
 from oneshotfl.methods.ridge.plausibility import impossibility
 from oneshotfl.methods.ridge.pooling import Pool, Sites
 from oneshotfl.methods.ridge.prevalence import check_choices, class_shares
-from oneshotfl.methods.ridge.protection import released_sums
-from oneshotfl.methods.ridge.repeats import counted_copies
+from oneshotfl.methods.ridge.release import release_sums, sums_of
 from oneshotfl.methods.ridge.site_gaps import site_gaps
 from oneshotfl.methods.ridge.solve import Solution, solve
 from oneshotfl.methods.ridge.sums import Sums, site_shapes, totals_of, unpack
 from oneshotfl.methods.ridge.table_odds import MOST_FEATURES, table_odds
 from oneshotfl.models.encoders import Running, built_in, load_encoder
 from oneshotfl.models.encoders.batches import Encoding
+from oneshotfl.privacy.accountant import Released
 
 _IMPOSSIBLE = "sums cannot have come from real rows"
-_MOST_NOISY_FEATURES = 2500
 
 
 class Ridge(Family):
     name = "ridge"
     ignored_settings = ("network", "epochs", "preset", "recipe", "groups")
-    can_mask = True
     sends_sums = True
+    counts_share = 0.1
 
     def methods(self) -> Collection[str]:
         return ["ridge"]
 
     def complete(self, task: Task) -> Task:
-        modality = modality_of(task)
-        usual = modality.private_encoder if task.epsilon else modality.default_encoder
+        usual = modality_of(task).default_encoder
         return task.model_copy(update={"encoder": task.encoder or usual})
 
     def exposed_classes(self, data: Dataset) -> list[SmallClassError]:
@@ -79,37 +78,24 @@ class Ridge(Family):
         )
         return [SmallClassError(data.name, cause, remedy)]
 
-    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
-        encoding = options.encoding(task)
-        encoder = encoding.encoder
-        if task.epsilon and encoder.features > _MOST_NOISY_FEATURES:
-            warn(
-                f"Noise on {encoder.features:,} features costs much accuracy. For the default that "
-                "suits it, make the task with init --epsilon."
-            )
-        budget = options.budget
-        # A dry run has `counts`, since it has only a sample of the rows.
-        is_searched = not (budget or options.mask or task.group or options.counts)
-        sketcher = Sketcher(data, task) if is_searched else None
-        release = released_sums(sketcher.data if sketcher else data, task, encoding, options)
-        copies = counted_copies(sketcher) if sketcher else release.copies
-        tensors, steps, counts = release.tensors, None, options.counts
-        if data.labels.groups is not None:  # the card's own counts are rounded
-            counts = options.units(data)
-        if options.mask is not None:
-            tensors = options.mask(tensors | {"counts": np.array(counts or data.labels.counts())})
-            counts = None
-        elif budget is not None:
-            noise = {name: budget.deviation(name) for name in tensors}
-            noise["gram"] *= (release.radius or 1) ** 2
-            tensors, steps = compressed(tensors, noise)
+    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> None:
+        release_sums(data, task, options)
+
+    def payload(self, task: Task, released: Released, public: Public) -> Payload:
+        (tensors, radius), steps = sums_of(task, released), None
+        features, counts = tensors["class_sums"].shape[1], released.counts
+        if (mask := public.mask) is not None:  # a share of the noise is too little to round after
+            tensors = mask(tensors | {"counts": counts})
+        elif not released.is_exact:
+            noise = {name: released.deviations[name] for name in tensors}
+            noise["gram"] *= math.sqrt(2)
+            (tensors, steps), counts = compressed(tensors, noise), counts.round()
         details = Sums(
-            fingerprint=encoder.fingerprint,
-            features=encoder.features,
-            radius=release.radius,
+            fingerprint=task.fingerprint or built_in(task, "--encoder")[1],
+            features=features,
+            radius=radius,
             steps=steps,
-            counts=counts,
-            copies=copies,
+            counts=None if mask else tuple(counts.tolist()),
         )
         return Payload(details, tensors)
 
@@ -119,6 +105,9 @@ class Ridge(Family):
 
     def differences(self, files: Sequence[StoredFile]) -> Iterable[str]:
         return odd_columns(files)
+
+    def usable(self, files: Sequence[StoredFile]) -> Sequence[StoredFile]:
+        return files
 
     def offered(self, files: Sequence[StoredFile]) -> tuple[str, ...]:
         """Masked and private files list every class, and only their total shows which have rows."""
@@ -217,15 +206,13 @@ class Ridge(Family):
         return task, choices
 
     def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload | None:
-        if any(file.card.guarantee for file in files):  # one card cannot state several budgets
-            return None
         features = _features(files[0])
         sites = Sites(files, classes)
         total = sites.pooled(features, weigh=False, as_sent=True).total
         details = Sums(
             fingerprint=files[0].details(Sums).fingerprint,
             features=features,
-            counts=tuple(total.counts.tolist()) if (total.counts % 1).any() else None,
+            counts=tuple(total.counts.tolist()),
             class_noise=sites.class_noise() if total.noise else None,
             copies=sites.copies(),
         )

@@ -7,12 +7,10 @@ from oneshotfl.formats.card import NoPrivacy
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.interface import Description
 from oneshotfl.methods.ridge.classifier import Classifier
-from oneshotfl.methods.ridge.default_noise import default_mu
 from oneshotfl.methods.ridge.penalty import SKETCH
 from oneshotfl.methods.ridge.sums import Sums
 
 LEAST_CLASS_ROWS = 5
-_LARGE_EPSILON = 10
 
 
 def description_of(file: StoredFile, features: int) -> Description:
@@ -32,7 +30,7 @@ def description_of(file: StoredFile, features: int) -> Description:
         if file.details(Classifier).reach is not None:
             told.append(f"Each class's mean features, in {SKETCH} random directions.")
         if added := file.details(Classifier).unlabelled_rows:
-            told.append(f"What it learned from {added:,} unlabelled rows, which no noise protects.")
+            told.append(f"What it learned from {added:,} unlabelled rows.")
         return Description(holds, told)
     sums = f"Sums over all rows of {features:,} features and of their pairwise products."
     if copies := file.details(Sums).copies:
@@ -58,13 +56,7 @@ def _exposures(file: StoredFile, features: int) -> list[str]:
                 f"With fewer rows ({rows:,}) than features ({features:,}), anyone holding this "
                 "file can test exactly whether a given row was used (a membership test)."
             )
-    terms = card.guarantee
-    if terms and terms.epsilon > _LARGE_EPSILON and (terms.mu or 0) > default_mu(card.task, rows):
-        warnings.append(
-            f"At ε = {terms.epsilon:g} it has less noise than a file made with no options, and no "
-            "margin against the rebuilding of its rows. Lower ε, or leave it out."
-        )
-    if not (card.guarantee or card.is_masked) and (
+    if not (card.has_noisy_counts or card.is_masked) and (
         small := small_classes(card.classes, file.site.rows, card.unit)
     ):
         warnings.append(f"The file exposes the rows of its smallest classes: {small}.")

@@ -165,7 +165,10 @@ class Sites:
 
     def class_noise(self) -> tuple[float, ...]:
         """The deviation of each class's plain total, to which only its own sites add noise."""
-        variances = [part.by_class(part.sum_variances, len(self.classes)) for part in self.parts]
+        variances = [
+            part.by_class(used * part.sum_variances, len(self.classes))
+            for part, used in zip(self.parts, self._counted(), strict=True)
+        ]
         return tuple(np.sqrt(np.sum(variances, 0)).tolist())
 
     def _deviations(self, name: str) -> Floats:
@@ -205,4 +208,4 @@ def _read(file: StoredFile) -> Totals:
 
 
 def _lists_all(file: StoredFile) -> bool:
-    return file.card.guarantee is not None and file.card.guarantee.class_list == "protected"
+    return file.card.has_noisy_counts and bool(file.card.task.classes)

@@ -36,7 +36,7 @@ class Sums(Encoded):
     class_noise: tuple[Annotated[float, Field(ge=0, le=1e6)], ...] | None = None
     """In a file that stands for several sites: the deviation of each class's sum."""
     copies: Annotated[float, Field(gt=1, le=1e9)] | None = None
-    """Where rows repeat: how many of them are worth one. The sums are of them all."""
+    """In format 2, where rows repeat: how many of them are worth one. The sums are of them all."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def counts_of(file: StoredFile) -> NDArray[np.float64]:
 def noise_of(file: StoredFile) -> dict[str, float]:
     """What the site added, and what rounding to steps did."""
     details, noise = file.details(Sums), dict(file.card.noise)
-    noise.pop("copies", None)
+    noise = {name: noise[name] for name in noise.keys() & {"counts", "class_sums", "gram"}}
     if "gram" in noise:
         noise["gram"] *= (details.radius or 1) ** 2
     for name, step in (details.steps or {}).items():

@@ -17,10 +17,12 @@ from oneshotfl.methods.interface import (
     Family,
     MembershipAttack,
     Payload,
+    Public,
     Scorer,
     SiteOptions,
     in_fixed_order,
     network_disclosure,
+    training_time,
 )
 from oneshotfl.methods.score_table import TABLE_SIZE, ScoreTable, mixed_quantiles
 from oneshotfl.methods.tuning import with_network
@@ -41,15 +43,17 @@ from oneshotfl.methods.voting.voter import (
     fit_voter,
     membership_attack_on,
     threshold_of,
+    voter_payload,
 )
 from oneshotfl.models.encoders import Running
 from oneshotfl.models.networks import Network
 from oneshotfl.models.training.loop import Schedule
+from oneshotfl.privacy.accountant import Released
 
 
 class Voting(Family):
     name = "voting"
-    ignored_settings = ("groups", "exact")
+    ignored_settings = ("groups",)
 
     def methods(self) -> Collection[str]:
         return RECIPES
@@ -59,8 +63,11 @@ class Voting(Family):
         recipe_for(task, rows=1)
         return task
 
-    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> Payload:
-        return fit_voter(data, task, options)
+    def fit(self, data: Dataset, task: Task, options: SiteOptions) -> None:
+        fit_voter(data, task, options)
+
+    def payload(self, task: Task, released: Released, public: Public) -> Payload:
+        return voter_payload(task, released)
 
     def schedule(self, task: Task, rows: int) -> Schedule:
         return recipe_for(task, rows)
@@ -76,7 +83,7 @@ class Voting(Family):
         recipe = files[0].details(Voter).recipe
         score, rule = _score_and_rule(recipe, choices)
         members, familiar = [], []
-        any_private = any(file.card.guarantee for file in files)
+        any_private = any(file.card.task.epsilon for file in files)
         tensors: Tensors = {}
         for index, file in enumerate(files):
             voter, stored = file.details(Voter), file.tensors()
@@ -165,7 +172,7 @@ class Voting(Family):
         voter = file.details(Voter)
         recipe = voter.recipe
         holds = [
-            f"A {voter.architecture.name} network, trained for {counted(recipe.epochs, 'epoch')}.",
+            f"A {voter.architecture.name} network, trained for {training_time(file.card, recipe)}.",
             f"Percentiles of its familiarity scores on {voter.bar_rows} rows.",
         ]
         if recipe.rotation_weight and voter.architecture.inputs:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oneshotfl.methods.score_table import ANY_SIZE
 from oneshotfl.models.networks import Network, hidden_together
 from oneshotfl.models.training.augmentation import other_turns
 from oneshotfl.models.training.losses import rotation_loss
@@ -65,10 +66,10 @@ def generalised_entropy_score(
     return -((likeliest * (1 - likeliest)) ** gamma).sum(1)
 
 
-# Bins for a private table of scores. They are fixed, since a score's range would tell of the rows.
-_ANY_SIZE = tuple(np.sinh(np.linspace(-4.5, 4.5, 49)))
+# Edges of bins for a noisy table, finest where a score saturates.
 _PROBABILITIES = tuple(1 / (1 + np.exp(-np.linspace(-6, 12, 49))))
 _LOSSES = tuple(-np.exp(np.linspace(2, -8, 49)))
+_BELOW_ONE = tuple(1 + edge for edge in _LOSSES)
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Score:
     most_rotation_loss: float | None = None
     least_threshold: float = -math.inf
     """A site whose threshold is below this cannot use the score, and always votes."""
-    edges: tuple[float, ...] = _ANY_SIZE
+    edges: tuple[float, ...] = ANY_SIZE
 
 
 def _top_probability(seen: Activations) -> Tensor:
@@ -114,8 +115,11 @@ SCORES = {
         lambda seen: _top_probability(seen) - seen.rotation_loss,
         needs_rotation=True,
         most_rotation_loss=_MOST_BITS * math.log(2),
+        edges=_BELOW_ONE,
     ),
-    "authors": Score(_authors_gate, needs_rotation=True, on_request=True, least_threshold=-2),
+    "authors": Score(
+        _authors_gate, needs_rotation=True, on_request=True, least_threshold=-2, edges=_BELOW_ONE
+    ),
 }
 
 

@@ -1,9 +1,11 @@
 """A site's voter: its network, and how its own rows score."""
 
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor
 
@@ -16,19 +18,27 @@ from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.inputs import destroyer, input_maker, input_width, stored_inputs
-from oneshotfl.methods.interface import MembershipAttack, Payload, SiteOptions
-from oneshotfl.methods.score_table import MOST_SCORED_ROWS, ScoreTable, held_out_rows
+from oneshotfl.methods.interface import MembershipAttack, Payload, SiteOptions, stated_rows
+from oneshotfl.methods.score_table import (
+    ANY_SIZE,
+    MOST_SCORED_ROWS,
+    ScoreTable,
+    held_out_rows,
+    holds_out,
+    release_scores,
+    tables_of,
+)
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import HOOKS, Recipe, ThresholdRows, recipe_for
 from oneshotfl.methods.voting.rules import parse_rule
 from oneshotfl.methods.voting.scores import SCORES, Activations, available_scores, hidden_by_turn
 from oneshotfl.models.networks import Architecture, Network
 from oneshotfl.models.training.loop import Examples, fit_network
-from oneshotfl.privacy.budget import Budget
+from oneshotfl.privacy.accountant import Accountant, Released
 
 NETWORK_PREFIX = "network."
 _REACT_PERCENTILE = 90
-_TABLES_SHARE = 0.5
+_ROTATION_KEPT, _ACTIVATIONS = "rotation_kept", "activations"
 
 
 class Voter(Record):
@@ -42,7 +52,7 @@ class Voter(Record):
     bar: float | None
     """The threshold under the recipe's own score and rule."""
     only_tables: tuple[str, ...] | None = None
-    """A private site pays for each table, so it sends only those that its recipe reads."""
+    """Under DP-SGD each table is dear, so a site sends only those that its recipe reads."""
 
     @model_validator(mode="after")
     def _fits_its_network(self) -> Self:
@@ -61,6 +71,9 @@ class Voter(Record):
         """The scores whose tables the site's file holds."""
         return list(self.only_tables or self.scores())
 
+    def own_tables(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.tables_read(self.recipe.score, self.recipe.rule)))
+
     def tables_read(self, score: str, rule: str) -> tuple[str, str]:
         """For the gate, and for the expected familiarity."""
         gate = self.gating_score(score) or "msp"
@@ -73,77 +86,111 @@ class Voter(Record):
         return score if score in self.scores() else SCORES[score].without_rotation
 
 
-def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> Payload:
-    assert task.network is not None
-    recipe, labels = recipe_for(task, options.rows(data)), data.labels
-    output_classes = task.classes if recipe.outputs == "task" and task.classes else labels.classes
+def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> None:
+    recipe, labels = recipe_for(task, options.schedule_rows(data, task)), data.labels
+    accountant, voter = options.accountant, _untrained(task, recipe, data.labels.classes)
     if recipe.outputs == "task" and not task.classes:
         warn("The task lists no classes, so the output layer covers this site's classes only.")
-    if len(output_classes) == 1 and not (recipe.has_unknown or recipe.rotation_weight):
+    if voter.architecture.outputs == 1 and not recipe.rotation_weight:
         warn(f"With one class, {task.method} has nothing to learn. Try ridge or fedadav.")
     if recipe.rotation_weight and not modality_of(task).is_spatial:
         warn(f"Rotation applies only to pictures, so {task.method} trains without it.")
-    class_outputs = positions(labels.classes, output_classes)
 
-    held_out = held_out_rows(labels, recipe.bar_rows, options.rng)
+    held_out = held_out_rows(labels, recipe.bar_rows, accountant.released, options.rng)
     images = stored_inputs(data, task, options)
     objective = VotingObjective(
         recipe,
         HOOKS.get(task.method or ""),
         mirror=task.images.mirror,
         several_classes=len(labels.classes) > 1,
-        can_turn=modality_of(task).networks_see_pictures,
+        can_turn=voter.rotation_kept,
         destroy=destroy_as_authors if recipe.destruction == "authors" else destroyer(task),
     )
-    architecture = Architecture.of(
-        task.network,
-        len(output_classes) + recipe.has_unknown,
-        objective.rotating,
-        input_width(images),
-        recipe.pixel_scale,
-    )
-    targets = torch.tensor(class_outputs)[labels.indices]
+    targets = torch.tensor(voter.class_outputs)[labels.indices]
     network = fit_network(
-        lambda: _new_network(architecture, recipe),
+        lambda: _new_network(voter.architecture, recipe),
         objective,
         Examples(images, targets, np.flatnonzero(~held_out), labels.groups),
         recipe,
         options.rng,
         f"Training {task.method}",
-        options.plan_sgd(data, recipe),
+        options.private_sgd(task, recipe),
         options.monitor,
     )
+    # Whether rotation was dropped shows in the weights too, and under DP-SGD it never is.
+    accountant.release_weights(
+        network.arrays(NETWORK_PREFIX) | {_ROTATION_KEPT: np.array(objective.rotating)}
+    )
+    voter = voter.model_copy(update={"rotation_kept": objective.rotating})
 
     own_rows = np.flatnonzero(held_out) if held_out.any() else np.arange(len(data))
-    if options.budget and labels.groups:  # the histogram may count a group only once
-        own_rows = labels.groups.one_of_each(options.rng)
     # In a sample of fixed size, one more row would also push another out.
-    most = None if options.budget else MOST_SCORED_ROWS
-    sample = images.batches(options.rng.permutation(own_rows)[:most])
+    own_rows = options.rng.permutation(own_rows)[: None if task.epsilon else MOST_SCORED_ROWS]
+    sample = images.batches(own_rows)
     if recipe.bar_rows == "augmented":
         sample = (objective.augmented(batch, options.rng) for batch in sample)
-    turns = torch.cat(
-        [hidden_by_turn([network], x, turning=objective.rotating)[0] for x in sample], 1
-    )
-    falls_back = recipe.bar_rows == "held-out" and not held_out.any()
+    turns = [hidden_by_turn([network], x, turning=objective.rotating)[0] for x in sample]
+    _release_scores(voter, network, turns, labels.weights(own_rows), accountant)
+
+
+def _untrained(task: Task, recipe: Recipe, classes: Sequence[str]) -> Voter:
+    assert task.network is not None
+    outputs = task.classes if recipe.outputs == "task" and task.classes else classes
+    turns = recipe.rotation_weight > 0 and modality_of(task).networks_see_pictures
     voter = Voter(
         recipe=recipe,
-        architecture=architecture,
-        class_outputs=tuple(class_outputs),
-        rotation_kept=objective.rotating,
-        activation_clip=0 if options.budget else _activation_clip(turns[0]),
-        bar_rows="training" if falls_back else recipe.bar_rows,
+        architecture=Architecture.of(
+            task.network,
+            len(outputs) + recipe.has_unknown,
+            turns,
+            input_width(task),
+            recipe.pixel_scale,
+        ),
+        class_outputs=tuple(positions(classes, outputs)),
+        rotation_kept=turns,
+        activation_clip=0,
+        bar_rows=recipe.bar_rows,
         bar=None,
     )
-    if options.budget:
-        only = tuple(dict.fromkeys(voter.tables_read(recipe.score, recipe.rule)))
-        voter = voter.model_copy(update={"only_tables": only})
-    seen = Activations(network, turns, recipe.has_unknown, voter.activation_clip)
-    tables = {
-        name: _table(name, seen, options.budget, len(voter.tables())) for name in voter.tables()
+    return voter.model_copy(update={"only_tables": voter.own_tables() if task.epsilon else None})
+
+
+def _release_scores(
+    voter: Voter,
+    network: Network,
+    batches: list[Tensor],
+    weights: NDArray[np.float64],
+    accountant: Accountant,
+) -> None:
+    """Most of what is left of the budget goes to the scores that the recipe itself reads."""
+    names, own = voter.tables(), voter.own_tables()
+    parts = np.array([len(names) if name in own else 1 for name in names])
+    shares = accountant.unspent * parts / (parts.sum() + ("react" in names))
+    # DP-SGD goes on at a site that turns out to have no rows of its file's classes.
+    turns = torch.cat(batches, 1) if batches else None
+    if turns is not None and "react" in names:
+        hidden = turns[0].cpu().numpy()
+        each = np.repeat(weights / hidden.shape[1], hidden.shape[1])
+        release_scores(accountant, _ACTIVATIONS, [(hidden.ravel(), each)], ANY_SIZE, shares.min())
+    clip = _activation_clip(accountant.released)
+    seen = None if turns is None else Activations(network, turns, voter.recipe.has_unknown, clip)
+    for name, share in zip(names, shares.tolist(), strict=True):
+        scores = np.zeros(0) if seen is None else SCORES[name].of(seen).cpu().numpy()
+        release_scores(accountant, f"table.{name}", [(scores, weights)], SCORES[name].edges, share)
+
+
+def voter_payload(task: Task, released: Released) -> Payload:
+    recipe, tensors = recipe_for(task, stated_rows(task, released)), dict(released.weights)
+    falls_back = recipe.bar_rows == "held-out" and not holds_out(recipe.bar_rows, released)
+    measured = {
+        "rotation_kept": bool(tensors.pop(_ROTATION_KEPT)),
+        "activation_clip": _activation_clip(released),
+        "bar_rows": "training" if falls_back else recipe.bar_rows,
     }
-    tensors = network.arrays(NETWORK_PREFIX)
-    tensors |= {f"table.{name}": table.packed() for name, table in tables.items()}
+    voter = _untrained(task, recipe, released.classes).model_copy(update=measured)
+    for name in voter.tables():
+        (table,) = tables_of(released, f"table.{name}", SCORES[name].edges)
+        tensors[f"table.{name}"] = table.packed()
     if (gate := voter.gating_score(recipe.score)) is not None:
         table = ScoreTable.unpacked(tensors[f"table.{gate}"])
         voter = voter.model_copy(update={"bar": threshold_of(gate, recipe.rule, table)})
@@ -160,14 +207,6 @@ def _new_network(architecture: Architecture, recipe: Recipe) -> Network:
         if recipe.same_start:
             torch.default_generator.manual_seed(0)
         return Network(architecture)
-
-
-def _table(name: str, seen: Activations, budget: Budget | None, tables: int) -> ScoreTable:
-    scores = SCORES[name].of(seen).cpu().numpy()
-    if budget is None:
-        return ScoreTable.of(scores)
-    share = _TABLES_SHARE / tables
-    return ScoreTable.privately(scores, SCORES[name].edges, budget, f"table.{name}", share)
 
 
 def membership_attack_on(file: StoredFile, device: torch.device) -> MembershipAttack:
@@ -189,6 +228,9 @@ def membership_attack_on(file: StoredFile, device: torch.device) -> MembershipAt
     return signs
 
 
-def _activation_clip(hidden: Tensor) -> float:
+def _activation_clip(released: Released) -> float:
+    if _ACTIVATIONS not in released.values:
+        return 0
+    (table,) = tables_of(released, _ACTIVATIONS, ANY_SIZE)
     # NaN from a diverged run is reported when the weights are written.
-    return float(np.nan_to_num(np.percentile(hidden.cpu().numpy(), _REACT_PERCENTILE)))
+    return float(np.nan_to_num(table.quantiles[_REACT_PERCENTILE]))

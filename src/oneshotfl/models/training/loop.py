@@ -20,11 +20,10 @@ from oneshotfl.common.validation import Count, Record, Weight, whole_number
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.groups import Groups
 from oneshotfl.data.store import RowStore
-from oneshotfl.formats.card import Sgd
 from oneshotfl.models.networks import Trainable
 from oneshotfl.models.training.checkpoints import Stage, State
 from oneshotfl.models.training.monitor import UNMONITORED, Monitor
-from oneshotfl.models.training.private import PrivateSteps
+from oneshotfl.models.training.private import PrivateSgd, PrivateSteps
 from oneshotfl.models.training.snapshot import Snapshots
 
 _WARM_UP = 0.05
@@ -125,7 +124,7 @@ def fit_network(
     schedule: Schedule,
     rng: Generator,
     description: str,
-    sgd: Sgd | None = None,
+    sgd: PrivateSgd | None = None,
     monitor: Monitor = UNMONITORED,
 ) -> Learner:
     """A new network, trained on the examples' device and returned in evaluation mode.
@@ -134,7 +133,7 @@ def fit_network(
     the number of rows has no part in the number of steps.
     """
     device = examples.images.device
-    batches = round(1 / sgd.sample_rate) if sgd else schedule.batches(len(examples.rows))
+    batches = round(1 / sgd.terms.sample_rate) if sgd else schedule.batches(len(examples.rows))
     steps = schedule.epochs * batches
     with (
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
@@ -142,7 +141,7 @@ def fit_network(
         torch.enable_grad(),
         working(description, steps) as advance,
     ):
-        torch.manual_seed(int(rng.integers(2**63)))  # initial weights and dropout
+        torch.manual_seed(seed := int(rng.integers(2**63)))  # initial weights and dropout
         network, targets = build().placed_on(device).train(), examples.targets.to(device)
         network.compute_in(None if sgd else half_precision(device))
         optimiser = schedule.optimiser_of(network.parameters())
@@ -167,7 +166,7 @@ def fit_network(
                 shuffled, started = rng.permutation(examples.rows), time.perf_counter()
             optimiser.param_groups[0]["lr"] = schedule.rate(done, steps)
             if private is not None:
-                private.take(losses, examples.rows)
+                private.take(losses, examples.rows, (seed, done))
             else:
                 optimiser.zero_grad()
                 losses(_batch_of(shuffled, done % batches, batches)).mean().backward()

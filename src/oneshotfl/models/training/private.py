@@ -6,6 +6,7 @@ Opacus would take each copy for a row of its own, so its gradients are summed by
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,17 +14,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oneshotfl.common.extras import needed
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.groups import Groups
 from oneshotfl.formats.card import Sgd
 from oneshotfl.models.networks import Trainable
-from oneshotfl.privacy.randomness import secret_normal, secret_uniform
+from oneshotfl.privacy.randomness import Secret
 
 Losses = Callable[[Indices], Tensor]
 
 _MOST_VALUES = 2**24
 """Rows × weights whose gradients are held at once."""
+
+
+@dataclass(frozen=True)
+class PrivateSgd:
+    terms: Sgd
+    secret: Secret
+    """Gives the rows that are drawn, and the noise."""
 
 
 class PrivateSteps:
@@ -36,21 +43,25 @@ class PrivateSteps:
         self,
         network: Trainable,
         plain: torch.optim.Optimizer,
-        sgd: Sgd,
+        sgd: PrivateSgd,
         size: int,
         groups: Groups | None = None,
     ) -> None:
         self._network, self._sgd = network, sgd
         self._members = (np.argsort(groups.indices), groups.sizes()) if groups else None
-        self._optimiser = _optimiser(plain, sgd.noise_multiplier, size)
+        self._optimiser = _optimiser(plain, sgd.terms.noise_multiplier, size)
         self._chunk = max(1, _MOST_VALUES // sum(p.numel() for p in network.parameters()))
 
-    def take(self, losses: Losses, rows: Indices) -> None:
+    def take(self, losses: Losses, rows: Indices, step: object) -> None:
+        """`step` tells it from every other step that has this secret."""
+        self._optimiser.secret = secret = self._sgd.secret.about("step", step)
         if self._members is not None:
             order, sizes = self._members
-            within = np.minimum(secret_uniform(len(sizes)) * sizes, sizes - 1).astype(np.int64)
+            within = np.minimum(secret.uniform("row", len(sizes)) * sizes, sizes - 1).astype(
+                np.int64
+            )
             rows = rows[order[sizes.cumsum() - sizes + within]]
-        drawn = rows[secret_uniform(len(rows)) < self._sgd.sample_rate]
+        drawn = rows[secret.uniform("sample", len(rows)) < self._sgd.terms.sample_rate]
         starts = range(0, max(1, len(drawn)), self._chunk)  # an empty draw still gets its noise
         for start in starts:
             chunk = drawn[start : start + self._chunk]
@@ -77,7 +88,9 @@ def row_gradients(network: Trainable, losses: Losses, rows: Indices) -> dict[Ten
 
 @contextmanager
 def _recording(network: Trainable, rows: int, found: dict[Tensor, Tensor]) -> Iterator[None]:
-    samplers = needed("opacus", "privacy", "--epsilon").GradSampleModule.GRAD_SAMPLERS
+    from opacus import GradSampleModule
+
+    samplers = GradSampleModule.GRAD_SAMPLERS
 
     def on_backward(layer: nn.Module, inputs: Tensor, to_outputs: Tensor) -> None:
         if isinstance(layer, nn.Linear):  # its sampler sums over middle axes, and saves memory
@@ -102,17 +115,17 @@ def _recording(network: Trainable, rows: int, found: dict[Tensor, Tensor]) -> It
 
 
 def _optimiser(plain: torch.optim.Optimizer, noise_multiplier: float, size: int) -> Any:
-    base = needed("opacus.optimizers", "privacy", "--epsilon").DPOptimizer
+    from opacus.optimizers import DPOptimizer
 
-    class SecretlyNoised(base):  # type: ignore[misc, valid-type]
+    class SecretlyNoised(DPOptimizer):  # type: ignore[misc]
         """Opacus's own secure noise needs torchcsprng, which no longer installs."""
 
         def add_noise(self) -> None:
-            for weight in self.params:
-                draws = secret_normal(*weight.shape) * self.noise_multiplier * self.max_grad_norm
-                noise = torch.from_numpy(draws.astype(np.float32)).to(weight.device)
+            for place, weight in enumerate(self.params):
+                exact = weight.summed_grad.cpu().numpy()
+                noisy = self.secret.with_noise(f"weight {place}", exact, self.noise_multiplier)
                 # A fused step needs the gradient laid out as its weight is.
-                weight.grad = torch.empty_like(weight).copy_(weight.summed_grad + noise)
+                weight.grad = torch.empty_like(weight).copy_(torch.from_numpy(noisy))
 
     return SecretlyNoised(
         plain, noise_multiplier=noise_multiplier, max_grad_norm=1, expected_batch_size=size

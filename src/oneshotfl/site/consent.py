@@ -1,0 +1,47 @@
+"""A task may ask for less noise than the default, but only a site's own option grants that."""
+
+from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.formats.task import DEFAULT_LEVEL, Task
+from oneshotfl.privacy.masks import Sharing
+from oneshotfl.storage.output import PathLike
+
+
+def sharing_of(agreed: Task) -> Sharing | None:
+    """From the task as every site has it, before any site's own options."""
+    if agreed.secure is None or agreed.secure.colluding is None or agreed.exact:
+        return None
+    return Sharing(len(agreed.secure.sites) - agreed.secure.colluding, agreed.level)
+
+
+def granted_level(
+    path: PathLike | None, agreed: Task, epsilon: float | None, delta: float | None, exact: bool
+) -> dict[str, float | None]:
+    """The ε and δ to lay over the task, given the site's own options."""
+    sharing = sharing_of(agreed)
+    if not isinstance(exact, bool):
+        raise OneShotError("--exact", f"{exact!r} is neither True nor False", "Give either")
+    if exact and sharing:
+        raise OneShotError(
+            "--exact",
+            "would withhold this site's share of the noise, on which the others count",
+            "Leave it out, or set exact = true in every site's task",
+        )
+    granted = {"epsilon": epsilon, "delta": delta}
+    wishes = ["--exact"] * (agreed.exact and not exact)
+    for (name, own), asked, usual in zip(granted.items(), agreed.level, DEFAULT_LEVEL, strict=True):
+        if own is None and asked > usual:
+            granted[name] = usual
+            wishes.append(f"--{name} {asked:g}")
+        elif isinstance(own, float | int) and own > asked and (sharing or getattr(agreed, name)):
+            warn(
+                f"--{name} {own:g} protects less than the {asked:g} that the task asks for."
+                + " The sites share that noise, so it is kept." * bool(sharing)
+            )
+            granted[name] = asked if sharing else own
+    if wishes:
+        wanted = "exact sums, from which rows can be rebuilt" if agreed.exact else "less noise"
+        warn(
+            f"{path}: asks for {wanted}. This site's file has the usual noise all the same, and "
+            f"will combine with the others. To agree, add {' '.join(wishes)}."
+        )
+    return granted
