@@ -1,6 +1,5 @@
 """A task's crop, resolution and tiles."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,6 @@ import onnxruntime
 import pytest
 import torch
 from helpers import EXACT_SUMS, SMALL, may_warn, rewrite, save_folders
-from skimage import data as photographs
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
@@ -66,7 +64,8 @@ def test_a_crop_keeps_its_part_in_arrays_and_in_files(cli):
 
 def test_a_resolution_and_its_tiles_are_one_task():
     x = scratched(2, 0)
-    one, other = oneshotfl.init(x, "a.toml", tiles=3), oneshotfl.init(x, "b.toml", resolution=96)
+    one = oneshotfl.init(x, "a.toml", encoder=SMALL, tiles=3)
+    other = oneshotfl.init(x, "b.toml", encoder=SMALL, resolution=96)
     assert one.read_text() == other.read_text()
 
 
@@ -84,8 +83,9 @@ def test_a_resolution_and_its_tiles_are_one_task():
     ],
 )
 def test_settings_that_cannot_work_are_refused(settings, message):
+    encoder = None if "method" in settings else SMALL
     with pytest.raises(OneShotError, match=message):
-        oneshotfl.init(scratched(2, 0), "task.toml", **settings)
+        oneshotfl.init(scratched(2, 0), "task.toml", encoder=encoder, **settings)
     assert not Path("task.toml").exists()
 
 
@@ -111,22 +111,6 @@ def test_a_site_without_the_task_joins_those_with_a_plain_one(digits):
     with pytest.warns(OneShotWarning, match="^a: made without the others' task"):
         model = oneshotfl.combine(sites, "model")
     assert model.card["task"]["images"]["preparation"] == "rgb-v2"
-
-
-def test_check_names_the_option_only_where_detail_is_lost(digits):
-    def advice(x, **options):
-        report = oneshotfl.check((x, np.zeros(len(x), int)), encoder=SMALL, **options)
-        return [line for line in report.warnings if "Shrinking" in line]
-
-    gravel = photographs.gravel().reshape(-1, 128, 4, 128).swapaxes(1, 2).reshape(-1, 128, 128)
-    [line] = advice(gravel[:6])
-    assert "32 × 32" in line
-    tiles = int(re.search(r"--tiles (\d+)", line)[1])
-    task = oneshotfl.init(gravel, "task.toml", encoder=SMALL, tiles=tiles)
-    assert tiles <= 4
-    assert not advice(gravel[:6], task=task)
-    assert not advice(gravel[:6, :32, :32])
-    assert not advice(digits.x[:6])
 
 
 @pytest.mark.slow

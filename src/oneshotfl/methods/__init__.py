@@ -12,6 +12,7 @@ from oneshotfl.formats.task import Task, read_task
 from oneshotfl.methods.agreed_encoder import check_encoder_option
 from oneshotfl.methods.interface import Family, Predictor
 from oneshotfl.methods.monoclass import Monoclass
+from oneshotfl.methods.photographs import wants_photo_encoder, with_photo_encoder
 from oneshotfl.methods.ridge import Ridge
 from oneshotfl.methods.student import Learned, Student
 from oneshotfl.methods.voting import Voting
@@ -96,6 +97,8 @@ def settle_task(
     if images is not None and task.form == "pictures":
         task = task.model_copy(update={"images": images})
     try:
+        if wants_photo_encoder(task, family_of(task.method), data):
+            task = with_photo_encoder(task)
         task, family = complete_task(task, is_new=is_new or table is not None)
     except OneShotError as error:
         is_setting = error.subject.startswith(("--", "["))  # not an encoder's name or folder
@@ -103,7 +106,7 @@ def settle_task(
             raise
         raise OneShotError(path, error.cause, error.remedy) from None
     if path is not None and (encoder := options.get("encoder")) is not None:
-        check_encoder_option(path, str(encoder), task, family)
+        check_encoder_option(path, str(encoder), task, family, data)
     return task, family
 
 

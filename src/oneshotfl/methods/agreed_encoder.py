@@ -4,13 +4,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.data.source import DataSource
 from oneshotfl.formats.task import Task, read_task
 from oneshotfl.methods.interface import Family
+from oneshotfl.methods.photographs import RESOLUTION, wants_photo_encoder
 from oneshotfl.models.encoders import find_weights, weights
 from oneshotfl.storage.output import PathLike
 
 
-def check_encoder_option(path: PathLike, option: str, settled: Task, family: Family) -> None:
+def check_encoder_option(
+    path: PathLike, option: str, settled: Task, family: Family, data: DataSource | None
+) -> None:
     """`settled` is the task at `path` with the option laid over it, and completed."""
     agreed = read_task(path)
     if agreed.fingerprint is not None:
@@ -30,7 +34,10 @@ def check_encoder_option(path: PathLike, option: str, settled: Task, family: Fam
         # Not refused: all sites may have agreed to give the same option.
         bare = agreed.model_copy(update={"method": settled.method, **settled.form_settings()})
         with suppress(OneShotError):  # a task that cannot do without the option
-            if (usual := family.complete(bare).encoder) != settled.encoder:
+            usual = family.complete(bare).encoder
+            if wants_photo_encoder(bare, family, data):
+                usual = f"{weights.DINOV2} at {agreed.images.resolution or RESOLUTION} pixels"
+            if usual != settled.encoder:
                 warn(
                     f"{path}: names no encoder, so sites that follow it use {usual or 'none'}. "
                     f"This file combines only with those also trained with --encoder {option}. "

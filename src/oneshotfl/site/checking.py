@@ -17,7 +17,6 @@ from oneshotfl.data.dataset import Indices
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.classes import LIST_CLASSES, least_people
 from oneshotfl.site.forecast import forecast, sample_rows
-from oneshotfl.site.lost_detail import about_lost_detail
 from oneshotfl.site.plan import Options, Plan
 from oneshotfl.site.review import review, twins
 from oneshotfl.storage.output import PathLike
@@ -102,7 +101,7 @@ def check(
                 "A table needs a task, which all sites share. Make one with init, and give it as "
                 "--task."
             )
-        advice = [*review(plan), *about_lost_detail(plan)]
+        advice = list(review(plan))
         return transfers.done(
             Check(
                 form=settings.form,

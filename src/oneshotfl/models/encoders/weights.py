@@ -26,6 +26,10 @@ from oneshotfl.storage.output import write_text
 
 LOCAL = "local"
 """What files call an encoder that came from a folder, since they hold no paths."""
+DINOV2 = "facebook/dinov2-small"
+DINOV2_FINGERPRINT = "73bb6f8d1c13691d951c713066f1cc2d806f4a5b9642b6e1c92d78404278d8a1"
+_REVISIONS = {(DINOV2, DINOV2_FINGERPRINT): "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+"""The commits that hold these weights, whatever becomes of the main branch."""
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FROM_A_FOLDER = (
     "put a copy of the model in a folder, and run: oneshotfl encoder FOLDER (or its .onnx file)"
@@ -44,6 +48,12 @@ class Weights:
     @property
     def folder(self) -> Path:
         return folder_of(self.path)
+
+    @property
+    def bytes(self) -> int:
+        layers = sentences.module_files(self.folder) if reads_text(self.path) else ()
+        files = {*files_of(self.path), *layers}
+        return sum(file.stat().st_size for file in files if file.exists())
 
 
 def is_hub_name(name: str) -> bool:
@@ -103,8 +113,12 @@ def by_fingerprint(name: str, fingerprint: str, subject: str) -> Weights:
 
 def _hub_copies(name: str, fingerprint: str | None = None) -> Iterator[Path]:
     hub = needed("huggingface_hub", "pretrained", "--encoder")
-    for is_offline in (True, False):
-        download = partial(hub.hf_hub_download, name, local_files_only=is_offline)
+    pinned = _REVISIONS.get((name, fingerprint or ""))
+    # This machine may hold the same files under another commit.
+    for is_offline, revision in dict.fromkeys([(True, pinned), (True, None), (False, pinned)]):
+        download = partial(
+            hub.hf_hub_download, name, revision=revision, local_files_only=is_offline
+        )
         try:
             folder = Path(download(file := CONFIG)).parent
             check_type(folder)

@@ -1,0 +1,118 @@
+"""The default encoder for photographs: a pretrained one, where pictures are large enough for it."""
+
+import statistics
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.extras import MissingExtraError
+from oneshotfl.data import npz
+from oneshotfl.data.folders import walk
+from oneshotfl.data.items import Items
+from oneshotfl.data.joined import Joined
+from oneshotfl.data.memory import parts_of
+from oneshotfl.data.modalities import modality_of
+from oneshotfl.data.picture_lists import list_at
+from oneshotfl.data.pictures import decode, is_picture_file
+from oneshotfl.data.source import DataSource, sourced
+from oneshotfl.data.tables.files import is_table
+from oneshotfl.formats.images import Images
+from oneshotfl.formats.task import Task
+from oneshotfl.methods.interface import Family
+from oneshotfl.models.encoders.transformer_models import library
+from oneshotfl.models.encoders.weights import DINOV2, DINOV2_FINGERPRINT, by_fingerprint
+
+_LARGEST_SMALL_SIDE = 64
+RESOLUTION, _SHORTER_SIDE = 168, 192
+"""Three quarters of the model's own 224 and 256, which halves the time and keeps its crop."""
+_SAMPLE = 9
+
+Shape = tuple[int, ...]
+
+
+def wants_photo_encoder(task: Task, family: Family, data: DataSource | None) -> bool:
+    """Whether the task leaves its encoder open, and the typical picture is large once cropped."""
+    is_open = task.encoder is None and task.fingerprint is None and not task.images.tiles
+    if data is None or not (is_open and family.sends_sums and task.form == "pictures"):
+        return False
+    left, top, right, bottom = task.images.crop or (0, 0, 1, 1)
+    sides = []
+    # The reader that comes next reports whatever is wrong with the data.
+    with suppress(OneShotError), warnings.catch_warnings(action="ignore"):
+        for height, width in islice(_sizes(data, task.images), _SAMPLE):
+            sides.append(min(height * (bottom - top), width * (right - left)))
+    return bool(sides) and statistics.median(sides) > _LARGEST_SMALL_SIDE
+
+
+def with_photo_encoder(task: Task) -> Task:
+    """A task's own crop or resolution takes the place of the centre crop, as does a grid."""
+    _fetch(task)
+    images = task.images
+    is_framed = images.resolution or images.crop or isinstance(images.slices, int)
+    usual = {"resolution": RESOLUTION, "shorter_side": None if is_framed else _SHORTER_SIDE}
+    settings = usual | images.plain() | {"preparation": "rgb-v2"}
+    return task.model_copy(
+        update={
+            "encoder": DINOV2,
+            "fingerprint": DINOV2_FINGERPRINT,
+            "images": Images.checked(settings, "[images]", "State the resolution too"),
+        }
+    )
+
+
+def _fetch(task: Task) -> None:
+    try:
+        library()  # first, so that nothing is downloaded in vain
+        by_fingerprint(DINOV2, DINOV2_FINGERPRINT, "--encoder")
+    except OneShotError as error:
+        way = "Connect once, or copy the model to a folder and run: oneshotfl encoder FOLDER"
+        if isinstance(error, MissingExtraError):
+            way = error.remedy
+        raise OneShotError(
+            DINOV2,
+            f"is the default for pictures over {_LARGEST_SMALL_SIDE} pixels, and is missing",
+            f"{way}. Or, at every site, choose the built-in encoder, which is less accurate on "
+            f"photographs: --encoder {modality_of(task).proposed_encoder}",
+            [f"It {error.cause}."],
+        ) from None
+
+
+def _sizes(source: DataSource, images: Images) -> Iterator[Shape]:
+    """The height and width of each picture. One size stands for a whole array."""
+    if isinstance(source.content, Joined):
+        yield from _sizes(sourced(source.content.parts[0]), images)
+    elif (path := source.path) is None:
+        x = parts_of(source.content, labelled=False).x
+        for index in range(len(x)) if isinstance(x, Items) else ():
+            yield from _size_of(np.shape(x.row(index)))
+        if isinstance(x, np.ndarray):
+            yield from _size_of(x.shape[1:])
+    elif path.suffix.lower() == ".npz" and path.is_file():
+        yield from _size_of(npz.layout_of_x(path)[0][1:])
+    elif path.suffix.lower() == ".npy" and path.is_file():
+        yield from _size_of(npz.mapped_npy(path).shape[1:])
+    else:
+        for file in _files(source, path):
+            with suppress(OneShotError):  # --skip-unreadable may leave it out
+                yield decode(file, images).shape[:2]
+
+
+def _files(source: DataSource, path: Path) -> Iterator[Path]:
+    if path.is_dir():
+        return filter(is_picture_file, (path / name for name in walk(path)))
+    if is_table(path.name):
+        return (path.parent / name for name in list_at(source, path, labelled=False).files)
+    return iter([path])
+
+
+def _size_of(shape: Shape) -> Iterator[Shape]:
+    """Channels may come first or last, and are fewer than either side."""
+    if len(shape) == 2:
+        yield shape
+    elif len(shape) == 3:
+        yield shape[1:] if shape[0] < shape[2] else shape[:2]
