@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, write_task
+from helpers import MODEL_LACKS, SMALL, may_warn, write_task
 
 import oneshotfl
-from oneshotfl import OneShotError
+from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.methods.interface import DEFAULT_STUDENT
 from oneshotfl.methods.student_training import SoftLabels, StudentObjective
 from oneshotfl.models.networks import Architecture
@@ -69,9 +69,39 @@ def test_the_report_sets_the_student_beside_its_model(federation, digits, cli):
     assert result["card"]["details"]["recipe"]["shift"] == 1
     for file, measures in zip((model, Path("student")), result["comparison"], strict=True):
         assert measures["accuracy"] == oneshotfl.evaluate(file, "test.npz").accuracy > 0.85
+        assert measures["true_unknown_rate"] is None
         assert measures["bytes"] == file.stat().st_size
         assert measures["milliseconds"] > 0
     assert "points on the model" in Path("report.html").read_text()
+
+
+@pytest.mark.slow
+@may_warn(MODEL_LACKS)
+def test_the_flags_rates_stand_beside_accuracy(federation, digits, cli):
+    model, (x, y) = federation("ridge").model, digits.test(*range(7))
+    np.savez("new.npz", x=digits.train(*range(7))[0])
+    np.savez("test.npz", x=x, y=y)
+    command = f"distill {model} new.npz -o student --epochs 4 --network lenet --test test.npz"
+    result = json.loads(cli(*command.split(), "--json")[1])
+    printed = cli(*command.split(), "--report", "report.html")[1]
+    for file, measures in zip((model, "student"), result["comparison"], strict=True):
+        flagged = np.array(oneshotfl.predict(file, x).unknown)
+        for name, rows in (("false_unknown_rate", y < 5), ("true_unknown_rate", y >= 5)):
+            assert measures[name] == pytest.approx(flagged[rows].mean())
+            assert f"{measures[name]:.2%}" in printed
+            assert f"{measures[name]:.2%}" in Path("report.html").read_text()
+
+
+@pytest.mark.slow
+@may_warn("gets no row of 3, 4 right")
+def test_a_student_that_flags_far_more_known_rows_is_pointed_out(federation, digits):
+    model, (x, y) = federation("ridge", exact=True).model, digits.train(0, 1, 2, 3, 4)
+    few = digits.train(0, 1, 2)[0][:100]  # so the other two classes are new to the student
+    options = {"network": "lenet", "epochs": 40, "test": (x[::2], y[::2]), "recipe": {"shift": 0}}
+    with pytest.warns(OneShotWarning, match=r"flags \d+% of the known test rows.*--calibrate"):
+        before = oneshotfl.distill(model, few, "student", **options).comparison[-1]
+    after = oneshotfl.distill(model, few, "student", calibrate=(x[1::2], y[1::2]), **options)
+    assert after.comparison[-1].false_unknown_rate < 0.12 < before.false_unknown_rate
 
 
 def test_where_mirroring_is_allowed_a_student_answers_alike_for_both_sides(digits):

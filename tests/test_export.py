@@ -276,6 +276,21 @@ def test_int8_is_a_quarter_of_the_size_and_is_measured(digits):
     assert f"{small.accuracy:.2%}" in Path("True.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
+def test_the_flags_rates_are_measured_before_and_after(digits):
+    model = FIXTURES / "format-1" / "student" / "model.safetensors"
+    x, y = digits.test(0, 4, 8)
+    result = oneshotfl.export(model, "model.onnx", int8=True, test=(x, y)).to_dict()
+    flags = {
+        "": run({"image": coloured(x)})[1],
+        "model_": np.array(oneshotfl.predict(model, x).unknown),
+    }
+    for whose, flagged in flags.items():
+        for name, rows in (("false_unknown_rate", y > 0), ("true_unknown_rate", y == 0)):
+            assert result[whose + name] == pytest.approx(flagged[rows].mean(), abs=0.01)
+            assert f"{result[whose + name]:.2%}" in Path("model.md").read_text(encoding="utf-8")
+
+
 def test_the_card_keeps_names_as_text_and_never_replaces_other_notes():
     x, y = vectors()
     site = oneshotfl.train((x, np.array(["<img src=x>", "a|[b](http://c)"])[y]), "site")

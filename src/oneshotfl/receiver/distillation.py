@@ -59,7 +59,7 @@ def distill(
     `recipe` changes fields of the student's recipe. `targets` is `probabilities` or, for one
     `monoclass` model, `logits`. `reject`, `calibrate`, `group`, `threshold` and `sensitivity` are
     as in `combine`, and the rate and thresholds default to the first model's. The result compares
-    sizes and speeds and, with labelled `test`, accuracies.
+    sizes and speeds and, with labelled `test`, accuracies and the shares flagged unknown.
     """
     with Transfers() as transfers:
         paths = transfers.files(model, "distill")
@@ -116,7 +116,7 @@ def distill(
             )
             with thresholds.added(path, device) as draft:
                 write_calibrated(draft, card, student.payload, rows, device)
-        measures = compare([*ensemble.models, Model(path, device)], data, test)
+        measures = compare([*ensemble.models, Model(path, device)], data, test, reject)
         result = Distillation(**vars(inspect(path)), comparison=measures)
         outputs.write(lambda: comparison_page(result), list)
         return transfers.done(result)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.extras import needed
@@ -41,7 +42,8 @@ def export(
     """Write a model or a student as ONNX, with a model card in Markdown.
 
     `int8` stores the learned weights in a quarter of the space. With labelled `test`, the export's
-    accuracy is measured. `card` is by default the output's path with the suffix `.md`.
+    accuracy and its shares flagged unknown are measured, beside the model's. `card` is by default
+    the output's path with the suffix `.md`.
     """
     with Transfers() as transfers:
         model, test = transfers.input(model), transfers.input(test)
@@ -75,15 +77,11 @@ def export(
         if int8:
             quantise(graph)
             session = trial.Session(content := serialised(graph))
-        accuracies: list[float | None] = [None, None]
+        truths = None
         if data is not None:
             compared = session.compare(opened, trial.from_data(data, task))
-            truths = np.array(positions(data.labels.classes, opened.card.classes))[
-                data.labels.indices
-            ]
-            accuracies = [
-                float((x == truths).mean()) for x in (compared.labels, compared.own_labels)
-            ]
+            places = np.array(positions(data.labels.classes, opened.card.classes))
+            truths = places[data.labels.indices]
         elif int8:
             compared = session.compare(opened, trial.made_up(task))
         result = Export(
@@ -94,8 +92,8 @@ def export(
             milliseconds=session.milliseconds(next(trial.made_up(task))[0]),
             rows=len(compared.labels),
             agreement=float((compared.labels == compared.own_labels).mean()),
-            accuracy=accuracies[0],
-            model_accuracy=accuracies[1],
+            **_rates("", truths, compared.labels, compared.unknown),
+            **_rates("model_", truths, compared.own_labels, compared.own_unknown),
         )
         if data is not None and result.agreement < _LEAST_AGREEMENT:
             remedy = "Export it without --int8" if int8 else "Use predict for such rows"
@@ -107,6 +105,23 @@ def export(
             stream.write(content)
         write_text(card_path, model_card(result, inspect(model), opened.card))
         return transfers.done(result)
+
+
+def _rates(
+    whose: str,
+    truths: NDArray[np.int64] | None,
+    labels: NDArray[np.int64],
+    flags: NDArray[np.bool_],
+) -> dict[str, float | None]:
+    """A true class that the model lacks has a negative place."""
+    if truths is None:
+        return {}
+    outcomes = {
+        "accuracy": labels == truths,
+        "false_unknown_rate": flags[truths >= 0],
+        "true_unknown_rate": flags[truths < 0],
+    }
+    return {whose + name: float(of.mean()) if len(of) else None for name, of in outcomes.items()}
 
 
 def _card_path(output: Path, card: PathLike | None, *inputs: object) -> Path:

@@ -20,14 +20,21 @@ class Export:
     card: Path
     int8: bool
     bytes: int
+    """Of the ONNX file, which holds the encoder too."""
     milliseconds: float
     """For one row at a time, on one core of this machine."""
     rows: int
     """On which it was compared with `predict`: those of `test`, or else made-up ones."""
     agreement: float
     """The share of them to which both give one label."""
-    accuracy: float | None
-    model_accuracy: float | None
+    accuracy: float | None = None
+    model_accuracy: float | None = None
+    false_unknown_rate: float | None = None
+    """The share flagged unknown, of the test rows of the model's classes."""
+    model_false_unknown_rate: float | None = None
+    true_unknown_rate: float | None = None
+    """The share flagged unknown, of the test rows of other classes."""
+    model_true_unknown_rate: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"path": str(self.path), "card": str(self.card)}
@@ -35,13 +42,21 @@ class Export:
 
 def measures(result: Export) -> list[tuple[str, str]]:
     rows = counted(result.rows, "made-up row" if result.accuracy is None else "test row")
-    return [
+    lines = [
         ("Size", size(result.bytes) + ", with int8 weights" * result.int8),
         ("Time for one row, on one core", f"{result.milliseconds:.2g} ms"),
         ("Labels that agree with predict", f"{percent(result.agreement)} of {rows}"),
-        ("Accuracy", "not measured" if result.accuracy is None else percent(result.accuracy)),
-        ("Accuracy before export", percent(result.model_accuracy)),
-    ][: None if result.accuracy is not None else -1]
+    ]
+    if result.accuracy is None:
+        return [*lines, ("Accuracy and rows flagged unknown", "not measured")]
+    for title, after, before in (
+        ("Accuracy", result.accuracy, result.model_accuracy),
+        ("Known rows flagged", result.false_unknown_rate, result.model_false_unknown_rate),
+        ("Unknown rows flagged", result.true_unknown_rate, result.model_true_unknown_rate),
+    ):
+        if after is not None:
+            lines.append((title, f"{percent(after)} ({percent(before)} before export)"))
+    return lines
 
 
 def outputs_of(card: Card) -> dict[str, tuple[str, str]]:

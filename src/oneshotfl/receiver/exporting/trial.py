@@ -25,6 +25,8 @@ class Comparison:
     labels: NDArray[np.int64]
     own_labels: NDArray[np.int64]
     """The model's."""
+    unknown: NDArray[np.bool_]
+    own_unknown: NDArray[np.bool_]
     is_close: NDArray[np.bool_]
     """In every probability, and in the flag for unknown."""
 
@@ -49,7 +51,7 @@ class Session:
             is_close = np.abs(probabilities - expected).max(1) < _ROUNDING
             is_close &= unknown == own.unknown.numpy()
             labels = decided[0] if decided else probabilities.argmax(1)
-            parts.append((labels, model.answers(own)[0], is_close))
+            parts.append((labels, model.answers(own)[0], unknown, own.unknown.numpy(), is_close))
         return Comparison(*map(np.concatenate, zip(*parts, strict=True)))
 
     def milliseconds(self, feed: Feed) -> float:
