@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def wants_photo_encoder(task: Task, family: Family, data: DataSource | None) -> 
     sides = []
     # The reader that comes next reports whatever is wrong with the data.
     with suppress(OneShotError), warnings.catch_warnings(action="ignore"):
-        for height, width in islice(_sizes(data, task.images), _SAMPLE):
+        for height, width in islice(_sizes(data, task), _SAMPLE):
             sides.append(min(height * (bottom - top), width * (right - left)))
     return bool(sides) and statistics.median(sides) > _LARGEST_SMALL_SIDE
 
@@ -82,24 +83,26 @@ def _fetch(task: Task) -> None:
         ) from None
 
 
-def _sizes(source: DataSource, images: Images) -> Iterator[Shape]:
+def _sizes(source: DataSource, task: Task) -> Iterator[Shape]:
     """The height and width of each picture. One size stands for a whole array."""
     if isinstance(source.content, Joined):
-        yield from _sizes(sourced(source.content.parts[0]), images)
+        yield from _sizes(sourced(source.content.parts[0]), task)
     elif (path := source.path) is None:
         x = parts_of(source.content, labelled=False).x
-        for index in range(len(x)) if isinstance(x, Items) else ():
-            yield from _size_of(np.shape(x.row(index)))
-        if isinstance(x, np.ndarray):
-            yield from _size_of(x.shape[1:])
+        if isinstance(x, Items):
+            for row in (np.asarray(x.row(index)) for index in range(len(x))):
+                yield _size_in((1, *row.shape), row.dtype, task)
+        elif isinstance(x, np.ndarray):
+            yield _size_in(x.shape, x.dtype, task)
     elif path.suffix.lower() == ".npz" and path.is_file():
-        yield from _size_of(npz.layout_of_x(path)[0][1:])
+        yield _size_in(*npz.layout_of_x(path), task)
     elif path.suffix.lower() == ".npy" and path.is_file():
-        yield from _size_of(npz.mapped_npy(path).shape[1:])
+        x = npz.mapped_npy(path)
+        yield _size_in(x.shape, x.dtype, task)
     else:
         for file in _files(source, path):
             with suppress(OneShotError):  # --skip-unreadable may leave it out
-                yield decode(file, images).shape[:2]
+                yield decode(file, task.images).shape[:2]
 
 
 def _files(source: DataSource, path: Path) -> Iterator[Path]:
@@ -110,9 +113,7 @@ def _files(source: DataSource, path: Path) -> Iterator[Path]:
     return iter([path])
 
 
-def _size_of(shape: Shape) -> Iterator[Shape]:
-    """Channels may come first or last, and are fewer than either side."""
-    if len(shape) == 2:
-        yield shape
-    elif len(shape) == 3:
-        yield shape[1:] if shape[0] < shape[2] else shape[:2]
+def _size_in(shape: Shape, dtype: np.dtype[Any], task: Task) -> Shape:
+    """Of an array's pictures. Channels may come first or last, and are fewer than either side."""
+    modality_of(task).check_array(shape, dtype, "x")  # one that is refused needs no download
+    return shape[2:] if len(shape) == 4 and shape[1] < shape[3] else shape[1:3]
