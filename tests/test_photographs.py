@@ -136,7 +136,7 @@ def test_without_the_extra_one_message_gives_both_ways_on(monkeypatch):
 
 def test_the_built_in_encoder_departs_from_a_task_that_names_none():
     task = write_task("classes = [0, 1]")
-    with pytest.warns(OneShotWarning, match=f"follow it use {DINOV2} at 168 pixels"):
+    with pytest.warns(OneShotWarning, match=f"follow it use {DINOV2} at 154 pixels"):
         settle_task(task, sourced(blank(100)), encoder=BUILT_IN)
 
 
@@ -170,8 +170,8 @@ def test_a_registered_folder_serves_offline(dinov2, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "sides"),
     [
-        ({}, (168, 192)),
-        ({"crop": (0, 0, 0.9, 1)}, (168, None)),
+        ({}, (154, 176)),
+        ({"crop": (0, 0, 0.9, 1)}, (154, None)),
         ({"resolution": 224}, (224, None)),
         ({"encoder": DINOV2}, (224, 256)),
     ],

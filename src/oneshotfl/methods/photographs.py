@@ -29,8 +29,8 @@ from oneshotfl.models.encoders.transformer_models import library
 from oneshotfl.models.encoders.weights import DINOV2, DINOV2_FINGERPRINT, by_fingerprint
 
 _LARGEST_SMALL_SIDE = 64
-RESOLUTION, _SHORTER_SIDE = 168, 192
-"""Three quarters of the model's own 224 and 256, which halves the time and keeps its crop."""
+RESOLUTION, _SHORTER_SIDE = 154, 176
+"""The model's own crop, at 11 patches a side for its 16. With 12, it is not twice as fast."""
 _SAMPLE = 9
 
 Shape = tuple[int, ...]
