@@ -89,14 +89,14 @@ def federate(
         np.random.default_rng(0).permutation(len(split.train.y))[:SAMPLE_ROWS]
     )
     options = {"classes": split.classes, "encoder": federation.encoder, "exact": exact}
-    files, refusals = [], {}
+    files, refusals, consent = [], {}, {"exact": exact, "allow_small_classes": exact}
     with site_state(scratch, draw, "the receiver"):
         task = oneshotfl.init(given(sample), scratch / "task.toml", **options)
         for number, (site, rows) in enumerate(split.sites.items()):
             path = scratch / f"{number}.safetensors"
             try:
                 with site_state(scratch, draw, site):
-                    oneshotfl.train(given(rows), path, task=task, site=site, exact=exact)
+                    oneshotfl.train(given(rows), path, task=task, site=site, **consent)
                 files.append(path)
             except oneshotfl.OneShotError as error:
                 refusals[site] = error.cause

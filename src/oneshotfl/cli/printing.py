@@ -47,9 +47,8 @@ def written(info: "FileInfo") -> None:
     elif "class_list" in terms:
         who = terms["unit"].removeprefix("one ").partition(",")[0]
         counts = "; its counts are noisy" * bool(info.rows)
-        show(
-            f"It is private at ε = {terms['epsilon']:g}, δ = {terms['delta']:g}, for each {who}{counts}."
-        )
+        level = f"ε = {terms['epsilon']:g}, δ = {terms['delta']:g}"
+        show(f"It is private at {level}, for each {who}{counts}.")
     if calibration := info.card["calibration"]:
         basis = (
             f"measured on {counted(calibration['rows'], 'row')}"

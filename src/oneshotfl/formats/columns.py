@@ -48,7 +48,7 @@ class _Declared(Record):
         is_list = isinstance(codes, list | tuple)
         return [str(c) if isinstance(c, datetime.date) else c for c in codes] if is_list else codes
 
-    @field_validator("range", check_fields=False)
+    @field_validator("range", "levels", check_fields=False)
     @classmethod
     def _rises(cls, bounds: Any) -> Any:
         if bounds is not None and bounds[0] > bounds[1]:
@@ -59,7 +59,9 @@ class _Declared(Record):
     def _only_what_is_declared(self, dump: Any) -> Any:
         """Masks are derived from these settings, so an earlier task must gain no entry."""
         settings = dump(self)
-        declared = {key: settings.pop(key, None) for key in ("range", "missing", "optional")}
+        declared = {
+            key: settings.pop(key, None) for key in ("levels", "range", "missing", "optional")
+        }
         return settings | {key: value for key, value in declared.items() if value}
 
 
@@ -69,6 +71,14 @@ class Number(_Declared):
     scale: Scale
     range: tuple[Figure, Figure] | None = None
     """Of plausible values. Others are used as they are, but pointed out and called unknown."""
+    levels: tuple[Figure, Figure] | None = None
+    """Of a yes-or-no column: its two values."""
+
+    @model_validator(mode="after")
+    def _has_two_levels(self) -> Self:
+        if self.levels and not 1e-6 < (self.levels[1] - self.levels[0]) / self.scale < 1e6:
+            raise ValueError("its levels must differ by about its scale")
+        return self
 
     @property
     def width(self) -> int:

@@ -39,6 +39,8 @@ class Task(Record):
     encoder: Name | None = None
     fingerprint: Digest | None = None
     """Pins a pretrained encoder's weights. `encoder` then only says where to find them."""
+    classifier: Literal["linear", "quadratic"] | None = None
+    """`quadratic` gives each class of a table a covariance of its own."""
     network: Name | None = None
     preset: Preset | None = None
     epochs: Count | None = None
@@ -183,6 +185,7 @@ class Task(Record):
             "secure.classes": self.secure and sorted(map(name_key, self.classes)),
             # Masks are derived from all of this, so an earlier task must gain no entry.
             **({} if colluding is None else {"secure.colluding": colluding}),
+            **({"classifier": "quadratic"} if self.classifier == "quadratic" else {}),
             **({"table.preparation": "hashed-v2"} if has_marks else {}),
         }
 

@@ -23,7 +23,6 @@ from oneshotfl.storage.output import PathLike, holds_files, write_arrays
 from oneshotfl.storage.transfers import Transfers
 
 _SITES = {"north": (0, 1), "east": (2, 3), "south": (4, 5), "west": (6, 7), "island": (8, 9)}
-_ENCODER = "patches-small-v1"
 _MARKER = "demo-task.toml"
 
 
@@ -68,7 +67,7 @@ def _run(folder: Path, kept: bool) -> Demo:
         np.arange(len(y)), train_size=0.55, stratify=y, random_state=0
     )
     unlabelled, tested = train_test_split(rest, test_size=0.4, stratify=y[rest], random_state=0)
-    task = init(x[at_sites], folder / _MARKER, encoder=_ENCODER, force=True)
+    task = init(x[at_sites], folder / _MARKER, classes=range(10), force=True)
     test = _save(folder / "test.npz", x=x[tested], y=y[tested])
 
     def measured(name: str, model: PathLike, size: int) -> DemoModel:

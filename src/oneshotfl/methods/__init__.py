@@ -61,10 +61,8 @@ def complete_task(task: Task, *, is_new: bool = False) -> tuple[Task, Family]:
     if is_new and task.form == "pictures":
         images = task.images.model_copy(update={"preparation": "rgb-v2"})
         task = task.model_copy(update={"images": images})
-    if is_new and family.sends_sums:
+    if family.sends_sums and (is_new or not (task.encoder or task.exact)):
         task = task.with_text_marks()
-    if is_new and family.sends_sums and task.encoder is None and task.fingerprint is None:
-        task = task.model_copy(update={"encoder": modality_of(task).proposed_encoder})
     return pinned(family.complete(task.model_copy(update={"method": method}))), family
 
 

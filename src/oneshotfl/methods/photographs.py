@@ -78,7 +78,7 @@ def _fetch(task: Task) -> None:
             DINOV2,
             f"is the default for pictures over {_LARGEST_SMALL_SIDE} pixels, and is missing",
             f"{way}. Or, at every site, choose the built-in encoder, which is less accurate on "
-            f"photographs: --encoder {modality_of(task).proposed_encoder}",
+            f"photographs: --encoder {modality_of(task).default_encoder}",
             [f"It {error.cause}."],
         ) from None
 

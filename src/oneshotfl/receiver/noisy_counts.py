@@ -132,7 +132,7 @@ class NoisyTotal:
         names = [first.true_classes[place] for place in kept]
         rows, places = rows[kept].round().clip(min=1), np.array(positions(names, first.classes))
         confusion = list(map(_confusion_row, cells[kept], rows, places))
-        own = np.bincount(places[places >= 0], rows[places >= 0], classes)
+        own = np.bincount(places[places >= 0], rows[places >= 0], classes).astype(float)
         counts = Counts(
             model=first.model,
             site=first.site,

@@ -32,7 +32,7 @@ from oneshotfl.privacy.ledger import Cohort
 from oneshotfl.privacy.masks import Sharing
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.consent import granted_level, sharing_of
-from oneshotfl.site.encoder_choice import with_suited_encoder
+from oneshotfl.site.model_choice import with_suited_model
 from oneshotfl.storage.output import PathLike
 
 Purpose = Literal["train", "check", "simulate"]
@@ -71,7 +71,9 @@ class Options:
     def settings(self) -> dict[str, Any]:
         settings = {name: value for name, value in vars(self).items() if name in Task.model_fields}
         name = str(self.group) if isinstance(self.group, str | int) else GIVEN
-        return settings | {"group": None if self.group is None or switches_off(self.group) else name}
+        return settings | {
+            "group": None if self.group is None or switches_off(self.group) else name
+        }
 
     def source(self, data: Data, choice: ClassChoice | None = None) -> DataSource:
         reading = self.label, self.read, self.skip_unreadable
@@ -125,7 +127,7 @@ class Plan:
         _refuse_group_as_input(task)
         check_fast(options.fast, task)
         if is_simulated and proposal and options.encoder is None and agreed.encoder is None:
-            task = with_suited_encoder(task, open_data(source, task, labelled=True))
+            task = with_suited_model(task, open_data(source, task, labelled=True))
         device = choose_device(options.device)
         return cls(options, task, source, device, sharing_of(agreed), bool(proposal))
 

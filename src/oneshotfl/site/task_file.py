@@ -7,7 +7,7 @@ from pathlib import Path
 from oneshotfl.common.errors import Advice, OneShotError, warn
 from oneshotfl.common.names import listed_names
 from oneshotfl.common.validation import whole_number
-from oneshotfl.data import Data, open_data
+from oneshotfl.data import Data, Dataset, open_data
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.dictionary import from_dictionary, from_header
@@ -18,7 +18,7 @@ from oneshotfl.formats.columns import Outcome
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task, read_roster
 from oneshotfl.methods import complete_task, settle_task
-from oneshotfl.site.encoder_choice import with_suited_encoder
+from oneshotfl.site.model_choice import with_suited_model
 from oneshotfl.site.plan import Options, proposal_for
 from oneshotfl.site.task_text import task_text
 from oneshotfl.storage.guards import check_text_output
@@ -66,7 +66,7 @@ def init(
     For a table, it proposes each column's type and scale; `label` names the column of classes.
     The table may be a header alone or, with `dictionary`, have a row that describes each column.
     Where the label is a measurement, `cuts` divides it into ranges, which are the classes.
-    Unless `encoder` is given, the sample also decides whether a linear one is enough.
+    Unless `encoder` is given, the sample also decides whether boundaries are straight.
     `classes` lists all the federation's classes. With `roster` and `run`, sites mask their sums,
     and share the noise so that it holds while at most `colluding` of them (0) side with the
     receiver. `exact` asks sites for sums without noise, to which each must still agree.
@@ -113,9 +113,11 @@ def init(
             raise OneShotError(
                 path, "already exists", "Give another path, or replace it with --force"
             )
+        sample = None
         if proposal is None or proposal.has_rows:
-            labelled = label is not None or table is not None
-            task = _tried(task, source, labelled=labelled, choose_encoder=encoder is None)
+            sample = _tried(task, source, labelled=label is not None or table is not None)
+        if encoder is None:
+            task = with_suited_model(task, sample)
         subject = source.path or "the table"
         for name, reason in left_out.items():
             warn(f"{subject}: the column '{name}' is left out, since it {reason}.")
@@ -141,7 +143,7 @@ def _proposal(source: DataSource, outcome: Outcome | None, is_dictionary: bool) 
     return from_header(source, header, outcome)
 
 
-def _tried(task: Task, source: DataSource, *, labelled: bool, choose_encoder: bool) -> Task:
+def _tried(task: Task, source: DataSource, *, labelled: bool) -> Dataset:
     """Read every row of the sample as a site would."""
     with warnings.catch_warnings():
         # A sample is far from its own task only at a placeholder, and one warning names all those.
@@ -153,7 +155,7 @@ def _tried(task: Task, source: DataSource, *, labelled: bool, choose_encoder: bo
         warn(f"{dataset.name}: has one class, whose scales may not suit the others. Review them.")
     for doubt in unsupported_labels(dataset, task) if dataset.known_labels else ():
         warn(f"{dataset.name}: {doubt}")
-    return with_suited_encoder(task, dataset) if choose_encoder else task
+    return dataset
 
 
 def _images_of(settings: Mapping[str, object]) -> tuple[Images, list[str]]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.task import DEFAULT_LEVEL, Task, toml_value
 from oneshotfl.methods import families_by_method
+from oneshotfl.methods.ridge.sums import layout_of
 from oneshotfl.models.encoders.registry import ids_for
 from oneshotfl.models.networks import BODIES
 
@@ -64,6 +65,9 @@ def task_text(task: Task, left_out: Mapping[str, str]) -> str:
         ids = ", ".join(ids_for(task.form))
         known = f"One of: {ids}. For a pretrained one, use init --encoder."
         choices.append(_setting("encoder", task.encoder, known))
+    if layout_of(task):
+        known = "linear, or quadratic for a narrow table of measurements with many classes."
+        choices.append(_setting("classifier", task.classifier or "linear", known))
     if modality.networks_see_pictures:
         known = f"One of: {', '.join(BODIES)}. Sites may differ."
         choices.append(_setting("network", task.network, known))

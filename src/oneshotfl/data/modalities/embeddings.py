@@ -23,15 +23,11 @@ class Embeddings(Modality):
     length: int
 
     name = "embeddings"
-    default_encoder = private_encoder = "unit-v1"
+    default_encoder = exact_encoder = "unit-v1"
 
     @property
     def row_shape(self) -> tuple[int, ...]:
         return (self.length,)
-
-    @property
-    def exposed(self) -> list[str]:
-        return ["pictures"]  # embeddings have no search, and borrow these figures
 
     def task_section(self, left_out: Mapping[str, str]) -> str:
         return f"# Every site must embed its rows with one model.\nembeddings = {self.length}\n"

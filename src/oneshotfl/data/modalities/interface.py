@@ -1,7 +1,7 @@
 """What a kind of data knows about itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -32,16 +32,12 @@ class Modality(ABC):
 
     name: ClassVar[str]
     default_encoder: ClassVar[str]
-    """For a task that names none, so neither this nor `private_encoder` may ever change."""
-    private_encoder: ClassVar[str]
+    exact_encoder: ClassVar[str]
+    """Without noise, more features do better."""
     is_spatial: ClassVar[bool] = False
     """Whether a row can be shifted, turned and convolved. If not, its network is an MLP."""
     has_scales: ClassVar[bool] = False
     """Whether the task holds scales and values that `init` took from a sample."""
-    first_priors: ClassVar[str] = "equal"
-    """What the first release took for `--priors`, and its files still get."""
-    gram_share: ClassVar[float] = 0.65
-    """Of the default noise's μ², what Σ φφᵀ gets. The class sums get the rest."""
     rows_can_coincide: ClassVar[bool] = False
     """Whether unrelated cases can give equal rows."""
     copy_gaps: ClassVar[tuple[float, ...]] = (1.5,)
@@ -62,20 +58,6 @@ class Modality(ABC):
         return self.is_spatial and self.task.encoder is None
 
     @property
-    def proposed_encoder(self) -> str:
-        """Today's best, which is written into a new task."""
-        return self.default_encoder
-
-    @property
-    def plain_encoder(self) -> str | None:
-        """A linear one that a new task gets instead, where a sample shows it to be enough."""
-        return None
-
-    def typical_rows(self) -> Iterator[Tensor] | None:
-        """Batches of made-up prepared rows, where the task says what rows are like."""
-        return None
-
-    @property
     def pretrained_input(self) -> str | None:
         """What a pretrained encoder could take from a row."""
         return None
@@ -84,11 +66,6 @@ class Modality(ABC):
     def description(self) -> str:
         """For the refusal of an encoder."""
         return self.name
-
-    @property
-    @abstractmethod
-    def exposed(self) -> list[str]:
-        """What could be rebuilt from a site's sums. The default noise is measured for each."""
 
     @abstractmethod
     def task_section(self, left_out: Mapping[str, str]) -> str:

@@ -29,7 +29,7 @@ _MOST_WAVES = 9
 """Across a picture, in its sketch. Finer ones are mostly the sensor's noise."""
 _SECTION = """\
 [images]
-# Every picture becomes {side} x {side} RGB in all. For more detail, use init --tiles or --crop.
+# Every picture becomes {side} x {side} RGB in all.
 {framing}
 # Set to true if a mirrored picture keeps its class: animals do; digits and text do not.
 mirror = {mirror}
@@ -41,8 +41,7 @@ mirror = {mirror}
 
 class Pictures(Modality):
     name = "pictures"
-    default_encoder = "layers-v1"
-    private_encoder = "patches-centred-v1"
+    default_encoder, exact_encoder = "layers-v2", "layers-v1"
     is_spatial = True
     copy_gaps = 2, 1.25
 
@@ -51,16 +50,8 @@ class Pictures(Modality):
         return 3, self.task.images.side, self.task.images.side
 
     @property
-    def proposed_encoder(self) -> str:
-        return "layers-small-v1" if self.task.epsilon else self.default_encoder
-
-    @property
     def pretrained_input(self) -> str:
         return "pictures"
-
-    @property
-    def exposed(self) -> list[str]:
-        return ["pictures"]
 
     def task_section(self, left_out: Mapping[str, str]) -> str:
         images, bounds = self.task.images, self.task.images.pixel_range

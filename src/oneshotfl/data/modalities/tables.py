@@ -18,7 +18,6 @@ from oneshotfl.data.tables.findings import LEAST_PEOPLE
 from oneshotfl.data.tables.outliers import TableOutliers
 from oneshotfl.data.tables.preparation import prepare_table
 from oneshotfl.data.tables.scales import is_placeholder
-from oneshotfl.data.tables.typical import typical_rows
 from oneshotfl.data.text_files import from_text_folder
 from oneshotfl.formats.columns import Category, Column, Date, Number, Table
 from oneshotfl.formats.task import toml_value
@@ -57,31 +56,13 @@ class Tables(Modality):
     table: Table
 
     name = "a table or text"
-    default_encoder = "table-v1"
-    private_encoder = "table-small-v1"
+    default_encoder, exact_encoder = "table-v3", "table-v1"
     has_scales = True
-    first_priors = "rows"
-    # Rows are rebuilt from Σ φφᵀ, while the model needs mostly the class sums.
-    gram_share = 0.1
     rows_can_coincide = True
 
     @property
     def row_shape(self) -> tuple[int, ...]:
         return (self.table.width,)
-
-    @property
-    def proposed_encoder(self) -> str:
-        if self.task.exact:
-            return self.default_encoder
-        return "table-linear-v1" if self.task.epsilon else "table-v2"
-
-    @property
-    def plain_encoder(self) -> str | None:
-        is_open = not (self.task.exact or self.task.epsilon or self.table.texts)
-        return "table-linear-v1" if is_open else None
-
-    def typical_rows(self) -> Iterator[Tensor] | None:
-        return None if self.table.texts else typical_rows(self.table)
 
     @property
     def pretrained_input(self) -> str | None:
@@ -90,10 +71,6 @@ class Tables(Modality):
     @property
     def description(self) -> str:
         return "a table with text" if self.table.texts else "a table without text"
-
-    @property
-    def exposed(self) -> list[str]:
-        return ["table", "text"] if self.table.texts else ["table"]
 
     def task_section(self, left_out: Mapping[str, str]) -> str:
         table = self.table
@@ -131,7 +108,7 @@ class Tables(Modality):
             f"It holds the names and types of {counted(len(columns), 'column')}, and which others "
             f"are left out and why.{figures * bool(parts)} If it was made from a sample, it shows "
             "which columns are mostly blank or hardly vary"
-            f"{encoder * bool(self.plain_encoder and self.task.encoder)}. It holds no row or "
+            f"{encoder * bool(self.task.encoder and not self.table.texts)}. It holds no row or "
             "count, and no word from a column of the type text. Site files and models repeat its "
             "settings without noise."
         )
@@ -178,11 +155,6 @@ class Tables(Modality):
 
 class Texts(Tables):
     has_scales = False
-    first_priors = "equal"
-
-    @property
-    def exposed(self) -> list[str]:
-        return ["text"]
 
 
 def _entry(column: Column) -> str:

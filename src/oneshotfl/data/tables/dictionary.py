@@ -47,7 +47,7 @@ _TYPES = {
     "unused": "unused ignore descriptive file sql time",
 }
 _TYPE_OF = {word: kind for kind, words in _TYPES.items() for word in words.split()}
-_FLAG = Number(centre=0.5, scale=0.5, range=(0, 1))
+_FLAG = Number(centre=0.5, scale=1, levels=(0, 1), range=(0, 1))
 _RANGE = re.compile(r"(-?[\d.,]+) ?[-–] ?(-?[\d.,]+)|(\S+?) ?(?: to |\.\.|–) ?(\S+)")
 _YES = ("y", "yes", "true", "1", "x")
 

@@ -94,6 +94,8 @@ def fitted_number(held: NDArray[Any], owners: Indices, *, with_range: bool) -> N
     if count_people(owners) < LEAST_PEOPLE:
         return ANY_NUMBER
     held = held.clip(-1e100, 1e100)
+    if flag := _flag(held, owners, with_range=with_range):
+        return flag
     ranking = _Ranking.of(held, owners)
     median, spread = ranking.at(0.5), _spread(ranking, held, owners)
     if spread <= 1e-9 * abs(median):
@@ -101,8 +103,7 @@ def fitted_number(held: NDArray[Any], owners: Indices, *, with_range: bool) -> N
     column = _rounded_number(median, spread)
     if not with_range:
         return column
-    bounds = _two_codes(held, owners) or _wide_range(ranking, column)
-    return column.model_copy(update={"range": bounds})
+    return column.model_copy(update={"range": _wide_range(ranking, column)})
 
 
 def rounded(value: float) -> float:
@@ -129,15 +130,20 @@ def _spread(ranking: _Ranking, held: NDArray[Any], owners: Indices) -> float:
     return max(spread, 0.3 * distance * math.sqrt(usual_share * (1 - usual_share)))
 
 
-def _two_codes(held: NDArray[Any], owners: Indices) -> tuple[float, float] | None:
-    """0 and 1, or 1 and 2, whose exact range shows up a site that codes them the other way."""
+def _flag(held: NDArray[Any], owners: Indices, *, with_range: bool) -> Number | None:
+    """A column of 0 and 1, or of 1 and 2. Its scale is the step, however rare either value is."""
     for low in (0.0, 1.0):
         lower, upper = (count_people(owners[held == code]) for code in (low, low + 1))
         others = count_people(owners[(held != low) & (held != low + 1)])
-        # In a Poisson count, about upper² / (2 lower) people would have the next value.
-        is_no_count = upper**2 >= 4 * LEAST_PEOPLE * lower
-        if others < LEAST_PEOPLE <= min(lower, upper) and is_no_count:
-            return low, low + 1
+        is_common = min(lower, upper) >= LEAST_PEOPLE
+        if others < min(LEAST_PEOPLE, (lower + upper) / 10):
+            share = round(upper / (lower + upper), 1) if is_common else float(upper > lower)
+            # An exact range shows up a site with other codes. But in a Poisson count, about
+            # upper² / (2 lower) people would have the next value.
+            is_bounded = with_range and is_common and upper**2 >= 4 * LEAST_PEOPLE * lower
+            levels = low, low + 1
+            bounds = levels if is_bounded else None
+            return Number(centre=round(low + share, 1), scale=1, levels=levels, range=bounds)
     return None
 
 

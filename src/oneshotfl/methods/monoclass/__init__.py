@@ -62,7 +62,7 @@ from oneshotfl.privacy.accountant import Released
 
 class Monoclass(Family):
     name = "monoclass"
-    ignored_settings = ()
+    ignored_settings = ("classifier",)
     takes_outside = True
     gives_logits = True
 

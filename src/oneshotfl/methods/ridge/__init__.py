@@ -1,12 +1,12 @@
-"""Summed statistics: ridge regression on a frozen encoder, as published in AFL and Fed3R.
+"""Summed statistics: a classifier from sums of a frozen encoder's features, after AFL and Fed3R.
 
-Exact sums do not depend on who held which row, so the model equals one trained on the pooled data.
-They also give the rows back, so by default they carry noise.
+    rows → features → sums → release → file → total → shrunk moments → classifier
+
+Sums do not depend on who held which row. Exact ones are the case of no noise.
 """
 
-import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -32,8 +32,7 @@ from oneshotfl.methods.interface import (
     in_fixed_order,
 )
 from oneshotfl.methods.ridge.adaptation import adapted
-from oneshotfl.methods.ridge.anchoring import anchors_of
-from oneshotfl.methods.ridge.classifier import Classifier, RidgeScorer, model_of
+from oneshotfl.methods.ridge.classifier import Classifier, model_of
 from oneshotfl.methods.ridge.compression import compressed
 from oneshotfl.methods.ridge.disclosure import LEAST_CLASS_ROWS, description_of, small_classes
 from oneshotfl.methods.ridge.discriminant import discriminant
@@ -43,12 +42,19 @@ from oneshotfl.methods.ridge.plausibility import impossibility
 from oneshotfl.methods.ridge.pooling import Pool, Sites
 from oneshotfl.methods.ridge.prevalence import check_choices, class_shares
 from oneshotfl.methods.ridge.release import release_sums, sums_of
+from oneshotfl.methods.ridge.scorers import RidgeScorer, TableScorer
 from oneshotfl.methods.ridge.site_gaps import site_gaps
-from oneshotfl.methods.ridge.solve import Solution, solve
-from oneshotfl.methods.ridge.sums import Sums, site_shapes, totals_of, unpack
-from oneshotfl.methods.ridge.table_odds import MOST_FEATURES, table_odds
+from oneshotfl.methods.ridge.stand_ins import MOST_CLASSES, table_solution
+from oneshotfl.methods.ridge.sums import (
+    Sums,
+    layout_of,
+    site_shapes,
+    suits_quadratic,
+    totals_of,
+)
 from oneshotfl.models.encoders import Running, built_in, load_encoder
 from oneshotfl.models.encoders.batches import Encoding
+from oneshotfl.models.encoders.columns import COLUMNS
 from oneshotfl.privacy.accountant import Released
 
 _IMPOSSIBLE = "sums cannot have come from real rows"
@@ -64,8 +70,16 @@ class Ridge(Family):
         return ["ridge"]
 
     def complete(self, task: Task) -> Task:
-        usual = modality_of(task).default_encoder
-        return task.model_copy(update={"encoder": task.encoder or usual})
+        modality = modality_of(task)
+        usual = modality.exact_encoder if task.exact else modality.default_encoder
+        task = task.model_copy(update={"encoder": task.encoder or usual})
+        if task.classifier == "quadratic" and not suits_quadratic(task):
+            raise OneShotError(
+                "[classifier]",
+                f"quadratic needs the encoder {COLUMNS}, and a narrow table of measurements",
+                "Leave it out",
+            )
+        return task
 
     def exposed_classes(self, data: Dataset) -> list[SmallClassError]:
         unit = data.labels.unit
@@ -82,20 +96,18 @@ class Ridge(Family):
         release_sums(data, task, options)
 
     def payload(self, task: Task, released: Released, public: Public) -> Payload:
-        (tensors, radius), steps = sums_of(task, released), None
-        features, counts = tensors["class_sums"].shape[1], released.counts
-        if (mask := public.mask) is not None:  # a share of the noise is too little to round after
-            tensors = mask(tensors | {"counts": counts})
+        sums, counts, steps = sums_of(released), released.counts, None
+        tensors = {"gram": sums.gram, "class_sums": sums.class_sums}
+        if public.mask is not None:  # a share of the noise is too little to round after
+            tensors = public.mask(tensors | {"counts": counts})
         elif not released.is_exact:
-            noise = {name: released.deviations[name] for name in tensors}
-            noise["gram"] *= math.sqrt(2)
-            (tensors, steps), counts = compressed(tensors, noise), counts.round()
+            (tensors, steps), counts = compressed(tensors, sums.noise), counts.round()
         details = Sums(
             fingerprint=task.fingerprint or built_in(task, "--encoder")[1],
-            features=features,
-            radius=radius,
+            features=sums.class_sums.shape[1],
+            noise=None if released.is_exact else sums.noise,
             steps=steps,
-            counts=None if mask else tuple(counts.tolist()),
+            counts=None if public.mask else tuple(counts.tolist()),
         )
         return Payload(details, tensors)
 
@@ -169,46 +181,29 @@ class Ridge(Family):
                 "--cap", "cannot work on masked files, which hide each site's sums", "Leave it out"
             )
         held = self.offered(files)
-        # Files that are all of the first release keep the model that they gave.
-        is_first = all(file.card.format == 1 for file in files) and not (
-            choices.prevalence or sources
-        )
-        first_priors = (choices.priors or modality_of(task).first_priors) if is_first else None
-        is_discriminant = not is_first and any("gram" in file.card.noise for file in files)
-        pool = Sites(files, held).pooled(features, choices.cap, weigh=is_discriminant)
-        kept = positions(classes, held)
-        shares = None if is_first else class_shares(choices, task, classes, pool.rows[kept])
+        pool, kept = Sites(files, held).pooled(features, choices.cap), positions(classes, held)
+        shares = class_shares(choices, task, classes, pool.rows[kept])
         _warn_of_drowned(pool, held, classes)
-
-        def solved(sums: Pool) -> Solution:
-            if is_discriminant:
-                return _through_noise(sums, task)
-            return _least_squares(sums, first_priors)
-
-        try:
-            if sources:
-                pool, solution, added = adapted(pool, solved, sources, Encoding(task, device, None))
-            else:
-                with working("Solving", 1):
-                    solution, added = solved(pool), 0
-        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
-            raise OneShotError(
-                listing(str(file.path) for file in files),
-                f"these {_IMPOSSIBLE}",
-                "Combine fewer files to find the faulty one, and ask for it again",
-            ) from None
+        layout = layout_of(task) if len(held) <= MOST_CLASSES else None
+        solved = partial(table_solution, layout=layout) if layout else discriminant
+        if sources:
+            pool, solution, added = adapted(pool, solved, sources, Encoding(task, device, None))
+        else:
+            with working("Solving", 1):
+                solution, added = solved(pool), 0
         fingerprint = files[0].details(Sums).fingerprint
-        anchors = None if is_first else anchors_of(pool, solution)
-        return model_of(solution, fingerprint, kept, shares, anchors, added)
+        return model_of(solution, fingerprint, kept, shares, solution.anchors(pool), added)
 
     def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
         check_choices(choices)
         return task, choices
 
     def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload | None:
+        if files[0].card.task.classifier == "quadratic":  # such files are small
+            return None
         features = _features(files[0])
         sites = Sites(files, classes)
-        total = sites.pooled(features, weigh=False, as_sent=True).total
+        total = sites.pooled(features, as_sent=True).total
         details = Sums(
             fingerprint=files[0].details(Sums).fingerprint,
             features=features,
@@ -225,6 +220,8 @@ class Ridge(Family):
         return file.details(Classifier).shapes(_features(file), len(file.card.classes))
 
     def scorer(self, model: StoredFile, device: torch.device, running: Running) -> Scorer:
+        if model.details(Classifier).measures is not None:
+            return TableScorer(model, device)
         encoder = load_encoder(model.card.task, device, str(model.path), running)
         if encoder.features != _features(model):
             raise model.refusal("its weights do not fit its encoder")
@@ -232,22 +229,6 @@ class Ridge(Family):
 
     def describe(self, file: StoredFile) -> Description:
         return description_of(file, _features(file))
-
-
-def _through_noise(pool: Pool, task: Task) -> Solution:
-    solution, typical = discriminant(pool), modality_of(task).typical_rows()
-    # Among more classes, it was less accurate on validation rows.
-    if typical is None or len(pool.rows) > 2 or len(solution.centre) > MOST_FEATURES:
-        return solution
-    encode = load_encoder(task, torch.device("cpu")).encode
-    return replace(solution, odds=table_odds(pool, torch.cat([encode(rows) for rows in typical])))
-
-
-def _least_squares(pool: Pool, first_priors: str | None) -> Solution:
-    total = pool.total
-    gram = unpack(total.triangle, total.class_sums.shape[1])
-    class_sums, counts = torch.from_numpy(total.class_sums), torch.from_numpy(total.counts)
-    return solve(gram, class_sums, counts, total.noise.get("gram", 0), first_priors)
 
 
 def _warn_of_drowned(pool: Pool, held: Sequence[str], classes: Sequence[str]) -> None:

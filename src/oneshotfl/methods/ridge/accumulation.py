@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from oneshotfl.data import Dataset
@@ -17,12 +18,14 @@ _ROWS_IN_CACHE = 32
 
 
 def summed(
-    data: Dataset, encoding: Encoding, stage: Stage, *, clip: bool = False
+    data: Dataset, encoding: Encoding, stage: Stage, *, clip: bool = False, by_class: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """The upper triangle of Σ φφᵀ, and the class sums, in float64. One batch is held at a time."""
+    """The upper triangle of Σ φφᵀ, for all rows or `by_class`; and the class sums."""
     features, device = encoding.encoder.features, encoding.device
     # NumPy's zeros come in large pages, and only when touched: several times as fast.
-    gram = torch.from_numpy(np.zeros((features, features))).to(device)
+    gram = torch.from_numpy(
+        np.zeros((len(data.labels.classes) if by_class else 1, features, features))
+    ).to(device)
     class_sums = torch.zeros(len(data.labels.classes), features, dtype=torch.float64)
     labels = torch.from_numpy(data.labels.indices)
     roots, done = weight_roots(data), 0
@@ -34,7 +37,9 @@ def summed(
         gram, class_sums, done = saved["gram"].to(device), saved["class_sums"], int(saved["done"])
     for rows, (encoded,) in encoding.batches(data, ROWS_PER_UPDATE, done):
         encoded = clipped(encoded) if clip else encoded
-        add_products(gram, encoded * roots[rows].to(encoded))
+        weighted = encoded * roots[rows].to(encoded)
+        for place in labels[rows].unique().tolist() if by_class else [0]:
+            add_products(gram[place], weighted[labels[rows] == place] if by_class else weighted)
         _add_by_class(class_sums, encoded.cpu(), labels[rows], roots[rows].square())
         done = rows.stop
         stage.save_if_due(state)
@@ -44,7 +49,6 @@ def summed(
 def collected(data: Dataset, encoding: Encoding, stage: Stage) -> Tensor:
     """Every row's features, in float16, whose rounding is far below any noise that follows."""
     shape, done = (len(data), encoding.encoder.features), 0
-    # Under an ε only the groups are counted, and a few of them may hold more than memory does.
     if 2 * math.prod(shape) > MOST_BYTES_IN_MEMORY:
         features = torch.from_numpy(RowStore(shape).array())
     else:
@@ -60,6 +64,29 @@ def collected(data: Dataset, encoding: Encoding, stage: Stage) -> Tensor:
         features[rows], done = encoded.half(), rows.stop
         stage.save_if_due(state)
     return features
+
+
+def offset_sums(
+    features: Tensor,
+    data: Dataset,
+    centres: NDArray[np.float64],
+    radius: float,
+    products_on: torch.device | None = None,
+) -> tuple[NDArray[np.float64], Tensor]:
+    """Of the rows' offsets from their `centres`, clipped: the class sums, and perhaps Σ φφᵀ."""
+    sums, labels = (
+        torch.zeros(centres.shape, dtype=torch.float64),
+        torch.from_numpy(data.labels.indices),
+    )
+    width = features.shape[1] if products_on else 0
+    gram = torch.zeros(width, width, dtype=torch.float64, device=products_on)
+    parts = (part.split(ROWS_PER_UPDATE) for part in (features, labels, weight_roots(data)))
+    for rows, places, roots in zip(*parts, strict=True):
+        offsets = clipped(rows.float() - torch.from_numpy(centres).float()[places], radius)
+        _add_by_class(sums, offsets, places, roots.square())
+        if products_on:
+            add_products(gram, (offsets * roots.float()).to(products_on))
+    return sums.numpy(), gram.cpu()
 
 
 def weight_roots(data: Dataset) -> Tensor:

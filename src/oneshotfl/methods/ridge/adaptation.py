@@ -12,10 +12,9 @@ from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import Dataset
 from oneshotfl.methods.anchors import LEAST_ROWS, Moments
 from oneshotfl.methods.ridge.accumulation import add_products, clipped
-from oneshotfl.methods.ridge.anchoring import anchors_of
 from oneshotfl.methods.ridge.pooling import USUAL_SPREAD, Pool, SiteTotal
 from oneshotfl.methods.ridge.pseudo_labels import neighbours_of, pseudo_labels
-from oneshotfl.methods.ridge.solve import Solution
+from oneshotfl.methods.ridge.solution import Solution
 from oneshotfl.methods.ridge.sums import Totals, pack
 from oneshotfl.models.encoders.batches import Encoding
 
@@ -38,7 +37,7 @@ def adapted(
     features = [_features(data, encoding) for data in sources]
     with working("Adapting", _ROUNDS + 1) as advance:
         joined, solution = pool, solve(pool)
-        anchors = anchors_of(pool, solution)
+        anchors = solution.anchors(pool)
         neighbours = {
             place: neighbours_of(rows, len(pool.rows))
             for place, rows in enumerate(features)
@@ -71,7 +70,7 @@ def adapted(
 
 def _moments(solution: Solution, rows: Tensor) -> Moments:
     moments = Moments(solution.sketch.shape[1])
-    moments.add(((rows - solution.centre.float()) @ solution.sketch.float()).double().numpy())
+    moments.add((rows.numpy() - solution.centre) @ solution.sketch)
     return moments
 
 
@@ -84,22 +83,25 @@ def _features(data: Dataset, encoding: Encoding) -> Tensor:
 
 def _logits(solution: Solution, rows: Tensor) -> Tensor:
     """For classes that are equally common."""
-    odds = solution.odds
-    weights, offsets = (odds.weights, odds.offsets) if odds else (solution.weights, solution.priors)
-    return ((rows - solution.centre.float()) @ weights.float()).double() + offsets
+    return torch.from_numpy((rows.numpy() - solution.centre) @ solution.weights + solution.offsets)
 
 
 def _joined(pool: Pool, sources: Sequence[tuple[Tensor, Tensor]]) -> Pool:
     total, (classes, features) = pool.total, pool.means.shape
     gram = torch.zeros(features, features)
     sums, added = np.zeros((classes, features)), []
+    by_class = None if pool.class_triangles is None else pool.class_triangles.copy()
     for rows, labels in sources:
         add_products(gram, rows)
+        if by_class is not None:
+            by_class += [
+                pack((own.T @ own).numpy()) for own in (rows[labels == k] for k in range(classes))
+            ]
         np.add.at(sums, labels.numpy(), rows.numpy())
         own = np.bincount(labels.numpy(), minlength=classes).astype(float)
         added.append(SiteTotal(rows.double().sum(0).numpy(), own, 0))
     counts = np.sum([source.counts for source in added], 0)
-    triangle = total.triangle + pack(gram)
+    triangle = total.triangle + pack(gram.numpy())
     # How many noiseless rows the sites' mean of each class is worth.
     worth = pool.rows / (1 + pool.rows * features * pool.mean_noise / USUAL_SPREAD)
     whole = (worth + counts).clip(min=1e-12)
@@ -109,4 +111,6 @@ def _joined(pool: Pool, sources: Sequence[tuple[Tensor, Tensor]]) -> Pool:
         (worth[:, None] * pool.means + sums) / whole[:, None],
         pool.mean_noise * (worth / whole) ** 2,
         [*pool.sites, *added],
+        by_class,
+        pool.triangle_noise,
     )

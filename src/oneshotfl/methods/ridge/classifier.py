@@ -1,30 +1,29 @@
-"""A `ridge` model: what it keeps of the solution, and how it scores pictures."""
+"""A `ridge` model's file: what it keeps of the solution."""
 
-import math
 from statistics import NormalDist
 from typing import Annotated
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from pydantic import Field
-from torch import Tensor, nn
-from torch.nn import functional
+from scipy.special import fdtri
 
+from oneshotfl.common.limits import MOST_FEATURES
 from oneshotfl.common.validation import Count, Share, Weight
-from oneshotfl.formats.container import Shapes, StoredFile
+from oneshotfl.formats.container import Shapes
 from oneshotfl.methods.anchors import Anchors
-from oneshotfl.methods.interface import Payload, Scorer, Scores
-from oneshotfl.methods.ridge.penalty import SKETCH
-from oneshotfl.methods.ridge.solve import Solution
+from oneshotfl.methods.interface import Payload
+from oneshotfl.methods.ridge.shrinkage import Floats
+from oneshotfl.methods.ridge.solution import SKETCH, Solution
 from oneshotfl.methods.ridge.sums import Encoded
 from oneshotfl.methods.score_table import LEVELS
-from oneshotfl.models.encoders import Encode
 
+LOG_DISTANCE_DEVIATION = 0.4
+TAIL_FREEDOM = 10
+"""Of the Student's t that a table's measurements are taken to follow."""
 _DEVIATIONS_BELOW = 2.0
 _MOST_DISTANCE = 3.0
-_LOG_DISTANCE_DEVIATION = 0.4
 _DISTANCE_WEIGHT = 1.5
+_TEMPERATURE = 1.3
 _FAMILIARITY = {True: NormalDist(2.2, 1.3), False: NormalDist(2.7, 1.0)}
 """Of new known rows, with and without a telling score, as seen on validation rows."""
 
@@ -32,81 +31,45 @@ Positive = Annotated[float, Field(gt=0)]
 
 
 class Classifier(Encoded):
-    penalty: Positive
-    sharpness: Positive
-    most_distance: Positive
-    score_is_telling: bool
-    """False when the sites held one class between them, whose score is then always 1."""
+    penalty: Positive | None = None
+    sharpness: Positive = 1
+    most_distance: Positive = _MOST_DISTANCE
+    score_is_telling: bool = False
+    """Whether a low score for its class makes a row unknown."""
     distance_weight: Weight = 0
     is_balanced: bool = False
     has_odds: bool = False
     """Whether probabilities have weights of their own, apart from those that test for unknown."""
     prevalence: tuple[Share, ...] | None = None
-    """The share of each class that its probabilities assume. Models of format 1 files have none."""
+    """The share of each class that its probabilities assume. Format 1 has none."""
     unlabelled_rows: Count | None = None
     """How many it was adapted to."""
     reach: Weight | None = None
     """Of its `Anchors`, where it has them."""
+    measures: Annotated[int, Field(strict=True, ge=0, le=MOST_FEATURES)] | None = None
+    """In a table's model: how many of its features are measurements, which Gaussians describe."""
+    is_quadratic: bool = False
 
     def shapes(self, features: int, classes: int) -> Shapes:
-        by_class = ["priors", "bars", "deviations"] + ["gains"] * self.is_balanced
-        odds: Shapes = {"odds": (features, classes), "offsets": (classes,)} if self.has_odds else {}
-        anchors: Shapes = {"anchors": (classes, SKETCH), "anchor_errors": (classes,)}
-        return odds | {
-            **(anchors if self.reach is not None else {}),
-            "centre": (features,),
-            "weights": (features, classes),
-            "sketch": (features, SKETCH),
-            **dict.fromkeys(by_class, (classes,)),
-        }
-
-
-class RidgeScorer(Scorer):
-    def __init__(self, model: StoredFile, encode: Encode, device: torch.device) -> None:
-        super().__init__()
-        self.details, self.encode = model.details(Classifier), encode
-        self.held = {name: torch.from_numpy(x).to(device) for name, x in model.tensors().items()}
-        self.weights, self.sketch = (
-            nn.Parameter(self.held.pop(name).T, requires_grad=False)
-            for name in ("weights", "sketch")
-        )
-        if self.details.has_odds:
-            self.odds = nn.Parameter(self.held.pop("odds").T, requires_grad=False)
-        shares = self.details.prevalence or (1.0,)
-        self.log_shares = torch.tensor(shares, dtype=torch.float64, device=device).log()
-        if self.details.reach is not None:
-            means, errors = (self.held.pop(n).cpu().numpy() for n in ("anchors", "anchor_errors"))
-            self.anchors = Anchors(means, errors, self.details.reach)
-
-    def forward(self, rows: Tensor) -> Scores:
-        details, held = self.details, self.held
-        centred = self.encode(rows) - held["centre"]
-        evidence = functional.linear(centred, self.weights).double()
-        scores = evidence + held["priors"]
-        if details.has_odds:
-            ranked = functional.linear(centred, self.odds).double() + held["offsets"]
-        else:
-            ranked = evidence * held["gains"] if details.is_balanced else scores
-        sketched = functional.linear(centred, self.sketch).double()
-        distance = sketched.square().sum(1).clamp(min=1e-12).log()
-        margin = (math.log(details.most_distance) - distance) / _LOG_DISTANCE_DEVIATION
-        if details.score_is_telling:
-            above_thresholds = (scores - held["bars"]) / held["deviations"]
-            # By the class that a row is most like, so that a rare one's rows are not strangers.
-            nearest = (ranked - self.log_shares).argmax(1, keepdim=True)
-            above_threshold = above_thresholds.gather(1, nearest)[:, 0]
-            margin = margin.minimum(above_threshold - details.distance_weight * distance)
-        probabilities = (details.sharpness * ranked).softmax(1)
-        positions = None if self.anchors is None else sketched
-        return Scores(probabilities, margin, margin < 0, positions=positions)
+        shapes: Shapes = {"centre": (features,), "weights": (features, classes)}
+        shapes |= {"priors": (classes,), "sketch": (features, SKETCH)}
+        if self.reach is not None:
+            shapes |= {"anchors": (classes, SKETCH), "anchor_errors": (classes,)}
+        if (width := self.measures) is not None:
+            count = classes if self.is_quadratic else 1
+            return shapes | {"means": (classes, width), "precisions": (count, width, width)}
+        if self.has_odds:
+            shapes |= {"odds": (features, classes), "offsets": (classes,)}
+        by_class = ["bars", "deviations"] + ["gains"] * self.is_balanced
+        return shapes | dict.fromkeys(by_class, (classes,))
 
 
 def model_of(
     solution: Solution,
     fingerprint: str,
     kept: list[int],
-    shares: NDArray[np.float64] | None,
-    anchors: Anchors | None,
+    shares: Floats,
+    anchors: Anchors,
     unlabelled_rows: int,
 ) -> Payload:
     """`kept` places the model's classes among those that were solved for.
@@ -116,37 +79,36 @@ def model_of(
     details = Classifier(
         fingerprint=fingerprint,
         features=len(solution.centre),
-        penalty=solution.penalty,
-        sharpness=1 if solution.odds else solution.sharpness,
-        most_distance=_MOST_DISTANCE,
-        score_is_telling=len(solution.priors) > 1,
-        distance_weight=_DISTANCE_WEIGHT,
-        is_balanced=solution.gains is not None,
-        has_odds=solution.odds is not None,
-        prevalence=None if shares is None else tuple(shares.tolist()),
+        prevalence=tuple(shares.tolist()),
         unlabelled_rows=unlabelled_rows or None,
-        reach=None if anchors is None else anchors.reach,
+        reach=anchors.reach,
     )
-    model = {
-        "centre": solution.centre,
-        "weights": solution.weights[:, kept],
-        "priors": solution.priors[kept],
-        "bars": (solution.own_mean - _DEVIATIONS_BELOW * solution.own_deviation)[kept],
-        "deviations": solution.own_deviation[kept],
-        "sketch": solution.sketch,
-    }
-    if solution.gains is not None:
-        model["gains"] = solution.gains[kept]
-    if anchors is not None:
-        model["anchors"] = torch.from_numpy(anchors.means[kept])
-        model["anchor_errors"] = torch.from_numpy(anchors.errors[kept])
-    if shares is not None:
-        logs = torch.from_numpy(shares).log()
-        if solution.odds is None:
-            model |= {name: model[name] + logs for name in ("priors", "bars")}
-        else:
-            model["odds"] = solution.odds.weights[:, kept]
-            model["offsets"] = solution.odds.offsets[kept] + logs
-    expected = _FAMILIARITY[details.score_is_telling]
-    familiar = np.array([expected.inv_cdf(level) for level in LEVELS.clip(1e-3, 1 - 1e-3)])
-    return Payload(details, {name: value.numpy() for name, value in model.items()}, familiar)
+    weights, offsets, logs = solution.weights, solution.offsets, np.log(shares)
+    tensors = {"centre": solution.centre, "sketch": solution.sketch}
+    tensors |= {"anchors": anchors.means[kept], "anchor_errors": anchors.errors[kept]}
+    levels = LEVELS.clip(1e-3, 1 - 1e-3)
+    if (gaussians := solution.gaussians) is not None:
+        means, precisions, weights, offsets = gaussians
+        width, is_quadratic = means.shape[1], len(precisions) > 1
+        if is_quadratic:
+            offsets = offsets + np.linalg.slogdet(precisions)[1] / 2
+            weights, offsets, precisions = (
+                weights / _TEMPERATURE,
+                offsets / _TEMPERATURE,
+                precisions[kept],
+            )
+        tensors |= {"means": means[kept], "precisions": precisions}
+        changes = {"measures": width, "is_quadratic": is_quadratic, "sharpness": 1 / _TEMPERATURE}
+        # A row's most surprising cell is left out of its distance, which leaves c − 1 of them.
+        distances = fdtri(max(1, width - 1), TAIL_FREEDOM, 1 - levels) * max(1, width - 1)
+        familiar = -np.log(distances * (TAIL_FREEDOM - 2) / TAIL_FREEDOM)
+    else:
+        own_means, deviations = solution.own or (0 * offsets, 1 + 0 * offsets)
+        deviations = deviations[kept].clip(min=1e-30)
+        bars = own_means[kept] - _DEVIATIONS_BELOW * deviations
+        tensors |= {"bars": bars + logs, "deviations": deviations}
+        is_telling = solution.own is not None
+        changes = {"score_is_telling": is_telling, "distance_weight": _DISTANCE_WEIGHT}
+        familiar = np.array([_FAMILIARITY[is_telling].inv_cdf(level) for level in levels])
+    tensors |= {"weights": weights[:, kept], "priors": offsets[kept] + logs}
+    return Payload(details.model_copy(update=changes), tensors, familiar)

@@ -15,15 +15,14 @@ from oneshotfl.formats.container import DEFLATED, Array, Tensors
 
 _STEPS_PER_DEVIATION = 3
 _MOST_PLANES = 4
-_MOST_BYTES = {600_000: 900_000, 30_000_000: 15_000_000}
-"""For up to so many numbers. A large site's sums dwarf the noise, and get coarser steps."""
-_LEAST_BITS = 4
+_MOST_BYTES, _LEAST_BITS = 2_800_000, 4
+"""A large site's sums dwarf the noise, and get coarser steps so as to fit."""
 
 
 def compressed(sums: Tensors, noise: Mapping[str, float]) -> tuple[Tensors, dict[str, float]]:
     """The deflated arrays, and the step of each."""
     count = sum(values.size for values in sums.values())
-    room = next((b for most, b in _MOST_BYTES.items() if count <= most), count * _LEAST_BITS / 8)
+    room = max(_MOST_BYTES, count * _LEAST_BITS / 8)
     steps = {
         name: max(noise[name] / _STEPS_PER_DEVIATION, max(values.max(), -values.min()) / 2**30)
         for name, values in sums.items()

@@ -7,7 +7,7 @@ from oneshotfl.formats.card import NoPrivacy
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.interface import Description
 from oneshotfl.methods.ridge.classifier import Classifier
-from oneshotfl.methods.ridge.penalty import SKETCH
+from oneshotfl.methods.ridge.solution import SKETCH
 from oneshotfl.methods.ridge.sums import Sums
 
 LEAST_CLASS_ROWS = 5

@@ -1,8 +1,4 @@
-"""Finding a site whose column is far from the others', from the sums alone.
-
-The first feature is a constant, scaled with its row as the rest are. So a feature's sum over the
-constant's sum is the mean of a prepared column, and likewise for their squares.
-"""
+"""Finding a site whose column is far from the others', from the class sums alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oneshotfl.common.names import join_names, positions
-from oneshotfl.formats.columns import Category, Number, Structured
+from oneshotfl.formats.columns import Category, Number
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.interface import in_fixed_order
-from oneshotfl.methods.ridge.sums import Totals, diagonal_places, totals_of
-from oneshotfl.models.encoders import ENCODERS
-from oneshotfl.models.encoders.linear_tables import column_features
+from oneshotfl.methods.ridge.sums import totals_of
+from oneshotfl.models.encoders.columns import COLUMNS, Layout, Role
 
 Floats = NDArray[np.float64]
 
@@ -26,7 +21,9 @@ _MOST_ODD_SITES = 3
 _VALUE_SPREAD, _SHARE_SPREAD = 1.5, 0.5
 _FAR_IN_A_CLASS, _FAR_IN_ALL = 0.8, 3
 """In asinh of scales. Sites that hold different classes may well lie several scales apart."""
-_MORE_BLANK, _LESS_LISTED = 0.6, 0.4
+_FAR_IN_RADII = 0.8
+"""No mean lies further out than the radius to which rows are clipped."""
+_MORE_BLANK, _MORE_UNLISTED = 0.5, 0.3
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class _Tally:
     places: list[int]
     """Of its classes among all sites'."""
     parts: Floats
-    """5 × K × M: the column's sum, the constant's, the variance of each, and the rows."""
+    """4 × K × M: the column's sum, the count, and the variance of each."""
 
     @classmethod
     def of(cls, places: list[int], *parts: Floats | float) -> "_Tally":
@@ -49,24 +46,36 @@ class _Tally:
 def odd_columns(files: Sequence[StoredFile]) -> Iterator[str]:
     """Masks hide each site's sums, and random features mix the columns."""
     card, files = files[0].card, in_fixed_order(files)
-    table, encoder = card.task.table, ENCODERS.get(card.task.encoder or "")
-    if len(files) < 2 or card.is_masked or not (table and encoder and encoder.keeps_columns):
+    if len(files) < 2 or card.is_masked or card.task.encoder != COLUMNS or not card.task.table:
         return
-    if not (features := column_features(table)):
+    if (layout := Layout.of(table := card.task.table)).is_hashed or not table.structured:
         return
-    names, columns, own = list(features), list(table.structured.values()), list(features.values())
+    names, columns = list(table.structured), list(table.structured.values())
     classes = join_names(name for file in files for name in file.card.classes)
-    values, blanks, listed = [], [], []
-    for file in files:
-        totals, places = totals_of(file, file.tensors()), positions(file.card.classes, classes)
-        values.append(_means(totals, places, [at[0] for at in own]))
-        flags = [
-            at[-1 if isinstance(c, Category) else 1] for c, at in zip(columns, own, strict=True)
-        ]
-        blanks.append(_means(totals, places, flags).of_all_rows())
-        listed.append(_listed_shares(totals, columns, own))
-    overall = [tally.of_all_rows() for tally in values]
+    step = layout.step / (2**0.5 if table.texts else 1)
+    totals = [totals_of(file, file.tensors()) for file in files]
 
+    def tallies(*roles: Role) -> list[_Tally]:
+        """Zero for a column that has no such feature."""
+        places = layout.places(*roles)
+        choice = np.zeros((layout.width, len(columns)))
+        choice[places, layout.columns[places]] = 1 / step
+        return [
+            _Tally.of(
+                positions(file.card.classes, classes),
+                own.class_sums[:, : layout.width] @ choice,
+                own.counts[:, None],
+                (own.noise.get("class_sums", 0) / step) ** 2,
+                own.noise.get("counts", 0) ** 2,
+            )
+            for file, own in zip(files, totals, strict=True)
+        ]
+
+    values = tallies("measure", "flag")
+    overall, blanks, unlisted = (
+        [tally.of_all_rows() for tally in own]
+        for own in (values, tallies("blank"), tallies("unlisted"))
+    )
     is_category = np.array([isinstance(column, Category) for column in columns])
     has_values = np.array([len(getattr(column, "values", ())) > 1 for column in columns])
     is_number = np.array([isinstance(column, Number) for column in columns])
@@ -74,13 +83,18 @@ def odd_columns(files: Sequence[StoredFile]) -> Iterator[str]:
     far = "values far {} those of {}. Check its unit and its codes"
     signs = (
         (blanks, is_needed, _MORE_BLANK, "far more blanks than {1}. Check that none were lost"),
-        (listed, has_values, -_LESS_LISTED, "fewer of the task's values than {1}. Check its codes"),
+        (
+            unlisted,
+            has_values,
+            _MORE_UNLISTED,
+            "fewer of the task's values than {1}. Check its codes",
+        ),
         (values, is_number, _FAR_IN_A_CLASS, far),
-        (overall, ~is_category, _FAR_IN_ALL, far),
+        (overall, ~is_category, min(_FAR_IN_ALL, _FAR_IN_RADII / layout.step), far),
     )
     is_told = np.zeros(len(columns), bool)
-    for tallies, applies, limit, words in signs:
-        for site, column, gap in _odd(tallies, applies & ~is_told, limit, is_share=words != far):
+    for own, applies, limit, words in signs:
+        for site, column, gap in _odd(own, applies & ~is_told, limit, is_share=words != far):
             is_told[column] = True
             others = str(files[1 - site].path) if len(files) == 2 else "the other sites"
             sign = words.format("above" if gap > 0 else "below", others)
@@ -90,43 +104,21 @@ def odd_columns(files: Sequence[StoredFile]) -> Iterator[str]:
             )
 
 
-def _means(totals: Totals, places: list[int], features: list[int]) -> _Tally:
-    sums, variance = totals.class_sums.astype(np.float64), totals.noise.get("class_sums", 0) ** 2
-    rows = totals.counts[:, None]
-    return _Tally.of(places, sums[:, features], sums[:, :1], variance, variance, rows)
-
-
-def _listed_shares(totals: Totals, columns: list[Structured], features: list[range]) -> _Tally:
-    """Of rows with a listed value or a blank. Every listed value's contrasts are equally long."""
-    squares = totals.triangle[diagonal_places(totals.class_sums.shape[1])].astype(np.float64)
-    # Undoing a site's centring brings the noise of its class sums into its squares.
-    centres = (totals.class_sums / totals.counts.clip(min=1)[:, None]).clip(-1, 1)
-    variances = totals.noise.get("gram", 0) ** 2 + np.square(
-        2 * totals.noise.get("class_sums", 0) * centres
-    ).sum(0)
-    sums = np.zeros((2, 1, len(columns)))
-    for place, (column, own) in enumerate(zip(columns, features, strict=True)):
-        if isinstance(column, Category) and (count := len(column.values)) > 1:
-            weights = np.append(np.full(count - 1, count / (count - 1)), 1)
-            sums[:, 0, place] = weights @ squares[own], weights**2 @ variances[own]
-    return _Tally.of([0], sums[0], squares[0], sums[1], variances[0], totals.counts.sum())
-
-
 def _odd(
     tallies: list[_Tally], applies: NDArray[np.bool_], limit: float, *, is_share: bool
 ) -> Iterator[tuple[int, int, float]]:
     """The oddest site of each column first, so that it cannot make the others look odd."""
     is_counted = np.tile(applies, (len(tallies), 1))
     for _ in range(min(_MOST_ODD_SITES, len(tallies) - 1)):
-        total = np.zeros((5, max(max(tally.places) for tally in tallies) + 1, len(applies)))
+        total = np.zeros((4, max(max(tally.places) for tally in tallies) + 1, len(applies)))
         for tally, counted in zip(tallies, is_counted, strict=True):
             np.add.at(total.swapaxes(0, 1), tally.places, (tally.parts * counted).swapaxes(0, 1))
         spread = _SHARE_SPREAD if is_share else _VALUE_SPREAD
         gaps, errors = np.stack(
             [_gap(one.parts, total[:, one.places] - one.parts, spread) for one in tallies], 1
         )
-        sizes = gaps * np.sign(limit) if is_share else np.abs(gaps)
-        is_odd = is_counted & (sizes > abs(limit)) & (sizes - _DEVIATIONS * errors > abs(limit) / 3)
+        sizes = gaps if is_share else np.abs(gaps)
+        is_odd = is_counted & (sizes > limit) & (sizes - _DEVIATIONS * errors > limit / 3)
         if not is_odd.any():
             return
         oddest = np.where(is_odd, sizes / errors, 0).round(6).argmax(0)
@@ -138,11 +130,11 @@ def _odd(
 
 def _gap(own: Floats, others: Floats, spread: float) -> Floats:
     """Between a site's mean and the others', over the classes that both hold; and its error."""
-    sums, constants, sum_noise, constant_noise, rows = np.stack([own, others], 1)
-    is_clear = (rows >= _LEAST_ROWS) & (constants > _DEVIATIONS * np.sqrt(np.abs(constant_noise)))
-    constants, rows = np.where(is_clear, constants, 1), rows.clip(min=1)
-    means = sums / constants
-    variances = spread**2 / rows + np.abs(sum_noise + means**2 * constant_noise) / constants**2
+    sums, rows, sum_noise, count_noise = np.stack([own, others], 1)
+    is_clear = (rows >= _LEAST_ROWS) & (rows > _DEVIATIONS * np.sqrt(np.abs(count_noise)))
+    rows = rows.clip(min=1)
+    means = sums / rows
+    variances = spread**2 / rows + np.abs(sum_noise + means**2 * count_noise) / rows**2
     weights = is_clear.all(0) / variances.sum(0)
     whole = weights.sum(0).clip(min=1e-12)
     return np.stack([((means[0] - means[1]) * weights).sum(0) / whole, whole**-0.5])

@@ -14,6 +14,7 @@ from oneshotfl.methods.ridge.sums import (
     Sums,
     Totals,
     counts_of,
+    masked_noise,
     masked_totals,
     noise_of,
     totals_of,
@@ -78,7 +79,10 @@ class Pool:
     means: Floats
     mean_noise: Floats
     """For each class, the variance that noise gives each entry of its mean."""
-    sites: Sequence[SiteTotal] = ()
+    sites: Sequence[SiteTotal]
+    class_triangles: Floats | None
+    triangle_noise: Floats
+    """Where each class has products of its own: the variance of the noise on their diagonal."""
 
 
 class Sites:
@@ -87,7 +91,8 @@ class Sites:
         places = [np.array(positions(file.card.classes, classes)) for file in files]
         if files[0].card.is_masked:
             self.masked_total = total = masked_totals(files)
-            self.parts = [_Part(places[0], total.counts, total.noise, True, lambda: total)]
+            noise = masked_noise(files)
+            self.parts = [_Part(places[0], total.counts, noise, True, lambda: total)]
         else:
             self.parts = [
                 _Part(
@@ -108,28 +113,33 @@ class Sites:
         least = np.maximum(0.5, _EVIDENT * deviation)
         return self._is_evident_somewhere() | (rows > least), float(least.max())
 
-    def pooled(
-        self, features: int, cap: int | None = None, *, weigh: bool, as_sent: bool = False
-    ) -> Pool:
+    def pooled(self, features: int, cap: int | None = None, *, as_sent: bool = False) -> Pool:
         """One file at a time. A site of more than `cap` rows counts as only that many.
 
-        With `weigh`, some sums are noisy, and a site whose noise is out of proportion counts less.
-        Repeated rows count as one, unless the sums are wanted `as_sent`.
+        Unless the sums are wanted `as_sent`, a site whose noise is out of proportion counts less.
         """
         size, counted = len(self.classes), self._counted()
         rows = [float(p.counts @ used) for p, used in zip(self.parts, counted, strict=True)]
         caps = [1 if as_sent else 1 / part.copies for part in self.parts]
         if cap is not None:
             caps = [min(most, cap / max(cap, own)) for most, own in zip(caps, rows, strict=True)]
+        weigh = not as_sent and self._deviations("gram").any()
         weights = np.multiply(caps, self._scatter_weights(rows, caps) if weigh else 1).tolist()
         triangle: Array = np.zeros(triangle_size(features), np.float32 if weigh else np.float64)
         class_sums, mean_sums = np.zeros((2, size, features))
-        counts, all_rows, mean_counts, mean_variances = np.zeros((4, size))
-        sites = []
+        counts, all_rows, mean_counts, mean_variances, triangle_noise = np.zeros((5, size))
+        sites, class_triangles = [], None
         with working("Adding sums", len(self.parts)) as advance:
             for part, used, capped, weight in zip(self.parts, counted, caps, weights, strict=True):
                 own, variance = part.read(), part.sum_variances
-                triangle += own.triangle if weight == 1 else weight * own.triangle
+                if own.class_triangles is None:
+                    triangle += own.triangle if weight == 1 else weight * own.triangle
+                else:
+                    added = weight * part.by_class(used[:, None] * own.class_triangles, size)
+                    class_triangles = added if class_triangles is None else class_triangles + added
+                    triangle_noise += part.by_class(
+                        used * (weight * part.noise.get("gram", 0)) ** 2, size
+                    )
                 class_sums += weight * part.by_class(used[:, None] * own.class_sums, size)
                 counts += weight * part.by_class(used * part.counts, size)
                 all_rows += capped * part.by_class(used * part.counts, size)
@@ -149,6 +159,9 @@ class Sites:
             name: float(np.linalg.norm(np.multiply(weights, self._deviations(name))))
             for name in sorted({name for part in self.parts for name in part.noise})
         }
+        if class_triangles is not None:
+            triangle = class_triangles.sum(0)
+            noise |= {"gram": float(triangle_noise.sum()) ** 0.5} if noise else {}
         mean_counts = np.where(mean_counts > 0, mean_counts, np.inf)
         return Pool(
             Totals(triangle, class_sums, counts, noise),
@@ -156,6 +169,8 @@ class Sites:
             mean_sums / mean_counts[:, None],
             mean_variances / mean_counts**2,
             sites,
+            class_triangles,
+            triangle_noise,
         )
 
     def copies(self) -> float | None:

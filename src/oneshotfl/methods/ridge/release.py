@@ -1,92 +1,121 @@
-"""From a site's rows to noisy sums, and from those to its file."""
+"""From a site's rows to noisy sums, and from those to its file.
+
+Noise is scaled to a row's length, and much of that length is its class's mean. So a first release
+of the class sums gives each class a centre, and the rest is about those centres, within a smaller
+radius. This is one step of CoinPress (Biswas et al., 2020).
+"""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from oneshotfl.data import Dataset
-from oneshotfl.data.modalities import modality_of
-from oneshotfl.formats.container import Tensors
+from oneshotfl.formats.container import Array
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import SiteOptions
-from oneshotfl.methods.ridge.accumulation import (
-    ROWS_PER_UPDATE,
-    add_products,
-    clipped,
-    collected,
-    summed,
-    weight_roots,
-)
-from oneshotfl.methods.ridge.sums import diagonal_places, pack
+from oneshotfl.methods.ridge.accumulation import collected, offset_sums, summed
+from oneshotfl.methods.ridge.shrinkage import Floats, denoised
+from oneshotfl.methods.ridge.sums import diagonal_places, layout_of, pack
 from oneshotfl.models.training.checkpoints import Stage
 from oneshotfl.privacy.accountant import Accountant, Released
 
-_MOST_HELD_VALUES = 2**28
+_PRODUCTS_SHARE = {"linear": 0.5, "quadratic": 0.75}
+"""Of what the counts left of μ²."""
+_LEAST_PRODUCTS_SHARE, _MOST_PRODUCTS_SHARE, _CLEAR_NOISE = 0.1, 0.8, 0.03
+_FIRST_SHARE = 0.4
+"""Of the class sums' share, for the release that finds the centres."""
 _LEAST_SPREAD = 0.02
 
 
+@dataclass(frozen=True)
+class SentSums:
+    """About the origin, so that they add up across sites."""
+
+    gram: Array
+    class_sums: Array
+    noise: dict[str, float]
+    """The deviation on the class sums, and on the diagonal of `gram`."""
+
+
 def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
-    """Σ φφᵀ gets the modality's share of what the counts left, and the class sums get the rest."""
     stage, encoding = Stage(options.monitor.checkpoints), options.encoding(task)
-    accountant, features = options.accountant, encoding.encoder.features
-    sums_share = (1 - modality_of(task).gram_share) * accountant.unspent
-    if not _is_centred(task, accountant.released, features):
-        gram, class_sums = summed(data, encoding, stage, clip=not task.exact)
-        accountant.release("class_sums", class_sums.numpy(), sums_share)
-        _release_gram(gram, accountant, 1)
+    accountant, unspent = options.accountant, options.accountant.unspent
+    # A table's task centres it. A masked site's noise may be only a share, so nothing may be
+    # steered by its noisy numbers.
+    if task.exact or task.secure or layout_of(task):
+        share = _PRODUCTS_SHARE[task.classifier or "linear"]
+        by_class = task.classifier == "quadratic"
+        grams, class_sums = summed(data, encoding, stage, clip=not task.exact, by_class=by_class)
+        accountant.release("class_sums", class_sums.numpy(), (1 - share) * unspent)
+        _release_products(grams if by_class else grams[0], accountant, 1)
         return
-    whole = collected(data, encoding, stage), torch.from_numpy(data.labels.indices)
-    parts = (part.split(ROWS_PER_UPDATE) for part in (*whole, weight_roots(data)))
-    batches = list(zip(*parts, strict=True))
-    class_sums = torch.zeros(len(data.labels.classes), features, dtype=torch.float64)
-    for rows, places, roots in batches:
-        class_sums.index_add_(0, places, clipped(rows.double()) * roots.square())
-    accountant.release("class_sums", class_sums.numpy(), sums_share)
-    centres, radius = _class_centres(accountant.released)
-    gram = torch.zeros(features, features, dtype=torch.float64, device=encoding.device)
-    for rows, places, roots in batches:
-        offsets = clipped(rows.float()) - centres.float()[places]
-        add_products(gram, (clipped(offsets, radius) * roots.float()).to(encoding.device))
-    _release_gram(gram.cpu(), accountant, radius)
+    features = collected(data, encoding, stage)
+    share = (1 - _products_share(accountant, features.shape[1])) * unspent
+    origin = np.zeros((len(data.labels.classes), features.shape[1]))
+    accountant.release(
+        "class_sums", offset_sums(features, data, origin, 1)[0], _FIRST_SHARE * share
+    )
+    centres, radius = _centres(accountant.released)
+    sums = offset_sums(features, data, centres, radius)[0]
+    accountant.release("offset_sums", sums, (1 - _FIRST_SHARE) * share, radius)
+    centres, radius = _centres(accountant.released, _class_sums(accountant.released))
+    _release_products(
+        offset_sums(features, data, centres, radius, encoding.device)[1], accountant, radius
+    )
 
 
-def sums_of(task: Task, released: Released) -> tuple[Tensors, float | None]:
-    """The sums about the origin, which add up across sites, and any radius that rows had."""
-    triangle, class_sums = released.values["gram"].copy(), released.values["class_sums"]
-    features, radius = class_sums.shape[1], None
-    triangle[diagonal_places(features)] *= math.sqrt(2)
-    if _is_centred(task, released, features):
-        centres, radius = _class_centres(released)
-        counts = torch.from_numpy(released.counts).clamp(min=1)
-        half = torch.from_numpy(class_sums) - counts[:, None] * centres / 2
-        triangle += pack(torch.cat([half, centres]).T @ torch.cat([centres, half]))
-    return {"gram": triangle, "class_sums": class_sums}, radius
+def sums_of(released: Released) -> SentSums:
+    class_sums, deviation = _class_sums(released)
+    gram = released.values["gram"].copy()
+    gram[..., diagonal_places(class_sums.shape[1])] *= math.sqrt(2)
+    if "offset_sums" in released.values:
+        centres, _ = _centres(released, (class_sums, deviation))
+        gram += pack((centres.T * released.counts.clip(min=1)) @ centres)
+    noise = {"class_sums": deviation, "gram": math.sqrt(2) * released.deviations.get("gram", 0)}
+    return SentSums(gram, class_sums, noise)
 
 
-def _is_centred(task: Task, released: Released, features: int) -> bool:
-    """Much of a feature's length is its class's mean, and noise is scaled to that length.
+def _products_share(accountant: Accountant, features: int) -> float:
+    """Means do most of the work, so products get much only once the means are clear."""
+    counts = accountant.released.counts.clip(min=1)
+    noise = (
+        features
+        * (accountant.deviation_at(accountant.unspent) * counts.sum() / (counts @ counts)) ** 2
+    )
+    clear = _CLEAR_NOISE / (_CLEAR_NOISE + float(noise))
+    return _LEAST_PRODUCTS_SHARE + (_MOST_PRODUCTS_SHARE - _LEAST_PRODUCTS_SHARE) * clear
 
-    So the class sums go first, and each row is clipped about the centre that they make public. A
-    masked site's noise may be only a share, so nothing may be steered by its noisy sums.
-    """
-    return not (task.exact or task.secure) and released.people * features <= _MOST_HELD_VALUES
+
+def _class_sums(released: Released) -> tuple[Array, float]:
+    """From both releases, each by its precision; and the deviation of what noise is left."""
+    first, deviation = released.values["class_sums"], released.deviations.get("class_sums", 0)
+    if "offset_sums" not in released.values:
+        return first, deviation
+    centres, _ = _centres(released)
+    second = released.values["offset_sums"] + released.counts.clip(min=1)[:, None] * centres
+    precisions = deviation**-2, released.deviations["offset_sums"] ** -2
+    return np.average([first, second], 0, precisions), sum(precisions) ** -0.5
 
 
-def _class_centres(released: Released) -> tuple[Tensor, float]:
+def _centres(released: Released, sums: tuple[Array, float] | None = None) -> tuple[Floats, float]:
     """Each class's mean, shrunk as far as it is noise; and a typical row's distance from it."""
-    class_sums, deviation = released.values["class_sums"], released.deviations["class_sums"]
-    counts, features = torch.from_numpy(released.counts).clamp(min=1), class_sums.shape[1]
-    noise = (features + 3 * math.sqrt(2 * features)) * deviation**2
-    kept = (1 - noise / np.square(class_sums).sum(1, keepdims=True)).clip(min=0)
-    centres = clipped(torch.from_numpy(kept * class_sums) / counts[:, None])
-    spread = float(counts @ (1 - centres.square().sum(1)) / counts.sum())
+    class_sums, deviation = sums or (
+        released.values["class_sums"],
+        released.deviations["class_sums"],
+    )
+    counts = released.counts.clip(min=1)
+    centres = denoised(class_sums, np.full(len(counts), deviation**2), counts) / counts[:, None]
+    centres /= np.linalg.norm(centres, axis=1, keepdims=True).clip(min=1)
+    # A count that came out too low makes its centre seem too long, and its rows too close.
+    trust = (1 - released.deviations["counts"] / counts).clip(min=0) ** 2
+    spread = 1 - np.average(trust * np.square(centres).sum(1), weights=counts)
     return centres, math.sqrt(min(1, spread + _LEAST_SPREAD))
 
 
-def _release_gram(gram: Tensor, accountant: Accountant, radius: float) -> None:
+def _release_products(grams: Tensor, accountant: Accountant, radius: float) -> None:
     """Each entry above the diagonal stands for two of the matrix, and needs half the variance."""
-    triangle = pack(gram)
-    triangle[diagonal_places(len(gram))] /= math.sqrt(2)
-    accountant.release("gram", triangle, accountant.unspent, radius**2 / math.sqrt(2))
+    triangles = pack(grams.numpy())
+    triangles[..., diagonal_places(grams.shape[-1])] /= math.sqrt(2)
+    accountant.release("gram", triangles, accountant.unspent, radius**2 / math.sqrt(2))

@@ -131,7 +131,7 @@ def _spread_of(file: StoredFile) -> _Spread:
     totals = totals_of(file, file.tensors())
     features, deviation = totals.class_sums.shape[1], totals.noise.get("gram", 0)
     sums, counts = torch.tensor(totals.class_sums).float(), totals.counts.clip(min=1)
-    within = unpack(totals.triangle, features, np.float32)
+    within = torch.from_numpy(unpack(totals.triangle, features, np.float32))
     doubt, rows = 2 * deviation * math.sqrt(features), float(counts.sum())
     mean_square = min(1, (float(within.trace()) + doubt) / rows)
     within.addmm_((sums / torch.from_numpy(counts).float()[:, None]).T, sums, alpha=-1)

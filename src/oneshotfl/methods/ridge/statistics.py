@@ -64,7 +64,7 @@ def statistics_of(file: StoredFile, device: torch.device) -> Statistics:
     if totals.class_sums.shape[1] != encoder.features:
         raise file.refusal("its sums do not fit its encoder")
     return Statistics(
-        gram=unpack(totals.triangle, encoder.features, np.float32),
+        gram=torch.from_numpy(unpack(totals.triangle, encoder.features, np.float32)),
         class_sums=torch.tensor(totals.class_sums, dtype=torch.float32),
         counts=torch.tensor(totals.counts, dtype=torch.float32),
         classes=list(file.card.classes),

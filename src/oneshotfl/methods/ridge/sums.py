@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
-from torch import Tensor
 
 from oneshotfl.common.limits import MOST_FEATURES
 from oneshotfl.common.validation import Record
 from oneshotfl.formats.container import DEFLATED, Array, Shapes, StoredFile, Tensors
+from oneshotfl.formats.task import Task
 from oneshotfl.methods.ridge.compression import inflated
+from oneshotfl.models.encoders.columns import COLUMNS, Layout
 from oneshotfl.privacy.masks import masked_shapes, unmasked_total
 
-_BAND = 256
+_BAND, _MOST_QUADRATIC = 256, 128
 
 
 class Encoded(Record):
@@ -28,7 +28,9 @@ class Encoded(Record):
 
 class Sums(Encoded):
     radius: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Where rows were centred: one row moves `gram` by at most its square."""
+    """In format 2, where rows were centred: one row moves `gram` by at most its square."""
+    noise: dict[Literal["gram", "class_sums"], Annotated[float, Field(gt=0, le=1e9)]] | None = None
+    """The deviation on the sums as they are stored, which follows from the card's releases."""
     steps: dict[Literal["gram", "class_sums"], Annotated[float, Field(gt=0, le=1e9)]] | None = None
     """Of compressed sums."""
     counts: tuple[Annotated[float, Field(ge=-1e15, le=1e15)], ...] | None = None
@@ -46,6 +48,31 @@ class Totals:
     counts: NDArray[np.float64]
     noise: dict[str, float]
     """The deviation of the noise on `gram`, `class_sums` and `counts`, where they have any."""
+    class_triangles: Array | None = None
+    """Where each class has products of its own. `triangle` is their total."""
+
+    @classmethod
+    def of(cls, gram: Array, class_sums: Array, counts: Array, noise: dict[str, float]) -> "Totals":
+        if gram.ndim == 1:
+            return cls(gram, class_sums, counts, noise)
+        whole = {"gram": noise["gram"] * math.sqrt(len(gram))} if noise else {}
+        return cls(gram.sum(0), class_sums, counts, noise | whole, gram)
+
+
+def layout_of(task: Task) -> Layout | None:
+    """What each feature means, where the features are a table's columns and nothing else."""
+    if task.encoder != COLUMNS or task.table is None or task.table.texts:
+        return None
+    return None if (layout := Layout.of(task.table)).is_hashed else layout
+
+
+def suits_quadratic(task: Task) -> bool:
+    """Products for each class must be few, and do harm where columns are yes or no."""
+    if (layout := layout_of(task)) is None or task.table is None:
+        return False
+    return layout.width <= _MOST_QUADRATIC and 2 * len(layout.places("measure")) > len(
+        task.table.columns
+    )
 
 
 def site_shapes(file: StoredFile, features: int) -> Shapes:
@@ -56,7 +83,7 @@ def site_shapes(file: StoredFile, features: int) -> Shapes:
         raise file.refusal("its card does not give the noise of each class")
     if details.copies and (file.card.is_masked or details.copies > counts_of(file).sum()):
         raise file.refusal("its card gives more copies of a row than it has rows")
-    shapes = _plain_shapes(features, classes)
+    shapes = _plain_shapes(file, features)
     if file.card.is_masked:
         return masked_shapes(shapes | {"counts": (classes,)})
     if details.steps is None:
@@ -66,8 +93,10 @@ def site_shapes(file: StoredFile, features: int) -> Shapes:
     return {DEFLATED + name: file.shapes.get(DEFLATED + name, ())[:1] or (1,) for name in shapes}
 
 
-def _plain_shapes(features: int, classes: int) -> Shapes:
-    return {"gram": (triangle_size(features),), "class_sums": (classes, features)}
+def _plain_shapes(file: StoredFile, features: int) -> Shapes:
+    classes = len(file.card.classes)
+    by_class = (classes,) * (file.card.task.classifier == "quadratic")
+    return {"gram": (*by_class, triangle_size(features)), "class_sums": (classes, features)}
 
 
 def counts_of(file: StoredFile) -> NDArray[np.float64]:
@@ -80,6 +109,7 @@ def noise_of(file: StoredFile) -> dict[str, float]:
     noise = {name: noise[name] for name in noise.keys() & {"counts", "class_sums", "gram"}}
     if "gram" in noise:
         noise["gram"] *= (details.radius or 1) ** 2
+    noise |= {str(name): own for name, own in (details.noise or {}).items()}
     for name, step in (details.steps or {}).items():
         # The deviation of `gram` is that of its diagonal, √2 times that of the other entries.
         noise[name] = math.hypot(noise.get(name, 0), step / math.sqrt(6 if name == "gram" else 12))
@@ -89,7 +119,7 @@ def noise_of(file: StoredFile) -> dict[str, float]:
 def totals_of(file: StoredFile, tensors: Tensors) -> Totals:
     details = file.details(Sums)
     if details.steps is not None and details.features is not None:
-        shapes = _plain_shapes(details.features, len(file.card.classes))
+        shapes = _plain_shapes(file, details.features)
         try:
             tensors = {
                 name: inflated(tensors[DEFLATED + name], step, shapes[name])
@@ -97,7 +127,7 @@ def totals_of(file: StoredFile, tensors: Tensors) -> Totals:
             }
         except ValueError:
             raise file.refusal("its compressed sums are damaged") from None
-    return Totals(tensors["gram"], tensors["class_sums"], counts_of(file), noise_of(file))
+    return Totals.of(tensors["gram"], tensors["class_sums"], counts_of(file), noise_of(file))
 
 
 def class_sums_of(file: StoredFile) -> Array:
@@ -109,11 +139,15 @@ def class_sums_of(file: StoredFile) -> Array:
     return inflated(tensors[DEFLATED + "class_sums"], details.steps["class_sums"], shape)
 
 
-def masked_totals(files: Sequence[StoredFile]) -> Totals:
-    total, noises = unmasked_total(files), [noise_of(file) for file in files]
+def masked_noise(files: Sequence[StoredFile]) -> dict[str, float]:
+    noises = [noise_of(file) for file in files]
     names = {name for noise in noises for name in noise}
-    noise = {name: math.hypot(*(own.get(name, 0) for own in noises)) for name in names}
-    return Totals(total["gram"], total["class_sums"], total["counts"], noise)
+    return {name: math.hypot(*(own.get(name, 0) for own in noises)) for name in names}
+
+
+def masked_totals(files: Sequence[StoredFile]) -> Totals:
+    total = unmasked_total(files)
+    return Totals.of(total["gram"], total["class_sums"], total["counts"], masked_noise(files))
 
 
 def diagonal_places(features: int) -> NDArray[np.int64]:
@@ -125,12 +159,12 @@ def triangle_size(features: int) -> int:
     return features * (features + 1) // 2
 
 
-def pack(gram: Tensor) -> Array:
-    """The upper triangle, row by row."""
-    return np.concatenate([row[start:] for start, row in enumerate(gram.numpy())])
+def pack(grams: Array) -> Array:
+    """The upper triangle of each, row by row."""
+    return np.concatenate([grams[..., row, row:] for row in range(grams.shape[-1])], -1)
 
 
-def unpack(triangle: Array, features: int, dtype: type = np.float64) -> Tensor:
+def unpack(triangle: Array, features: int, dtype: type = np.float64) -> Array:
     gram: Array = np.empty((features, features), dtype)
     for row, start in enumerate(diagonal_places(features).tolist()):
         gram[row, row:] = triangle[start : start + features - row]
@@ -138,4 +172,4 @@ def unpack(triangle: Array, features: int, dtype: type = np.float64) -> Tensor:
         band, end = slice(start, start + _BAND), start + _BAND
         gram[band, band] = np.triu(gram[band, band]) + np.triu(gram[band, band], 1).T
         gram[end:, band] = gram[band, end:].T
-    return torch.from_numpy(gram)
+    return gram

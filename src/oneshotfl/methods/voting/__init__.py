@@ -53,7 +53,7 @@ from oneshotfl.privacy.accountant import Released
 
 class Voting(Family):
     name = "voting"
-    ignored_settings = ("groups",)
+    ignored_settings = ("groups", "classifier")
 
     def methods(self) -> Collection[str]:
         return RECIPES

@@ -45,11 +45,11 @@ __all__ = [
 def built_in(task: Task, subject: str) -> tuple[BuiltIn, str]:
     """The task's encoder, if it takes the task's rows, and its fingerprint."""
     name = _known_id(task.encoder, subject)
-    if name not in (fitting := ids_for(task.form)):
+    if ENCODERS[name].form != task.form:
         raise OneShotError(
             subject,
             f"the encoder {name} does not take {modality_of(task).description}",
-            f"Choose from {', '.join(fitting)}",
+            f"Choose from {', '.join(ids_for(task.form))}",
         )
     return ENCODERS[name], ENCODERS[name].digest or name
 

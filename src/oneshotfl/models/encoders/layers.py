@@ -45,6 +45,9 @@ _BLUR, _SECOND_BLUR = 0.7, 1.3
 _PARITIES = ("even", "odd")
 _LEADING = max(channels for _, channels in BRANCHES.values())
 _CHOSEN_AT_ONCE = 128
+WHITENED = {"first": 400, "cell": 1000, "area": 600}
+_MEAN_WEIGHT = 0.7
+"""Of a map's mean over the picture, which is much the same for all of a site's pictures."""
 
 
 @cache
@@ -163,8 +166,10 @@ class ChosenLayers:
 class LayerEncoder:
     def __init__(self, size: str, mirror: bool, device: torch.device) -> None:
         self.layers = Layers(stored_constants(), device)
-        choice = f"{size}.{'mirror' if mirror else 'plain'}"
+        choice = f"{'small' if size == 'small' else 'full'}.{'mirror' if mirror else 'plain'}"
         self.places, self.scales = (self.layers.held[f"{choice}.{n}"] for n in ("places", "scales"))
+        if size == "whitened":
+            self.places, self.scales = _whitened(self.layers, self.places, self.scales)
         self.batch = 16 if device.type == "cpu" else 512
         if device.type == "cpu":
             keep_freed_memory()
@@ -188,6 +193,25 @@ class LayerEncoder:
 
     def _features(self, chosen: list[Tensor]) -> Tensor:
         return functional.normalize(torch.cat(chosen).mul_(self.scales), dim=1)
+
+
+def _whitened(layers: Layers, places: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+    """Fewer coefficients, of more even variance: noise falls on all alike, and hides faint ones.
+
+    The full choice scales by variance^−0.2 on the synthetic pictures, and this by the square.
+    """
+    chosen, start = [], 0
+    for name, count in WHITENED.items():
+        channels = 2 * layers.held[f"{name}.even"].shape[1]
+        end = start + FREQUENCIES[name] ** 2 * channels
+        own = ((places >= start) & (places < end)).nonzero()[:, 0]
+        own = own[scales[own].argsort(stable=True)[:count]].sort().values
+        gains = scales[own].double().square()
+        gains[places[own] < start + channels] *= _MEAN_WEIGHT
+        variance = (gains.square() * scales[own].double() ** -5).sum()
+        chosen.append((places[own], (gains * (count / variance).sqrt()).float()))
+        start = end
+    return torch.cat([own for own, _ in chosen]), torch.cat([gains for _, gains in chosen])
 
 
 def cell_colours(images: Tensor) -> Tensor:

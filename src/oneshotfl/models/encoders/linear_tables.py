@@ -6,7 +6,6 @@ is taken to follow the task's centres and scales, with every listed value equall
 """
 
 import math
-from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -29,14 +28,6 @@ _NUMBER_VARIANCE, _PHASE_VARIANCE = 0.75, 0.125
 def feature_count(table: Table, waves: int) -> int:
     structured = _linear_count(list(table.structured.values())) + waves
     return structured * bool(table.structured) + TEXT_FEATURES * bool(table.texts)
-
-
-def column_features(table: Table) -> dict[str, range]:
-    """The places of each column's own features, unless there are so many that they are hashed."""
-    counts = list(map(_own_count, columns := list(table.structured.values())))
-    starts = accumulate(counts, initial=1 + _shared_count(columns))
-    places = (range(start, end) for start, end in pairwise(starts))
-    return dict(zip(table.structured, places, strict=True)) if sum(counts) <= _MOST_LINEAR else {}
 
 
 class LinearTableEncoder:

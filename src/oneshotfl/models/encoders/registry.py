@@ -14,7 +14,7 @@ from torch.nn import functional
 from oneshotfl.formats.columns import Table
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Form, Task
-from oneshotfl.models.encoders import layers, patches, weights
+from oneshotfl.models.encoders import columns, layers, patches, weights
 from oneshotfl.models.encoders.linear_tables import LinearTableEncoder, feature_count
 from oneshotfl.models.encoders.model_files import reads_text
 from oneshotfl.models.encoders.pretrained import PretrainedEncoder
@@ -53,8 +53,6 @@ class BuiltIn:
     load: Callable[[Task, torch.device], Encode]
     digest: str | None = None
     """Of its constants. Without any, its id is its fingerprint."""
-    keeps_columns: bool = False
-    """Whether a table's columns are among its features, at `column_features`."""
 
 
 def _layers(size: str, features: int) -> BuiltIn:
@@ -80,7 +78,6 @@ def _linear_table(waves: int) -> BuiltIn:
         "table",
         lambda task: feature_count(_table(task), waves),
         lambda task, device: LinearTableEncoder(_table(task), waves, device),
-        keeps_columns=True,
     )
 
 
@@ -93,6 +90,12 @@ def _random_table(features: int) -> BuiltIn:
 
 
 ENCODERS = {
+    "layers-v2": _layers("whitened", sum(layers.WHITENED.values())),
+    columns.COLUMNS: BuiltIn(
+        "table",
+        lambda task: columns.feature_count(_table(task)),
+        lambda task, device: columns.ColumnEncoder(_table(task), device),
+    ),
     "layers-v1": _layers("full", 7000),
     "layers-small-v1": _layers("small", 1000),
     "patches-v1": _patches(256),
@@ -110,8 +113,13 @@ ENCODERS = {
 }
 
 
+_RETIRED = ("patches", "layers-small", "table-v2", "table-linear", "table-small")
+"""Stored files and tasks may name these, but others do better on the scoreboard."""
+
+
 def ids_for(form: Form) -> list[str]:
-    return [name for name, encoder in ENCODERS.items() if encoder.form == form]
+    """Those on offer."""
+    return [n for n, one in ENCODERS.items() if one.form == form and not n.startswith(_RETIRED)]
 
 
 @dataclass(frozen=True)

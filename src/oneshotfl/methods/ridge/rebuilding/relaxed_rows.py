@@ -44,8 +44,6 @@ class RelaxedRows:
         self.dated = self.phases[::3, :1].repeat_interleave(3, 0) - 1
         self.categories = [places[1:] for places in choices]
         """Each category's inputs for a blank and for its listed values."""
-        listed_or_blank = [place for places in self.categories for place in places]
-        self.indicators = torch.tensor(listed_or_blank + self.blanks.tolist())
         self.unknowns = self.width + len(choices)
         # Categories with equally many values are handled as one block.
         self.choices = [
@@ -75,13 +73,12 @@ class RelaxedRows:
         steps = spread * torch.randn(len(guesses), len(self.numbers), generator=generator)
         return guesses.index_add(1, self.numbers, steps)
 
-    def nearest(self, mixtures: Tensor, unlisted: int | None = None) -> Tensor:
-        """Possible rows from blurred ones. `unlisted` is an input of a pattern that they have."""
+    def nearest(self, mixtures: Tensor) -> Tensor:
+        """Possible rows from blurred ones. A category with no share left has an unlisted value."""
         guesses = functional.pad(mixtures, (0, self.unknowns - self.width))
-        guesses = guesses.clamp(1 - _FARTHEST, _FARTHEST - 1)
-        guesses[:, self.width :] = -_FARTHEST
-        if unlisted is not None:
-            guesses[:, self.owners[self.bits == unlisted]] = _FARTHEST
+        guesses[:, self.bits] *= UNLISTED_BITS**0.5
+        for unlisted, places in enumerate(self.categories, self.width):
+            guesses[:, unlisted] = 1 - guesses[:, places].sum(1)
         return self.rows(self.rounded(guesses))
 
     def bounded(self, guesses: Tensor, firmness: float = 0) -> Tensor:

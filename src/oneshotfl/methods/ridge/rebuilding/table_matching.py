@@ -2,8 +2,7 @@
 
 Guesses Φ have weights w and mixed labels L. The loss is |ΦᵀwΦ − G|² + |LᵀwΦ − S|², which under
 Gaussian noise is the likelihood. With little noise it is whitened by (G + λ)⁻¹, λ falling, so that
-the weak directions that tell rows apart count as much as the strong ones that they share. Where the
-file's rows were centred and clipped, so are the guesses.
+the weak directions that tell rows apart count as much as the strong ones that they share.
 """
 
 import torch
@@ -28,7 +27,6 @@ def matched_rows(
     """As many prepared rows as the site has. At a large site, each guess stands for several."""
     affordable = min(max(_LEAST_GUESSES, _MOST_PRODUCTS / len(sums.gram) ** 2), _MOST_GUESSES)
     count = int(min(1.1 * sums.rows + _SPARE, affordable, _MOST_PAIRS / sums.rows + _SPARE))
-    sums, centres, radius = sums.centred()
     unit, spectrum = max(1, sums.rows / count), sums.spectrum(generator)
     guesses = space.random(count, generator).requires_grad_()
     weights = torch.full((count,), sums.rows / count / unit)
@@ -44,21 +42,18 @@ def matched_rows(
                 _SOFTNESS_PER_NOISE * sums.noise * sums.rows**0.5,
             )
             features = sums.encode(space.rows(guesses))
-            masses, offsets = unit * weights[:, None], features - labels @ centres
-            offsets = offsets * (radius / offsets.norm(dim=1, keepdim=True).clamp(min=radius))
+            masses = unit * weights[:, None]
             with torch.no_grad():
-                by_offset, by_feature, weights.grad, by_label = _gradients(
-                    sums, spectrum, softness, offsets, features, masses, labels
+                by_feature, weights.grad, lean = _gradients(
+                    sums, spectrum, softness, features, masses, labels
                 )
-            pull, lean = torch.autograd.grad(
-                [offsets, features], [guesses, labels], [by_offset, by_feature]
-            )
+            (pull,) = torch.autograd.grad(features, guesses, by_feature)
             with torch.no_grad():
                 # The task's centres and scales are a prior, which counts where noise is large.
                 pull[:, space.numbers] += (
                     sums.noise**2 * guesses[:, space.numbers] / masses.clamp(min=0.3)
                 )
-                guesses.grad, lean = pull, lean + by_label
+                guesses.grad = pull
                 labels.grad = lean - lean.mean(1, keepdim=True)
                 for group, rate in zip(optimiser.param_groups, (_RATE, _WEIGHT_RATE), strict=True):
                     group["lr"] = rate * min(1, 0.01 + (1 - done) / 0.4)
@@ -81,12 +76,11 @@ def _gradients(
     sums: TableSums,
     spectrum: tuple[Tensor, Tensor],
     softness: float,
-    offsets: Tensor,
     features: Tensor,
     masses: Tensor,
     labels: Tensor,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """For offsets, features, weights and labels. By hand, so that G is multiplied only once."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For features, weights and labels. By hand, so that G is multiplied only once."""
     values, axes = spectrum
     shares = values / (values + softness)
     shares, axes = shares[shares > 0.02], axes[:, shares > 0.02]
@@ -94,17 +88,17 @@ def _gradients(
     def whitened(vectors: Tensor) -> Tensor:
         return vectors - (vectors @ axes * shares) @ axes.T
 
-    white, weighted = whitened(offsets), masses * offsets
-    if 2 * len(offsets) < len(sums.gram):
-        errors = white @ offsets.T @ weighted - white @ sums.gram
+    white, weighted = whitened(features), masses * features
+    if 2 * len(features) < len(sums.gram):
+        errors = white @ features.T @ weighted - white @ sums.gram
     else:
-        errors = white @ (offsets.T @ weighted - sums.gram)
+        errors = white @ (features.T @ weighted - sums.gram)
     trust = (sums.noise / sums.class_noise) ** 2 if sums.class_noise else 1
     class_errors = whitened((masses * labels).T @ features - sums.class_sums)
     class_errors *= (trust * softness / (softness + sums.counts))[:, None]
     by_class = features @ class_errors.T
     by_weight = (errors * white).sum(1) + (labels * by_class).sum(1)
-    return 2 * whitened(errors), labels @ class_errors, by_weight, by_class
+    return 2 * whitened(errors) + labels @ class_errors, by_weight, by_class
 
 
 def _replace_idle(

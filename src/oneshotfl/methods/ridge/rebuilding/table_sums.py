@@ -1,12 +1,11 @@
 """The part of a table's sums that comes from its numbers, categories and dates."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from oneshotfl.methods.ridge.protection import class_centres
 from oneshotfl.methods.ridge.statistics import Statistics
 
 _MOST_EXACT_FEATURES = 1024
@@ -28,14 +27,6 @@ class TableSums:
     @property
     def rows(self) -> int:
         return max(1, round(float(self.counts.sum())))
-
-    def centred(self) -> tuple["TableSums", Tensor, float]:
-        """As the noise was added to them: about each class's centre, within a radius of it."""
-        if not self.noise or self.has_text:
-            return self, torch.zeros_like(self.class_sums), 1.0
-        centres, radius = class_centres(self.class_sums, self.counts, self.class_noise)
-        cross = (self.class_sums - self.counts[:, None] * centres / 2).T @ centres
-        return replace(self, gram=self.gram - cross - cross.T), centres, radius
 
     def spectrum(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """The eigenvalues that stand above the noise, less what it adds, and their vectors."""

@@ -20,7 +20,7 @@ from oneshotfl.methods.ridge.rebuilding.table_matching import matched_rows
 from oneshotfl.methods.ridge.rebuilding.table_sums import TableSums, table_sums
 from oneshotfl.methods.ridge.rebuilding.text import WordSearch
 from oneshotfl.methods.ridge.statistics import Statistics
-from oneshotfl.models.encoders.linear_tables import LinearTableEncoder
+from oneshotfl.models.encoders.columns import ColumnEncoder, Layout
 
 _FREE_STARTS, _STARTS_A_VALUE, _MOST_HELD = 64, 2, 192
 _STEPS, _RATE = 250, 0.1
@@ -50,8 +50,9 @@ class TableSearch(Search):
             matched_rows(sums, space, generator, self.effort),
             _spanned_rows(sums, space, generator),
         ]
-        if isinstance(encoder := self.statistics.encoder.encode, LinearTableEncoder):
-            found.append(rare_rows(self.statistics.gram, encoder, space))
+        encoder, layout = self.statistics.encoder.encode, Layout.of(self.table)
+        if isinstance(encoder, ColumnEncoder) and not layout.is_hashed:
+            found.append(rare_rows(self.statistics.gram, encoder, layout, space))
         return torch.cat(found).nan_to_num(0, 0, 0)
 
     def points(self, rows: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
-"""Choosing a new task's table encoder, by cross-validation on the sample.
+"""Choosing how a new task classifies a table, from the sample.
 
-The columns alone bear noise far better than with waves beside them, so waves must earn their place.
+Straight boundaries bear noise best, so curved ones must earn their place by cross-validation.
 """
 
 import math
@@ -13,36 +13,47 @@ from torch.nn import functional
 from oneshotfl.data import Dataset
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.task import Task
+from oneshotfl.methods import family_of
+from oneshotfl.methods.ridge.sums import suits_quadratic
 from oneshotfl.models.encoders import load_encoder
 
+_CURVED = "table-v2"
 _LEAST_ROWS, _MOST_ROWS = 50, 2000
 _PENALTIES = (0.01, 0.1, 1, 10)
 _CLEAR_SHARE, _CLEAR_GAIN = 0.25, 0.1
-"""Of the plain encoder's squared error, and of the labels' variance, that waves must remove."""
+"""Of the plain encoder's squared error, and of the labels' variance, that curves must remove."""
 _SMALL_SAMPLE = 1000
 """A larger one shows that there are rows enough to outweigh noise, so a smaller gain will do."""
 
 
-def with_suited_encoder(task: Task, sample: Dataset) -> Task:
-    """A sample that is tiny or has one class cannot show that the plain encoder is enough."""
-    modality = modality_of(task)
-    plain = task.model_copy(update={"encoder": modality.plain_encoder})
-    if plain.encoder is None or task.encoder != modality.proposed_encoder:
+def with_suited_model(task: Task, sample: Dataset | None) -> Task:
+    """For a task whose encoder was left to the default."""
+    if task.table is None or task.table.texts or not family_of(task.method).sends_sums:
         return task
+    columns = task.model_copy(update={"encoder": modality_of(task).default_encoder})
+    if task.exact:  # random features then cost little, so any gain will do
+        return task if sample is None or _curves_gain(columns, sample) > 0 else columns
+    classes = max(len(task.classes), len(sample.labels.classes) if sample else 0)
+    if suits_quadratic(task) and (classes > 2 or (sample and _curves_gain(task, sample) > 1)):
+        return task.model_copy(update={"classifier": "quadratic"})
+    return task
+
+
+def _curves_gain(task: Task, sample: Dataset) -> float:
+    """What random features take off the error of the columns alone, where 1 is a clear gain."""
     labels = torch.from_numpy(sample.labels.indices).long()
     chosen = torch.from_numpy(np.random.default_rng(0).permutation(len(labels)) < _MOST_ROWS)
     labels = labels[chosen].unique(return_inverse=True)[1]
     if len(labels) < _LEAST_ROWS or not labels.any():
-        return task
+        return 0.5
     rows = torch.cat([batch[chosen[at]] for at, batch in sample.batches("Trying encoders")])
     targets = functional.one_hot(labels).double()
-    without, with_waves = (
+    straight, curved = (
         _unexplained(load_encoder(one, torch.device("cpu")).encode(rows).double(), targets)
-        for one in (plain, task)
+        for one in (task, task.model_copy(update={"encoder": _CURVED}))
     )
-    needed = max(_CLEAR_SHARE * without, _CLEAR_GAIN)
-    needed *= min(1, math.sqrt(_SMALL_SAMPLE / len(sample)))
-    return task if without - with_waves > needed else plain
+    needed = max(_CLEAR_SHARE * straight, _CLEAR_GAIN)
+    return (straight - curved) / needed / min(1, math.sqrt(_SMALL_SAMPLE / len(sample)))
 
 
 def _unexplained(features: Tensor, targets: Tensor) -> float:
