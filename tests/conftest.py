@@ -13,14 +13,14 @@ import oneshotfl
 from oneshotfl.cli import main
 from oneshotfl.methods.voting.recipes import HOOKS, RECIPES
 from oneshotfl.models.networks import BODIES
-from oneshotfl.privacy import budget
-from oneshotfl.privacy.randomness import keyed_source
+from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.training import carry_out
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # the work is tiny, and threads stall on a busy machine
 
+ABOUT = Secret.about
 GROUPS = {"a": (0, 1), "b": (2, 3), "c": (4,)}
 OPTIONS = {
     "ridge": {"encoder": SMALL},
@@ -74,7 +74,7 @@ def federation(digits, tmp_path_factory):
     made = {}
 
     def of(method, *, exact=False):
-        key = method, exact, budget.keyed_source  # or the noise would depend on who asked first
+        key = method, exact, Secret.about  # or the noise would depend on who asked first
         if key not in made:
             folder = tmp_path_factory.mktemp(method)
             files = [folder / f"{site}.safetensors" for site in GROUPS]
@@ -102,25 +102,32 @@ def use_new_state(folder, monkeypatch):
     return folder
 
 
-def keyed_coarsely(key, release, values):
-    """Sums differ between processors in their last bits, which would draw other noise on each."""
-    name, deviation = release.rsplit(" ", 1)
-    coarse = f"{name} {float(deviation):.4g} {values.shape} {np.abs(values).sum():.4g}"
-    return keyed_source(key, coarse, np.empty(0))
+def about_coarsely(secret, *parts):
+    """Numbers differ between processors in their last bits, and would draw other noise on each."""
+
+    def coarse(part):
+        if isinstance(part, np.ndarray) and part.dtype == np.uint8:  # the rows' digests
+            return part.shape
+        if isinstance(part, np.ndarray) and part.dtype.kind == "f":
+            is_gradient = str(parts[0]).startswith("weight")
+            return part.shape, is_gradient or f"{np.abs(part).sum():.3g}"
+        return f"{part:.2g}" if isinstance(part, float) else part
+
+    return ABOUT(secret, *map(coarse, parts))
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _state_of_shared_fixtures(tmp_path_factory):
     with pytest.MonkeyPatch.context() as monkeypatch:
         use_new_state(tmp_path_factory.mktemp("state"), monkeypatch)
-        monkeypatch.setattr(budget, "keyed_source", keyed_coarsely)
+        monkeypatch.setattr(Secret, "about", about_coarsely)
         yield
 
 
 @pytest.fixture
 def true_keying(monkeypatch):
     """For tests of which rows get the same noise, and comparisons with another process."""
-    monkeypatch.setattr(budget, "keyed_source", keyed_source)
+    monkeypatch.setattr(Secret, "about", ABOUT)
 
 
 @pytest.fixture(autouse=True)
@@ -169,7 +176,3 @@ def cli(capsys):
     return run
 
 
-@pytest.fixture
-def seeded_noise(monkeypatch):
-    """For tests that noise under --epsilon would fail once in some thousand runs."""
-    monkeypatch.setattr("os.urandom", np.random.default_rng(0).bytes)

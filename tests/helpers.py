@@ -26,12 +26,8 @@ SMALL = "patches-small-v1"
 EXACT_SUMS = "Its sums are exact|With fewer rows .* than features|The sums of .* are exact"
 SMALL_CLASSES = "exposes the rows of its smallest classes"
 DROWNED = "Noise is large beside the sums"
-# Noise under --epsilon is random, so these may come on any run.
-FAINT_CLASSES = f"{DROWNED}|The model leaves out|since at this ε a class|model has only one class"
-UNPROTECTED_LIST = "that list is unprotected"
-SPENT_BUDGET = "Budgets add up"
-UNNAMED_SITES = "are private and unnamed"
-FEW_PRIVATE_ROWS = "a private network learns little"
+FAINT_CLASSES = f"{DROWNED}|The model leaves out|left out .* since a|model has only one class"
+OWN_ROWS = "own rows went into it"
 ONE_CLASS_TEACHER = "The site has one class, or one group"
 MODEL_LACKS = "the model lacks"
 NO_ROTATION = "Rotation applies only to pictures"
@@ -122,7 +118,7 @@ def rewrite_sums(source, target, change):
         plain = {"gram": totals.triangle.copy(), "class_sums": totals.class_sums.copy()}
         change(card, plain)
         if card["details"]["steps"]:
-            plain, card["details"]["steps"] = compression.compressed(plain, totals.noise)
+            plain, card["details"]["steps"] = compression.compressed(plain, sums.noise_of(file))
         tensors.update(plain)
 
     return rewrite(source, target, change_plain, fresh_digest=True)
@@ -137,7 +133,7 @@ def constant_site(name, classes, probabilities, *, method="fedov", bar=0.0):
         tensors["network.head.bias"][:] = np.log(probabilities)
 
     data = noise(len(classes)), classes
-    trained = oneshotfl.train(data, name, site=name, method=method, epochs=1)
+    trained = oneshotfl.train(data, name, site=name, method=method, epochs=1, exact=True)
     return rewrite(trained.path, name, change, fresh_digest=True)
 
 

@@ -15,7 +15,6 @@ from tables import patients
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.site.plan import Options, Plan
-from oneshotfl.site.review import Review
 
 TASK = """
 [table]
@@ -75,7 +74,6 @@ def outcome(data, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("seeded_noise")
 def test_train_agrees_with_check_on_any_table():
     reports = []
 

@@ -9,7 +9,6 @@ from helpers import (
     EXACT_SUMS,
     FAINT_CLASSES,
     SMALL,
-    UNPROTECTED_LIST,
     may_warn,
     noise,
     rewrite_sums,
@@ -41,7 +40,7 @@ def cross_term(_, tensors):
     tensors["gram"][7] += 400
 
 
-@may_warn(EXACT_SUMS, FAINT_CLASSES, UNPROTECTED_LIST)
+@may_warn(EXACT_SUMS, FAINT_CLASSES)
 @pytest.mark.parametrize("options", [{"exact": True}, {}, {"epsilon": 4}], ids=str)
 @pytest.mark.parametrize(
     ("change", "cause"),
@@ -147,7 +146,7 @@ USED, UNUSED = ((noise(300, seed=seed), np.arange(300) % 2) for seed in (0, 1))
 
 
 @pytest.mark.slow
-@may_warn(EXACT_SUMS, FAINT_CLASSES, UNPROTECTED_LIST)
+@may_warn(EXACT_SUMS, FAINT_CLASSES)
 def test_an_audit_exposes_exact_sums_and_not_noisy_ones(cli):
     for name, (x, y) in {"used": USED, "unused": UNUSED}.items():
         np.savez(name, x=x, y=y)

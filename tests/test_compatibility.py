@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import promises
 import pytest
-from helpers import EXACT_SUMS, FAINT_CLASSES, NO_ROTATION, UNPROTECTED_LIST, may_warn, python
+from helpers import EXACT_SUMS, FAINT_CLASSES, NO_ROTATION, may_warn, python
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
@@ -79,7 +79,7 @@ def test_every_command_keeps_its_arguments_and_flags():
         assert [key for key in now if key not in then and now[key]["required"]] == [], name
 
 
-@may_warn(NO_ROTATION, UNPROTECTED_LIST)
+@may_warn(NO_ROTATION)
 def test_new_cards_have_every_key_that_they_had():
     for kind, keys in promises.cards().items():
         assert set(PROMISED["cards"][kind]) <= set(keys), kind
@@ -114,7 +114,7 @@ def test_either_record_still_bars_masks_that_were_used(machine, lost):
         masked("a", promises.rows(0, seed=2))
 
 
-@may_warn(FAINT_CLASSES, UNPROTECTED_LIST)
+@may_warn(FAINT_CLASSES)
 def test_a_budget_that_was_spent_still_counts(machine):
     with pytest.warns(OneShotWarning, match="300 rows of it already went into 1 .*ε = 5 "):
         oneshotfl.train(promises.rows(0, seed=1), "new", epsilon=2)

@@ -11,8 +11,6 @@ from helpers import (
     DROWNED,
     EXACT_SUMS,
     FAINT_CLASSES,
-    FEW_PRIVATE_ROWS,
-    SPENT_BUDGET,
     may_warn,
     noise,
     write_task,
@@ -27,7 +25,6 @@ from oneshotfl.lab.partitions import sample_rows
 from oneshotfl.methods.ridge import accumulation, protection
 from oneshotfl.methods.score_table import held_out_rows
 from oneshotfl.models.training import private
-from oneshotfl.privacy.budget import Budget
 
 RNG = np.random.default_rng
 
@@ -195,7 +192,6 @@ def with_an_outlier(x, y, groups, classes=(0,)):
     return np.r_[x, far], np.r_[y, np.resize(classes, 500)], np.r_[groups, ["Max"] * 500]
 
 
-@may_warn(SPENT_BUDGET)
 @pytest.mark.parametrize("classes", [(0,), (0, 1)])
 @pytest.mark.parametrize("way", ["centred", "streamed", "on disk"])
 def test_a_whole_group_moves_each_release_by_at_most_one(monkeypatch, way, classes):
@@ -214,7 +210,7 @@ def test_under_the_default_noise_too(monkeypatch):
     assert np.linalg.norm(after["class_sums"] - before["class_sums"]) == pytest.approx(1, abs=1e-4)
 
 
-@may_warn(FAINT_CLASSES, FEW_PRIVATE_ROWS)
+@may_warn(FAINT_CLASSES)
 @pytest.mark.slow
 def test_a_private_network_takes_one_row_of_a_group_in_each_step_and_table(monkeypatch):
     x, y, groups = with_an_outlier(*vectors(people=200), classes=(2,))

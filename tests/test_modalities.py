@@ -16,7 +16,6 @@ from oneshotfl.common.names import printable
 from oneshotfl.data import open_data, sheet_of, sourced, tables
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.task import Task, toml_value
-from oneshotfl.methods.ridge.default_noise import default_mu
 from oneshotfl.models.encoders import ENCODERS
 from oneshotfl.models.encoders.registry import BuiltIn
 
@@ -31,7 +30,7 @@ TASKS = {
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 def test_a_modality_agrees_with_its_encoders_its_outliers_and_its_task_file(task):
     modality = modality_of(task)
-    for name in (modality.default_encoder, modality.private_encoder, modality.proposed_encoder):
+    for name in (modality.default_encoder, modality.exact_encoder):
         assert ENCODERS[name].form == task.form
     rows = torch.rand(4, *modality.row_shape)
     assert modality.outliers()(rows, np.random.default_rng(0)).shape == rows.shape

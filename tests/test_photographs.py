@@ -23,7 +23,7 @@ from oneshotfl.methods.photographs import wants_photo_encoder
 from oneshotfl.models.encoders import weights
 from oneshotfl.models.encoders.weights import DINOV2, DINOV2_FINGERPRINT
 
-BUILT_IN = modality_of(Task()).proposed_encoder
+BUILT_IN = modality_of(Task()).default_encoder
 
 
 def blank(side, rows=3):

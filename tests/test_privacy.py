@@ -12,11 +12,7 @@ import torch
 from helpers import (
     EXACT_SUMS,
     FAINT_CLASSES,
-    FEW_PRIVATE_ROWS,
     SMALL_CLASSES,
-    SPENT_BUDGET,
-    UNNAMED_SITES,
-    UNPROTECTED_LIST,
     may_warn,
     noise,
     rewrite_sums,
@@ -30,16 +26,15 @@ from oneshotfl.formats.card import Sgd
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.monoclass.objective import TeacherObjective
 from oneshotfl.methods.monoclass.recipes import teacher_recipe
-from oneshotfl.methods.ridge import protection
 from oneshotfl.methods.ridge.accumulation import clipped
 from oneshotfl.methods.ridge.sums import diagonal_places, unpack
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import recipe_for
 from oneshotfl.models.networks import Architecture, Network, NetworkStack
 from oneshotfl.models.training import private
-from oneshotfl.privacy import budget, randomness
+from oneshotfl.privacy import randomness
 
-pytestmark = may_warn(FAINT_CLASSES, FEW_PRIVATE_ROWS)
+pytestmark = may_warn(FAINT_CLASSES)
 
 CENTRED = "patches-centred-v1"
 LISTED = "classes = [0, 1, 2, 3, 4]\n"
@@ -75,7 +70,7 @@ def test_ridge_spends_exactly_its_budget_by_another_accountant(epsilon, delta):
     assert f"ε = {epsilon}" in " ".join(file.discloses)
 
 
-@may_warn(EXACT_SUMS, UNPROTECTED_LIST)
+@may_warn(EXACT_SUMS)
 @pytest.mark.parametrize("is_centred", [False, True])
 def test_the_declared_noise_is_really_there(digits, is_centred, monkeypatch):
     monkeypatch.setattr(protection, "_MOST_HELD_VALUES", 2**28 * is_centred)
@@ -94,7 +89,6 @@ def test_the_declared_noise_is_really_there(digits, is_centred, monkeypatch):
     assert matrix.diagonal().tolist() == diagonal_places(3).tolist()
 
 
-@may_warn(SPENT_BUDGET, UNPROTECTED_LIST)
 def test_counts_are_noisy_and_no_seed_repeats_the_noise():
     np.random.seed(0)
     files = [oneshotfl.train(vectors(), "site", epsilon=0.3, seed=0) for _ in range(30)]
@@ -125,7 +119,7 @@ def test_a_budget_cannot_be_overspent():
 
 
 @pytest.mark.slow
-@may_warn(SPENT_BUDGET, "left out the classes that the task does not list")
+@may_warn("left out the classes that the task does not list")
 @pytest.mark.parametrize("method", ["ridge", "fedadav", "monoclass"])
 @pytest.mark.parametrize("label", ["0", "4", "secret"])
 def test_one_more_row_changes_nothing_but_the_noisy_numbers(method, label, monkeypatch):
@@ -149,7 +143,6 @@ def test_one_more_row_changes_nothing_but_the_noisy_numbers(method, label, monke
     assert cards[0]["classes"] == list("01234" if method == "ridge" else "01")
 
 
-@pytest.mark.usefixtures("seeded_noise")
 def test_the_spelling_of_a_class_is_the_tasks_and_a_faint_class_is_left_out():
     x, y = vectors(203, 1)[0], ["CAT"] * 200 + ["dog"] * 3
     task = write_task('classes = ["Cat", "dog", "owl"]')
@@ -160,7 +153,6 @@ def test_the_spelling_of_a_class_is_the_tasks_and_a_faint_class_is_left_out():
         assert oneshotfl.combine(file, "model").classes == ["Cat"]
 
 
-@pytest.mark.usefixtures("seeded_noise")
 def test_a_network_leaves_out_a_faint_class_at_the_site():
     x, y = vectors(403, 1)[0], ["CAT"] * 400 + ["dog"] * 3
     task = write_task('classes = ["Cat", "dog", "owl"]\nmethod = "fedov"\nepochs = 1')
@@ -199,7 +191,7 @@ def test_training_again_on_some_of_the_same_rows_warns_that_budgets_add_up(recwa
     assert {file.stat().st_mode & 0o077 for file in (state / "budgets").iterdir()} <= {0, 0o066}
 
 
-@may_warn(EXACT_SUMS, UNNAMED_SITES)
+@may_warn(EXACT_SUMS)
 def test_noisy_sites_combine_into_a_good_model_that_states_the_weakest_terms(digits):
     files = [
         oneshotfl.train(digits.train(n), f"site{n}", task=write_task(LISTED), epsilon=10 + n)
@@ -216,7 +208,7 @@ def test_noisy_sites_combine_into_a_good_model_that_states_the_weakest_terms(dig
     assert oneshotfl.combine([*files, plain], "mixed").card["privacy"] == {"mechanism": "none"}
 
 
-@may_warn(UNNAMED_SITES, UNPROTECTED_LIST, "has less noise than a file made")
+@may_warn("has less noise than a file made")
 @pytest.mark.parametrize("epsilon", [0.01, 100])
 def test_the_solve_holds_at_any_noise(epsilon):
     files = [oneshotfl.train(vectors(6, 3, seed), f"{seed}", epsilon=epsilon) for seed in range(3)]
@@ -320,7 +312,6 @@ def test_terms_that_mean_nothing_are_refused(options):
         oneshotfl.train(vectors(), "site", **options)
 
 
-@may_warn(UNPROTECTED_LIST)
 def test_a_private_voter_sends_one_table_and_joins_plain_ones(federation, digits):
     file = oneshotfl.train(digits.train(5), "site", method="fedadav", epochs=1, epsilon=8)
     assert [name for name in safetensors.numpy.load_file(file.path) if "table" in name] == [
@@ -381,7 +372,6 @@ def test_check_foresees_that_no_class_will_show():
     assert "needs to show through the noise" in report.problems[0]
 
 
-@pytest.mark.usefixtures("seeded_noise")
 def test_sums_too_faint_alone_are_sent_all_the_same_and_the_receiver_decides():
     options = {"task": write_task(LISTED), "epsilon": 0.5}
     report = oneshotfl.check(vectors(10), **options)
@@ -393,8 +383,6 @@ def test_sums_too_faint_alone_are_sent_all_the_same_and_the_receiver_decides():
 
 
 @pytest.mark.slow
-@may_warn(UNNAMED_SITES)
-@pytest.mark.usefixtures("seeded_noise")
 def test_a_class_that_is_faint_at_every_site_shows_in_the_total_and_an_absent_one_does_not():
     """At a site, class 1 lies one deviation above zero; in the total of 60 sites, eight."""
     task, files = write_task("classes = [0, 1, 2]\nepsilon = 1.0"), []
@@ -410,8 +398,6 @@ def test_a_class_that_is_faint_at_every_site_shows_in_the_total_and_an_absent_on
     assert oneshotfl.evaluate(model, vectors(seed=99)).per_class["1"].recall > 0.9
 
 
-@may_warn(UNNAMED_SITES)
-@pytest.mark.usefixtures("seeded_noise")
 def test_a_site_adds_no_noise_for_a_class_that_it_does_not_hold():
     def negate_the_absent(_, tensors):
         tensors["class_sums"][[1, 3, 4]] *= -1
@@ -429,7 +415,6 @@ def test_a_site_adds_no_noise_for_a_class_that_it_does_not_hold():
     np.testing.assert_equal(first, second)
 
 
-@pytest.mark.usefixtures("seeded_noise")
 @pytest.mark.parametrize("epsilon", [None, 1])
 @pytest.mark.parametrize("options", [{}, {"method": "fedov", "epochs": 1}], ids=["ridge", "fedov"])
 def test_a_model_of_one_class_from_several_listed_comes_with_a_warning(options, epsilon):
@@ -448,7 +433,6 @@ def test_combine_names_a_class_that_the_noise_drowns():
         oneshotfl.combine(site, "model")
 
 
-@may_warn(UNPROTECTED_LIST)
 def test_a_private_network_on_few_rows_is_pointed_to_ridge():
     with pytest.warns(OneShotWarning, match="learns little from so few rows"):
         oneshotfl.train(vectors(), "site", method="msp", epochs=1, epsilon=8)

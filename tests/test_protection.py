@@ -17,8 +17,6 @@ from helpers import (
     SHORT_EMBEDDINGS,
     SMALL,
     SMALL_CLASSES,
-    SPENT_BUDGET,
-    UNPROTECTED_LIST,
     may_warn,
     noise,
     rewrite,
@@ -32,11 +30,7 @@ import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.formats.container import open_file
 from oneshotfl.formats.task import Task, read_task
-from oneshotfl.methods.ridge import compression, protection
-from oneshotfl.methods.ridge.default_noise import MARGIN, default_mu
-from oneshotfl.methods.ridge.spectrum import spectrum_of
-from oneshotfl.privacy.budget import Budget
-from oneshotfl.privacy.gaussian import epsilon_for
+from oneshotfl.methods.ridge import compression
 
 EARLIER = Path(__file__).parent / "fixtures" / "format-1" / "ridge" / "site.safetensors"
 
@@ -94,7 +88,7 @@ def test_epsilon_follows_from_mu_as_the_accountant_composes_it(mu):
     assert epsilon_for(mu, 1e-5) == pytest.approx(accounted(terms), rel=1e-3)
 
 
-@may_warn(FAINT_CLASSES, SPENT_BUDGET, UNPROTECTED_LIST)
+@may_warn(FAINT_CLASSES)
 @pytest.mark.parametrize("is_centred", [True, False])
 @pytest.mark.parametrize("odd_row", [-1e3, 1e-3, 1.0])
 def test_one_row_moves_each_release_by_no_more_than_its_sensitivity(
@@ -196,7 +190,7 @@ def test_a_task_cannot_switch_the_noise_off_alone():
     assert oneshotfl.combine([file, agreed], "model").card["privacy"] == {"mechanism": "none"}
 
 
-@may_warn(FAINT_CLASSES, UNPROTECTED_LIST)
+@may_warn(FAINT_CLASSES)
 def test_nor_can_a_large_epsilon():
     task = oneshotfl.init(rings(), "task.toml", epsilon=100.0, delta=0.01, encoder="table-v2")
     with pytest.warns(OneShotWarning, match="less noise than a file made with no options"):
@@ -345,8 +339,6 @@ def test_many_equal_rows_of_a_table_combine(exact):
     FAINT_CLASSES,
     SHORT_EMBEDDINGS,
     SMALL_CLASSES,
-    SPENT_BUDGET,
-    UNPROTECTED_LIST,
     "has less noise than a file made",
     "rows? repeats? another",
 )

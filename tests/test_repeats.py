@@ -10,8 +10,6 @@ from helpers import (
     DROWNED,
     EXACT_SUMS,
     SMALL,
-    SPENT_BUDGET,
-    UNPROTECTED_LIST,
     may_warn,
     noise,
     rewrite,
@@ -20,8 +18,6 @@ from test_groups import album, visits
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.methods.ridge import repeats
-from oneshotfl.privacy.budget import Budget
 from oneshotfl.receiver.assembly import fold
 
 RNG = np.random.default_rng
@@ -102,7 +98,6 @@ def test_a_file_cannot_have_more_copies_than_rows():
         oneshotfl.combine("b", "model")
 
 
-@may_warn(SPENT_BUDGET, UNPROTECTED_LIST)
 @pytest.mark.parametrize("options", [{}, {"epsilon": 4}])
 def test_what_the_search_for_copies_finds_never_reaches_a_noisy_file(options, monkeypatch):
     """It has no bounded sensitivity: one row can tip it."""

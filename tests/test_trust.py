@@ -19,7 +19,6 @@ from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.formats.container import open_file, write_file
 from oneshotfl.formats.keys import PrivateKey
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.ridge.default_noise import default_mu
 from oneshotfl.methods.ridge.sums import diagonal_places, masked_totals
 from oneshotfl.storage.output import write_private
 

@@ -43,6 +43,7 @@ from oneshotfl.methods.ridge.pooling import Pool, Sites
 from oneshotfl.methods.ridge.prevalence import check_choices, class_shares
 from oneshotfl.methods.ridge.release import release_sums, sums_of
 from oneshotfl.methods.ridge.scorers import RidgeScorer, TableScorer
+from oneshotfl.methods.ridge.shrinkage import shrunk_counts
 from oneshotfl.methods.ridge.site_gaps import site_gaps
 from oneshotfl.methods.ridge.stand_ins import MOST_CLASSES, table_solution
 from oneshotfl.methods.ridge.sums import (
@@ -182,7 +183,9 @@ class Ridge(Family):
             )
         held = self.offered(files)
         pool, kept = Sites(files, held).pooled(features, choices.cap), positions(classes, held)
-        shares = class_shares(choices, task, classes, pool.rows[kept])
+        shares = class_shares(
+            choices, task, classes, shrunk_counts(pool.rows, pool.count_noise)[kept]
+        )
         _warn_of_drowned(pool, held, classes)
         layout = layout_of(task) if len(held) <= MOST_CLASSES else None
         solved = partial(table_solution, layout=layout) if layout else discriminant

@@ -113,4 +113,5 @@ def _joined(pool: Pool, sources: Sequence[tuple[Tensor, Tensor]]) -> Pool:
         [*pool.sites, *added],
         by_class,
         pool.triangle_noise,
+        pool.count_noise,
     )

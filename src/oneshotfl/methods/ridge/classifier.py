@@ -20,7 +20,7 @@ from oneshotfl.methods.score_table import LEVELS
 LOG_DISTANCE_DEVIATION = 0.4
 TAIL_FREEDOM = 10
 """Of the Student's t that a table's measurements are taken to follow."""
-_DEVIATIONS_BELOW = 2.0
+_DEVIATIONS_BELOW = 2.3
 _MOST_DISTANCE = 3.0
 _DISTANCE_WEIGHT = 1.5
 _TEMPERATURE = 1.3

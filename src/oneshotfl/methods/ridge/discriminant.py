@@ -20,16 +20,19 @@ _SOFTNESS, _NOISE_PENALTY = 0.2, 0.04
 """In edges: how gently eigenvalues ease to zero below half of one, and what is added to each."""
 _ROW_PENALTIES = 0.3 * 3.0 ** np.arange(-6, 7)
 """To choose among, in shares of one row's variance."""
-_MOST_LEVERAGE = 0.9
-_BETWEEN = 0.2
+_DISTANCE_PENALTY = 2
+"""Likewise, for the distance that tells unknown rows. A larger one steadies it."""
+_MOST_LEVERAGE, _MOST_BIAS = 0.9, 0.9
+_BETWEEN = 0.07
 """A first guess at the variance between classes, over that within them."""
 _SPREAD_DOUBT = 0.1
-_LEAST_SPREAD = 1e-3
+_LEAST_SPREAD, _ROUNDING = 1e-3, 1e-6
 _TEMPERATURE, _TEMPERED_GAP = 1.3, 25
 """Real classes have longer tails than Gaussians, most of all where they are far apart."""
-_OWN_SPREAD = 0.15
-_SHAPE = 0.5
-_PLUG = 1
+_OWN_SPREAD, _HIDDEN_SPREAD = 0.15, 0.2
+"""A class's rows vary most in its own score: by this share, and more where that is hidden."""
+_CAUTION = 1
+"""In deviations: how far below its likeliest the variance between classes is taken to be."""
 
 
 @dataclass(frozen=True)
@@ -60,34 +63,46 @@ class _Spectrum:
 
 def discriminant(pool: Pool) -> Solution:
     spectrum, rows = _spectrum(pool), float(pool.total.counts.sum())
-    variances, spread = spectrum.variances, float(spectrum.variances.sum())
-    errors = pool.mean_noise[:, None] + variances / pool.rows[:, None]
-    prior = _BETWEEN * (_SHAPE * variances + (1 - _SHAPE) * spread / len(variances))
-    means = pool.means @ spectrum.axes
-    centre, offsets, doubts = shrunk_means(means, errors, prior)
+    variances, classes = spectrum.variances, len(pool.rows)
+    means, spread = pool.means @ spectrum.axes, float(variances.sum())
+    prior = np.full(len(variances), _BETWEEN * spread / len(variances))
+    centre, offsets, kept = shrunk_means(means, pool.mean_noise[:, None], prior, _CAUTION)
+    doubts = kept[:, 0] * pool.mean_noise
+    centre_doubt = 1 / float((1 / (pool.mean_noise + prior[0])).sum()) if doubts.any() else 0
 
     penalty = _cross_validated(spectrum, means, pool.rows) * spread / rows
     metric = 1 / (spectrum.eased + penalty)
     weights = (offsets * metric).T
+    contrasts = weights - weights.mean(1, keepdims=True)
     # The sites' own rows are fitted better than new ones will be, by their mean leverage.
-    leverage = min(_MOST_LEVERAGE, float(spectrum.clear @ metric) / rows)
-    uncertain = variances + doubts.mean(0)
-    scores, contrasts = offsets @ weights, weights - weights.mean(1, keepdims=True)
-    variance = _score_variances(spectrum, uncertain, metric, contrasts).sum() / (1 - leverage) ** 2
+    leverage = min(_MOST_LEVERAGE, float(spectrum.clear @ metric) / max(1, rows - classes))
+    # Sampling moves a mean along its own weights, which makes it seem further out than it is.
+    mean_bias = kept[:, 0] * (variances @ metric) / (1 - leverage) / pool.rows
+    seen_gap, bias_in_gap = np.trace(offsets @ contrasts), mean_bias.sum() * (1 - 1 / classes)
+    mean_bias *= min(1, _MOST_BIAS * seen_gap / max(bias_in_gap, 1e-300))
+    scores = offsets @ weights - np.diag(mean_bias)
+
+    def score_variances(along: Floats) -> Floats:
+        own = _score_variances(spectrum, variances + doubts.mean(), metric, along)
+        return own / (1 - leverage) ** 2
+
     # The slope of Gaussian log-odds is the scores' gap over their variance.
-    slope = float(np.trace(offsets @ contrasts) / variance) if variance > 1e-300 else 1
+    gap, variance = np.trace(scores) - scores.sum() / classes, score_variances(contrasts).sum()
+    slope = float(gap / variance) if variance > 1e-300 else 1
     slope /= _TEMPERATURE + slope * _nearest_gap(scores) / _TEMPERED_GAP
 
-    own = scores.diagonal()
-    own_variances = _score_variances(spectrum, variances, metric, weights) / (1 - leverage) ** 2
-    own_variances += (doubts * weights.T**2).sum(1) + (_OWN_SPREAD * own) ** 2
-    own_variances += (1 / (1 / (errors + prior)).sum(0)) @ weights**2 * _PLUG
+    own, lengths = scores.diagonal() + mean_bias / classes, np.square(weights).sum(0)
+    own_variances = score_variances(weights) + (doubts + centre_doubt) * lengths
+    hidden = 2 * spectrum.deviation * lengths + leverage * (2 * _OWN_SPREAD * own) ** 2
+    own_variances += np.minimum(hidden, (_HIDDEN_SPREAD * own) ** 2)
+    deviations = np.sqrt(own_variances + (_OWN_SPREAD * own) ** 2)
+    biases = -scores.diagonal() / 2
     return Solution(
         centre=spectrum.axes @ centre,
         weights=slope * spectrum.axes @ weights,
-        offsets=-slope * own / 2,
-        sketch=_sketch(spectrum, penalty, offsets, doubts, leverage),
-        own=OwnScores(slope * own / 2, slope * np.sqrt(own_variances)) if len(own) > 1 else None,
+        offsets=slope * biases,
+        sketch=_sketch(spectrum, rows, offsets, doubts.mean() + centre_doubt),
+        own=OwnScores(slope * (own + biases), slope * deviations) if classes > 1 else None,
     )
 
 
@@ -116,7 +131,9 @@ def _spectrum(pool: Pool) -> _Spectrum:
 
 def _span(gram: NDArray[np.float32]) -> NDArray[np.float32] | None:
     """Of the rows, where they are far fewer than the features. Eigenvectors are then quick."""
-    factor, pivots, rank, _ = get_lapack_funcs("pstrf", (gram,))(gram, lower=True)
+    factor, pivots, rank, _ = get_lapack_funcs("pstrf", (gram,))(
+        gram, tol=_ROUNDING * gram.diagonal().max(), lower=True
+    )
     if not 0 < rank < len(gram) / 2:
         return None
     return np.asarray(qr(np.tril(factor[:, :rank])[np.argsort(pivots)], mode="economic")[0])
@@ -140,7 +157,13 @@ def _cross_validated(spectrum: _Spectrum, means: Floats, counts: Floats) -> floa
     usual = float(np.median(_ROW_PENALTIES))
     if spectrum.deviation or len(shares) < 2:  # noise then asks for more than sampling does
         return usual
-    return float(min(_ROW_PENALTIES[::-1], key=error))
+    # The nearest minimum, since repeated rows make a false one where the fit is exact.
+    errors, place = [math.inf, *map(error, _ROW_PENALTIES), math.inf], len(_ROW_PENALTIES) // 2 + 1
+    while (step := int(np.argmin(errors[place - 1 : place + 2])) - 1) and errors[
+        place + step
+    ] < errors[place]:
+        place += step
+    return float(_ROW_PENALTIES[place - 1])
 
 
 def _score_variances(
@@ -170,12 +193,15 @@ def _nearest_gap(scores: Floats) -> float:
     return float(gaps.min(1).mean()) if len(scores) > 1 else 0
 
 
-def _sketch(
-    spectrum: _Spectrum, penalty: float, offsets: Floats, doubts: Floats, leverage: float
-) -> Floats:
+def _sketch(spectrum: _Spectrum, rows: float, offsets: Floats, doubt: float) -> Floats:
     """Random directions, whitened within and between classes. A new row's length in them is one."""
-    axes, clear = spectrum.axes, spectrum.clear
-    floor = penalty + _NOISE_PENALTY * spectrum.edge + spectrum.variances.min()
+    axes, clear, variances = spectrum.axes, spectrum.clear, spectrum.variances
+    floor = (
+        _DISTANCE_PENALTY * variances.sum() / rows
+        + _NOISE_PENALTY * spectrum.edge
+        + variances.min()
+    )
+    leverage = min(_MOST_LEVERAGE, (clear / (clear + floor)).sum() / max(1, rows - len(offsets)))
     roots = np.sqrt(floor / (clear + floor))
     _, lengths, directions = np.linalg.svd(offsets * roots, full_matrices=False)
     between = lengths**2 / len(offsets) / floor
@@ -185,5 +211,5 @@ def _sketch(
         (1 - (1 + between) ** -0.5)[:, None] * (directions @ whitened)
     )
     sketch += axes @ (roots[:, None] * whitened - inside)
-    within = (spectrum.variances + doubts.mean(0)) @ roots**2 / floor / (1 - leverage)
+    within = (variances + doubt) @ roots**2 / floor / (1 - leverage)
     return np.asarray(sketch / math.sqrt(floor * (within + (between / (1 + between)).sum())))

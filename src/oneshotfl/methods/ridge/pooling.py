@@ -83,6 +83,8 @@ class Pool:
     class_triangles: Floats | None
     triangle_noise: Floats
     """Where each class has products of its own: the variance of the noise on their diagonal."""
+    count_noise: Floats
+    """The variance of the noise on each of the `rows`."""
 
 
 class Sites:
@@ -127,7 +129,9 @@ class Sites:
         weights = np.multiply(caps, self._scatter_weights(rows, caps) if weigh else 1).tolist()
         triangle: Array = np.zeros(triangle_size(features), np.float32 if weigh else np.float64)
         class_sums, mean_sums = np.zeros((2, size, features))
-        counts, all_rows, mean_counts, mean_variances, triangle_noise = np.zeros((5, size))
+        counts, all_rows, mean_counts, mean_variances, triangle_noise, count_noise = np.zeros(
+            (6, size)
+        )
         sites, class_triangles = [], None
         with working("Adding sums", len(self.parts)) as advance:
             for part, used, capped, weight in zip(self.parts, counted, caps, weights, strict=True):
@@ -143,6 +147,9 @@ class Sites:
                 class_sums += weight * part.by_class(used[:, None] * own.class_sums, size)
                 counts += weight * part.by_class(used * part.counts, size)
                 all_rows += capped * part.by_class(used * part.counts, size)
+                count_noise += part.by_class(
+                    used * (capped * part.noise.get("counts", 0)) ** 2, size
+                )
                 # A site's mean errs by its noise as well as by its sample.
                 least = max(1, _EVIDENT * part.noise.get("counts", 0))
                 sample = USUAL_SPREAD * part.counts.clip(min=least)
@@ -171,6 +178,7 @@ class Sites:
             sites,
             class_triangles,
             triangle_noise,
+            count_noise,
         )
 
     def copies(self) -> float | None:

@@ -26,20 +26,29 @@ def denoised(
     return np.asarray(sums * (signal / (signal + noise).clip(min=1e-300))[:, None])
 
 
-def shrunk_means(means: Floats, errors: Floats, prior: Floats) -> tuple[Floats, Floats, Floats]:
+def shrunk_counts(counts: Floats, variances: Floats) -> Floats:
+    """James–Stein towards their mean. Where evidence is faint, their noise would pick the class."""
+    signal = max(0.0, float(counts.var(ddof=1) - variances.mean())) if len(counts) > 1 else 0
+    noise = variances / (signal + variances).clip(min=1e-300)
+    return np.asarray(counts + noise * (counts.mean() - counts))
+
+
+def shrunk_means(
+    means: Floats, errors: Floats, prior: Floats, caution: float = 0
+) -> tuple[Floats, Floats, Floats]:
     """Empirical Bayes (Efron and Morris, 1973) for K × d `means`, with independent `errors`.
 
     The classes scatter about a common centre with the variances τ × `prior`, and each τ counts by
-    its marginal likelihood. Gives the centre, each class's offset, and the offsets' variances.
+    its marginal likelihood. Gives the centre, each class's offset, and the share of it that was kept.
     """
-    evidence = []
+    evidence, errors = [], np.broadcast_to(errors, means.shape)
     for factor in _FACTORS:
         precisions, _, offsets = _about_centre(means, errors, factor * prior)
         misfit = (precisions * offsets**2 - np.log(precisions)).sum()
         evidence.append(-(misfit + np.log(precisions.sum(0)).sum()) / 2)
-    between = _likely_factor(evidence) * prior
+    between = _likely_factor(evidence, caution) * prior
     precisions, centre, offsets = _about_centre(means, errors, between)
-    return centre, between * precisions * offsets, between * precisions * errors
+    return centre, between * precisions * offsets, between * precisions
 
 
 def shrunk_covariance(
@@ -76,6 +85,9 @@ def _about_centre(means: Floats, errors: Floats, between: Floats) -> tuple[Float
     return precisions, centre, means - centre
 
 
-def _likely_factor(evidence: list[float]) -> float:
+def _likely_factor(evidence: list[float], caution: float = 0) -> float:
+    """The posterior's geometric mean, lowered by `caution` of its deviations."""
     logs = np.log(_FACTORS)
-    return math.exp(softmax(np.array(evidence) - (logs / _LOG_DEVIATION) ** 2 / 2) @ logs)
+    posterior = softmax(np.array(evidence) - (logs / _LOG_DEVIATION) ** 2 / 2)
+    mean = posterior @ logs
+    return math.exp(mean - caution * math.sqrt(posterior @ (logs - mean) ** 2))

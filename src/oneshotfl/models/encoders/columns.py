@@ -113,7 +113,9 @@ class ColumnEncoder:
         if self.boundary:
             blocks.append(clipped_to(self.unclipped(rows), 1))
         if text.shape[1]:  # adding buckets up is hashing into fewer
-            blocks.append(functional.normalize(text.unflatten(1, (-1, TEXT_FEATURES)).sum(1)))
+            buckets = text.unflatten(1, (-1, TEXT_FEATURES)).sum(1)
+            # Square roots keep a few heavy words from taking most of a text's length.
+            blocks.append(functional.normalize(buckets * (buckets.abs() + 1e-3).rsqrt()))
         return torch.cat(blocks, 1) / math.sqrt(len(blocks))
 
     def unclipped(self, rows: Tensor) -> Tensor:
