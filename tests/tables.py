@@ -88,7 +88,7 @@ def clinic(rows, seed=0):
 def clinic_model(folder):
     """Its one site's file lies beside it, as `site`."""
     rows = clinic(2000)
-    task = oneshotfl.init(rows, folder / "task.toml", encoder="table-linear-v1")
+    task = oneshotfl.init(rows, folder / "task.toml")
     return oneshotfl.combine(
         oneshotfl.train(rows, folder / "site", task=task), folder / "model"
     ).path

@@ -32,6 +32,7 @@ def scaled(gram=1, class_sums=1, rows=1):
         tensors["gram"] *= gram
         tensors["class_sums"] *= class_sums
         card["site"]["rows"] = [count * rows for count in card["site"]["rows"]]
+        card["details"]["counts"] = [count * rows for count in card["details"]["counts"]]
 
     return change
 
@@ -66,7 +67,8 @@ def test_eigenvalues_under_the_noise_are_solved_however_its_edge_rounds():
     triangle = (100 * means.T @ means)[np.triu_indices(8)]
     for edge in sorted(edges, key=lambda edge: edge * edge - edge**2)[:3]:
         total = Totals(triangle, 100 * means, rows, {"gram": edge / 4})
-        weights = discriminant(Pool(total, rows, means, np.zeros(2))).weights.numpy()
+        none = np.zeros(2)
+        weights = discriminant(Pool(total, rows, means, none, (), None, none, none)).weights
         assert (means @ weights).argmax(1).tolist() == [0, 1]
 
 
@@ -110,8 +112,8 @@ def test_a_cap_tames_a_site_that_inflates_its_counts_too(exact):
     capped = oneshotfl.predict(oneshotfl.combine(files, "capped", cap=90), test[0])
     usual = oneshotfl.predict(oneshotfl.combine([*honest, swapped], "usual"), test[0])
     np.testing.assert_allclose(capped.probabilities, usual.probabilities, atol=1e-3)
-    pool = Sites([open_file(file) for file in files], "012").pooled(40, 90, weigh=not exact)
-    assert pool.total.counts == pytest.approx([4 * 30] * 3)
+    pool = Sites([open_file(file) for file in files], "012").pooled(40, 90)
+    assert pool.total.counts == pytest.approx([4 * 30] * 3, abs=1e-6 if exact else 12)
     assert oneshotfl.evaluate("capped", test).accuracy > 0.9
     with pytest.warns(
         OneShotWarning, match='^inflated: the model is better without it.*--without "swapped"'

@@ -14,6 +14,10 @@ def ridge(data, output, **options):
 
 def test_the_model_knows_every_sites_classes(federation, method, digits):
     model = federation(method).model
+    if method == "ridge":  # on the default encoder, which the fixture spares the other tests
+        held = {"a": (0, 1), "b": (2, 3), "c": (4,)}
+        files = [oneshotfl.train(digits.train(*own), n, site=n) for n, own in held.items()]
+        model = oneshotfl.combine(files, "model")
     assert oneshotfl.inspect(model).sources == {"a": ["0", "1"], "b": ["2", "3"], "c": ["4"]}
     # No site alone can pass 41%.
     least = {"ridge": 0.95, "fedadav": 0.7, "monoclass": 0.45}[method]

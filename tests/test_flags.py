@@ -278,7 +278,7 @@ def test_a_receivers_choice_is_checked_as_combine_checks_it(command, flags, fold
 def test_contributions_gathers_sites_as_combine_does():
     old, new = (oneshotfl.train(vectors(seed=n), f"a{n}", site="a", revision=n) for n in (1, 2))
     (site,) = oneshotfl.contributions([old, new], newest=True, mapping={"1": "one"})
-    assert (site.revision, site.rows) == (2, {"0": 200, "one": 200})
+    assert (site.revision, site.rows) == (2, {"0": new.rows["0"], "one": new.rows["1"]})
     with pytest.raises(OneShotError, match="--newest"):
         oneshotfl.contributions([old, new])
     with pytest.raises(OneShotError, match="not signed"):

@@ -7,8 +7,8 @@ from tables import patients
 import oneshotfl
 
 
-def said(frames, encoder="table-linear-v1"):
-    task = oneshotfl.init(patients(), "task.toml", encoder=encoder)
+def said(frames):
+    task = oneshotfl.init(patients(), "task.toml", classes=["ill", "well"])
     for name, frame in frames.items():
         told(oneshotfl.train, frame, name, task=task, site=name)
     return [line for line in told(oneshotfl.combine, list(frames), "model") if DROWNED not in line]
@@ -32,7 +32,7 @@ def test_the_odd_site_is_named_even_where_it_is_the_largest(change, words):
 
 def test_of_two_sites_both_are_named():
     frames = {"a": patients(600, 1), "b": patients(600, 2).assign(height=1.7)}
-    (line,) = said(frames, "table-v2")
+    (line,) = said(frames)
     assert line.startswith("a: its column 'height' has values far above those of b.")
 
 

@@ -244,6 +244,13 @@ def test_tight_classes_are_not_people(sizes, spread):
     assert people((np.eye(40)[y] + RNG(0).normal(0, spread, (len(y), 40)), y)) is None
 
 
+@pytest.mark.parametrize("rows", [15, 30, 100])
+@pytest.mark.parametrize("spread", [0.08, 0.1, 0.12])
+def test_nor_is_a_part_of_a_class_whose_gap_is_faint(rows, spread):
+    y = np.arange(3).repeat(rows)
+    assert people((np.eye(32)[y] + RNG(0).normal(0, spread, (len(y), 32)), y)) is None
+
+
 def test_plain_pictures_are_not_people():
     shades = np.arange(10, dtype=np.uint8).repeat(6) * 20
     assert people((np.tile(shades[:, None, None], (1, 8, 8)), shades > 90)) is None

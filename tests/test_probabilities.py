@@ -68,8 +68,9 @@ def test_the_risks_of_a_rare_outcome_are_near_the_true_ones(tmp_path, exact, enc
 
 def test_a_stated_prevalence_moves_every_rows_odds_by_bayes_rule(files):
     rows, _ = patients(6000, 0)
-    rate = sum(file.rows["ill"] for file in files) / 3000
-    usual = risks_of(oneshotfl.combine(files, "usual"), rows)
+    usual = risks_of(plain := oneshotfl.combine(files, "usual"), rows)
+    rate = plain.card["details"]["prevalence"][0]
+    assert rate == pytest.approx(sum(file.rows["ill"] for file in files) / 3000, rel=0.005)
     model = oneshotfl.combine(files, "stated", prevalence={"ILL": 0.3})
     moved = logit(risks_of(model, rows)) - logit(usual)
     np.testing.assert_allclose(moved, logit(0.3) - logit(rate), atol=1e-3)
@@ -91,7 +92,12 @@ def test_other_classes_divide_the_rest_by_their_rows(federation, digits, exact):
         for given in (None, {1: 0.9})
     )
     moved = np.log(stated.probabilities) - np.log(usual.probabilities)
-    counts = np.bincount(digits.train(0, 1, 2)[1])
+    counts = np.array(
+        oneshotfl.combine(files, "m", classes=[0, 1, 2]).card["details"]["prevalence"]
+    )
+    np.testing.assert_allclose(
+        counts, np.bincount(y := digits.train(0, 1, 2)[1]) / len(y), atol=0.02
+    )
     np.testing.assert_allclose(moved[:, 0], moved[:, 2], atol=0.01)
     expected = logit(0.9) - logit(counts[1] / counts.sum())
     np.testing.assert_allclose(moved[:, 1] - moved[:, 0], expected, atol=0.01)
@@ -141,16 +147,18 @@ def test_calibration_rows_of_another_prevalence_are_pointed_out(files):
         oneshotfl.combine(files, "model", prevalence={"ill": 0.4}, calibrate=rows)
 
 
-def test_init_keeps_the_waves_unless_the_sample_shows_that_a_line_will_do():
+def test_init_bends_the_boundaries_for_many_classes_or_where_the_sample_needs_it():
     def chosen(rows, **options):
-        return read_task(oneshotfl.init(rows, "task.toml", force=True, **options)).encoder
+        task = read_task(oneshotfl.init(rows, "task.toml", force=True, **options))
+        return task.encoder, task.classifier
 
-    rows, _ = patients(500, 0)
-    assert chosen(rows) == "table-linear-v1"
-    assert chosen(rings()) == chosen(rows[:30]) == chosen(rows, encoder="table-v2") == "table-v2"
-    assert chosen(rows, exact=True) == "table-v1"
-    with pytest.warns(OneShotWarning, match="has one class"):
-        assert chosen(rows[rows.label == "well"]) == "table-v2"
+    rows, circles = patients(500, 0)[0], rings(600)
+    two_circles = circles.assign(label=circles["label"] == "middle")
+    assert chosen(rows) == chosen(rows, exact=True) == ("table-v3", "linear")
+    assert chosen(rows, classes=["ill", "well", "dead"]) == ("table-v3", "quadratic")
+    assert chosen(circles) == chosen(two_circles) == ("table-v3", "quadratic")
+    assert chosen(circles, exact=True) == ("table-v1", None)
+    assert chosen(rows, encoder="table-v2") == ("table-v2", None)
 
 
 @may_warn(EXACT_SUMS, DROWNED)
@@ -180,7 +188,7 @@ def test_marks_stay_as_stored_files_have_them():
 
 @may_warn(DROWNED)
 def test_a_new_task_reads_marks_and_its_files_do_not_mix_with_an_older_ones():
-    texts = [f"note {n} of the day" for n in range(20)], ["a", "b"] * 10
+    texts = [f"note {n} of the day" for n in range(40)], ["a", "b"] * 20
     new = oneshotfl.init(texts, "new.toml")
     old = write_task(new.read_text("utf-8").replace('preparation = "hashed-v2"', ""), "old.toml")
     files = [oneshotfl.train(texts, f"{n}", site=f"{n}", task=t) for n, t in enumerate((new, old))]

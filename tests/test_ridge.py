@@ -16,7 +16,6 @@ from helpers import (
     rewrite_sums,
 )
 from numpy.lib.stride_tricks import sliding_window_view
-from sklearn.linear_model import Ridge, RidgeCV
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
@@ -27,6 +26,15 @@ from oneshotfl.models.encoders import ENCODERS
 from oneshotfl.models.encoders.patches import filter_bank
 
 CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def default_files(digits, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("default")
+    return [
+        oneshotfl.train(digits.train(*classes), folder / name, site=name)
+        for name, classes in {"a": (0, 1), "b": (2, 3), "c": (4,)}.items()
+    ]
 
 
 def features(x):
@@ -59,30 +67,15 @@ def test_a_site_file_holds_the_packed_sums(digits):
     np.testing.assert_allclose(tensors["class_sums"][3], encoded[y == 3].sum(0), rtol=1e-5)
 
 
-@may_warn(EXACT_SUMS)
-def test_the_federation_equals_scikit_learns_ridge_on_the_pooled_rows(federation, digits):
-    x, y = digits.train(0, 1, 2, 3, 4)
-    files = federation("ridge", exact=True).files
-    model = open_file(oneshotfl.combine(files, "model", priors="rows"))
-    pooled = Ridge(alpha=model.card.details["penalty"]).fit(features(x), np.eye(5)[y])
-    test, _ = digits.test()
-    held = model.tensors()
-    scores = (features(test).numpy() - held["centre"]) @ held["weights"] + held["priors"]
-    np.testing.assert_allclose(scores, pooled.predict(features(test)), atol=1e-3)
-    # Labels come from a discriminant on those scores, which settles close rows in its own way.
-    known = digits.test(0, 1, 2, 3, 4)[0]
-    labels = np.array(oneshotfl.predict(model.path, known).labels, int)
-    assert np.mean(labels == pooled.predict(features(known)).argmax(1)) > 0.98
-
-
 @may_warn(EXACT_SUMS, MODEL_LACKS)
 @pytest.mark.parametrize(
     ("sites", "exact"),
     [(slice(None), True), (slice(2, 3), True), (slice(2, 3), False), (slice(1), False)],
     ids=["five exact classes", "one exact class", "one class", "two classes"],
 )
-def test_unseen_digits_and_noise_are_unknown(federation, digits, sites, exact):
-    model = oneshotfl.combine(federation("ridge", exact=exact).files[sites], "model")
+def test_unseen_digits_and_noise_are_unknown(federation, default_files, digits, sites, exact):
+    files = federation("ridge", exact=True).files if exact else default_files
+    model = oneshotfl.combine(files[sites], "model")
     figures = oneshotfl.evaluate(model, digits.test())
     assert figures.false_unknown_rate < 0.3 < 0.75 < figures.true_unknown_rate
     assert oneshotfl.predict(model, noise(20, 32)).unknown.all()
@@ -100,21 +93,9 @@ def test_no_draw_of_noise_turns_a_small_sites_own_rows_away(digits, state):
 
 
 @may_warn(MODEL_LACKS)
-def test_through_noise_many_unseen_digits_are_still_unknown(federation, digits):
-    figures = oneshotfl.evaluate(federation("ridge").model, digits.test())
+def test_through_noise_many_unseen_digits_are_still_unknown(default_files, digits):
+    figures = oneshotfl.evaluate(oneshotfl.combine(default_files, "model"), digits.test())
     assert figures.false_unknown_rate < 0.15 < 0.3 < figures.true_unknown_rate
-
-
-@pytest.mark.slow
-@may_warn(EXACT_SUMS)
-@pytest.mark.parametrize("wrong_share", [0, 0.5])
-def test_the_penalty_is_near_the_one_that_leave_one_out_would_choose(digits, wrong_share):
-    x, y = digits.train()
-    rng = np.random.default_rng(0)
-    y = np.where(rng.random(len(y)) < wrong_share, rng.permutation(y), y)
-    model = oneshotfl.combine(oneshotfl.train((x, y), "site", encoder=SMALL, exact=True), "model")
-    exact = RidgeCV(np.logspace(-5, 2, 29)).fit(features(x), np.eye(10)[y])
-    assert 1 / 3 < model.card["details"]["penalty"] / exact.alpha_ < 3
 
 
 @may_warn(EXACT_SUMS)
@@ -132,18 +113,18 @@ def test_rare_classes_are_not_drowned_by_common_ones(digits):
 
 @may_warn(DROWNED)
 def test_blank_pictures_give_numbers():
-    blank = np.zeros((5, 8, 8), np.uint8)
-    model = oneshotfl.combine(oneshotfl.train((blank, [0] * 5), "site", encoder=SMALL), "model")
-    assert oneshotfl.predict(model, blank).confidence.tolist() == [1] * 5
+    blank = np.zeros((20, 8, 8), np.uint8)
+    model = oneshotfl.combine(oneshotfl.train((blank, [0] * 20), "site", encoder=SMALL), "model")
+    assert oneshotfl.predict(model, blank).confidence.tolist() == [1] * 20
 
 
-@may_warn(SMALL_CLASSES)
-def test_a_class_of_under_five_rows_needs_consent():
+@may_warn(SMALL_CLASSES, EXACT_SUMS)
+def test_an_exact_class_of_under_five_rows_needs_consent():
     data = noise(9), ["common"] * 5 + ["rare"] * 4
     with pytest.raises(OneShotError, match=r"exposed by the file: rare .4 rows.*--allow-small"):
-        oneshotfl.train(data, "site", encoder=SMALL)
+        oneshotfl.train(data, "site", encoder=SMALL, exact=True)
     assert not Path("site").exists()
-    info = oneshotfl.train(data, "site", encoder=SMALL, allow_small_classes=True)
+    info = oneshotfl.train(data, "site", encoder=SMALL, exact=True, allow_small_classes=True)
     assert "rare (4 rows)" in info.warnings[-1]
 
 

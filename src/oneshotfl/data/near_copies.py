@@ -22,6 +22,7 @@ _CHANCE, _LOOSER_CHANCE, _LEAST_DIMENSION = 1e-5, 1e-3, 4
 """Of a gap among independent rows. The looser is for four rows or more, whose gaps must all agree.
 In few dimensions they agree too readily, since one empty stretch is a gap for all beside it."""
 _CELL, _CELLS_OF_A_ROW, _AT_ONCE = 384, 3, 512
+_CLOSED_SHARE = 0.75
 _PROBES, _SURE_GAP = 256, 3
 
 
@@ -40,8 +41,19 @@ def copy_sets(view: Vectors, gap: float) -> list[Indices]:
             # Rounding may put a very near copy before the row itself.
             rows, ranks = np.nonzero(np.hstack([is_within[:, :1], is_within]))
             found.append(np.stack([own[rows], others[nearest[rows, ranks]]]))
-    graphs = (_graph(np.hstack(found), len(view)) for found in links)
-    return [connected_components(graph.multiply(graph.T))[1] for graph in graphs]
+    return [_closed_sets(_graph(np.hstack(found), len(view))) for found in links]
+
+
+def _closed_sets(within_gap: coo_array) -> Indices:
+    """Where a whole class has a faint gap, only some of its rows see it. They are no set."""
+    sets = connected_components(within_gap.multiply(within_gap.T))[1]
+    rows, others = within_gap.coords
+    inside, every = (
+        np.bincount(sets[rows], weights, len(sets))
+        for weights in (sets[rows] == sets[others], None)
+    )
+    is_closed = (inside >= _CLOSED_SHARE * every)[sets]
+    return np.unique(np.where(is_closed, sets, -1 - np.arange(len(sets))), return_inverse=True)[1]
 
 
 def linked(pairs: Indices, rows: int) -> Indices:

@@ -16,6 +16,8 @@ from oneshotfl.formats.columns import Table
 from oneshotfl.formats.task import Task
 
 _CLASS_SHARE = 0.75
+_MOST_OF_ONE_PERSON = 30
+"""Rows. A larger tight class is rather a plain kind of picture, such as one mark on a ground."""
 
 
 def people_in(prints: RowPrints, task: Task) -> Groups | None:
@@ -96,16 +98,17 @@ def _near_sets(prints: RowPrints, distinct: Indices, equal: Indices) -> Found:
 def _is_class(sets: Indices, labels: Indices, spared: Indices | None = None) -> NDArray[np.bool_]:
     """For each set, whether it is a tight class, and so no person.
 
-    It and a class, other than the `spared`, are then nearly the same rows. Beside people who have
+    It then holds nearly whole classes, other than the `spared`, and little else. Beside people who have
     about as many rows, such a set is rather a class with one patient.
     """
     classes, sizes = labels.max() + 1, np.bincount(sets)
     keys, shared = np.unique(sets * classes + labels, return_counts=True)
     own, label = np.divmod(keys, classes)
-    larger = np.maximum(sizes[own], np.bincount(labels)[label])
-    is_same = (shared >= _CLASS_SHARE * larger) & ~np.isin(label, [] if spared is None else spared)
-    is_class = np.bincount(own, is_same) > 0
-    return np.asarray(is_class & (_CLASS_SHARE * sizes > sizes[~is_class].max(initial=0)))
+    is_whole = shared >= _CLASS_SHARE * np.bincount(labels)[label]
+    is_class = np.bincount(own, is_whole * shared) >= _CLASS_SHARE * sizes
+    is_class &= _CLASS_SHARE * sizes > sizes[~is_class].max(initial=0)
+    is_spared = np.bincount(own, shared * np.isin(label, [] if spared is None else spared)) == sizes
+    return np.asarray(is_class & ~is_spared)
 
 
 def _tighter_classes(sketches: Sketches) -> Indices:
@@ -118,7 +121,8 @@ def _tighter_classes(sketches: Sketches) -> Indices:
         spreads[place] = np.median(np.linalg.norm(own - np.median(own, 0), axis=1))
     if len(classes) < 2:
         return classes[:0]
-    return classes[sketches.gaps[0] * spreads < np.quantile(spreads, 0.75, method="higher")]
+    is_tight = sketches.gaps[0] ** 2 * spreads < np.quantile(spreads, 0.75, method="higher")
+    return classes[is_tight & (np.bincount(labels)[classes] <= _MOST_OF_ONE_PERSON)]
 
 
 def _labels(prints: RowPrints) -> Indices:

@@ -33,6 +33,7 @@ from oneshotfl.storage.transfers import Transfers
 __all__ = ["Audit", "audit"]
 
 _LEAST_ROWS, _MOST_ROWS = 20, 5000
+_DEVIATIONS = 6
 _MOST_EFFORT = 100
 
 
@@ -76,8 +77,9 @@ def audit(
             sourced(unused, label, read, skip_unreadable, group=by), task, labelled=True
         )
         used, others = used.under(stored.card.classes), others.under(stored.card.classes)
-        counts = used.labels.whole_units(), used.labels.counts()
-        if not stored.card.has_noisy_counts and stored.site.rows not in counts:
+        counts = np.array([used.labels.whole_units(), used.labels.counts()])
+        slack = _DEVIATIONS * stored.card.noise.get("counts", 0) + 0.5
+        if (abs(counts - stored.site.rows) > slack).any(1).all():
             raise OneShotError(
                 used.name,
                 f"does not have the numbers of rows that {stored.path} was made from",

@@ -23,6 +23,7 @@ _ROW_PENALTIES = 0.3 * 3.0 ** np.arange(-6, 7)
 _DISTANCE_PENALTY = 2
 """Likewise, for the distance that tells unknown rows. A larger one steadies it."""
 _MOST_LEVERAGE, _MOST_BIAS = 0.9, 0.9
+_POWERS = (0, 0.5, 1, 1.5)
 _BETWEEN = 0.07
 """A first guess at the variance between classes, over that within them."""
 _SPREAD_DOUBT = 0.1
@@ -65,10 +66,12 @@ def discriminant(pool: Pool) -> Solution:
     spectrum, rows = _spectrum(pool), float(pool.total.counts.sum())
     variances, classes = spectrum.variances, len(pool.rows)
     means, spread = pool.means @ spectrum.axes, float(variances.sum())
-    prior = np.full(len(variances), _BETWEEN * spread / len(variances))
-    centre, offsets, kept = shrunk_means(means, pool.mean_noise[:, None], prior, _CAUTION)
-    doubts = kept[:, 0] * pool.mean_noise
-    centre_doubt = 1 / float((1 / (pool.mean_noise + prior[0])).sum()) if doubts.any() else 0
+    # Classes may differ alike in every direction, or most in those in which rows vary.
+    shapes = [(variances + 1e-9 * spread) ** power for power in _POWERS]
+    priors = [_BETWEEN * spread * shape / shape.sum() for shape in shapes]
+    noise = pool.mean_noise[:, None]
+    centre, centre_doubts, offsets, kept = shrunk_means(means, noise, priors, _CAUTION)
+    doubts = kept * noise
 
     penalty = _cross_validated(spectrum, means, pool.rows) * spread / rows
     metric = 1 / (spectrum.eased + penalty)
@@ -77,13 +80,13 @@ def discriminant(pool: Pool) -> Solution:
     # The sites' own rows are fitted better than new ones will be, by their mean leverage.
     leverage = min(_MOST_LEVERAGE, float(spectrum.clear @ metric) / max(1, rows - classes))
     # Sampling moves a mean along its own weights, which makes it seem further out than it is.
-    mean_bias = kept[:, 0] * (variances @ metric) / (1 - leverage) / pool.rows
+    mean_bias = kept @ (variances * metric) / (1 - leverage) / pool.rows
     seen_gap, bias_in_gap = np.trace(offsets @ contrasts), mean_bias.sum() * (1 - 1 / classes)
     mean_bias *= min(1, _MOST_BIAS * seen_gap / max(bias_in_gap, 1e-300))
     scores = offsets @ weights - np.diag(mean_bias)
 
     def score_variances(along: Floats) -> Floats:
-        own = _score_variances(spectrum, variances + doubts.mean(), metric, along)
+        own = _score_variances(spectrum, variances + doubts.mean(0), metric, along)
         return own / (1 - leverage) ** 2
 
     # The slope of Gaussian log-odds is the scores' gap over their variance.
@@ -92,7 +95,7 @@ def discriminant(pool: Pool) -> Solution:
     slope /= _TEMPERATURE + slope * _nearest_gap(scores) / _TEMPERED_GAP
 
     own, lengths = scores.diagonal() + mean_bias / classes, np.square(weights).sum(0)
-    own_variances = score_variances(weights) + (doubts + centre_doubt) * lengths
+    own_variances = score_variances(weights) + ((doubts + centre_doubts) * weights.T**2).sum(1)
     hidden = 2 * spectrum.deviation * lengths + leverage * (2 * _OWN_SPREAD * own) ** 2
     own_variances += np.minimum(hidden, (_HIDDEN_SPREAD * own) ** 2)
     deviations = np.sqrt(own_variances + (_OWN_SPREAD * own) ** 2)
@@ -101,7 +104,7 @@ def discriminant(pool: Pool) -> Solution:
         centre=spectrum.axes @ centre,
         weights=slope * spectrum.axes @ weights,
         offsets=slope * biases,
-        sketch=_sketch(spectrum, rows, offsets, doubts.mean() + centre_doubt),
+        sketch=_sketch(spectrum, rows, offsets, doubts.mean(0) + centre_doubts),
         own=OwnScores(slope * (own + biases), slope * deviations) if classes > 1 else None,
     )
 
@@ -193,7 +196,7 @@ def _nearest_gap(scores: Floats) -> float:
     return float(gaps.min(1).mean()) if len(scores) > 1 else 0
 
 
-def _sketch(spectrum: _Spectrum, rows: float, offsets: Floats, doubt: float) -> Floats:
+def _sketch(spectrum: _Spectrum, rows: float, offsets: Floats, doubts: Floats) -> Floats:
     """Random directions, whitened within and between classes. A new row's length in them is one."""
     axes, clear, variances = spectrum.axes, spectrum.clear, spectrum.variances
     floor = (
@@ -211,5 +214,5 @@ def _sketch(spectrum: _Spectrum, rows: float, offsets: Floats, doubt: float) -> 
         (1 - (1 + between) ** -0.5)[:, None] * (directions @ whitened)
     )
     sketch += axes @ (roots[:, None] * whitened - inside)
-    within = (variances + doubt) @ roots**2 / floor / (1 - leverage)
+    within = (variances + doubts) @ roots**2 / floor / (1 - leverage)
     return np.asarray(sketch / math.sqrt(floor * (within + (between / (1 + between)).sum())))

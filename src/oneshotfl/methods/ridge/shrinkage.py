@@ -1,16 +1,17 @@
 """Moments with their known noise shrunk away. With no noise, only sampling is allowed for."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 Floats = NDArray[np.float64]
 
 _FACTORS = np.geomspace(1e-3, 1e3, 37)
-_LOG_DEVIATION = 1.25
-"""Of the log-normal prior on a factor that empirical Bayes chooses."""
+_LOG_PRIOR = -((np.log(_FACTORS) / 1.25) ** 2) / 2
+"""Of the factors among which empirical Bayes chooses."""
 
 
 def denoised(
@@ -34,21 +35,31 @@ def shrunk_counts(counts: Floats, variances: Floats) -> Floats:
 
 
 def shrunk_means(
-    means: Floats, errors: Floats, prior: Floats, caution: float = 0
-) -> tuple[Floats, Floats, Floats]:
+    means: Floats, errors: Floats, priors: Sequence[Floats], caution: float = 0
+) -> tuple[Floats, Floats, Floats, Floats]:
     """Empirical Bayes (Efron and Morris, 1973) for K × d `means`, with independent `errors`.
 
-    The classes scatter about a common centre with the variances τ × `prior`, and each τ counts by
-    its marginal likelihood. Gives the centre, each class's offset, and the share of it that was kept.
+    The classes scatter about a common centre with the variances τ × prior. The marginal likelihood
+    picks one of the `priors`, and weighs each τ. Gives the centre and its variance, each class's
+    offset, and the share of that offset that was kept.
     """
-    evidence, errors = [], np.broadcast_to(errors, means.shape)
-    for factor in _FACTORS:
-        precisions, _, offsets = _about_centre(means, errors, factor * prior)
+
+    def about_centre(between: Floats) -> tuple[Floats, Floats, Floats]:
+        precisions = 1 / (between + errors)
+        centre = (precisions * means).sum(0) / precisions.sum(0)
+        return precisions, centre, means - centre
+
+    def evidence(between: Floats) -> float:
+        precisions, _, offsets = about_centre(between)
         misfit = (precisions * offsets**2 - np.log(precisions)).sum()
-        evidence.append(-(misfit + np.log(precisions.sum(0)).sum()) / 2)
-    between = _likely_factor(evidence, caution) * prior
-    precisions, centre, offsets = _about_centre(means, errors, between)
-    return centre, between * precisions * offsets, between * precisions
+        return float(-(misfit + np.log(precisions.sum(0)).sum()) / 2)
+
+    tried = [[evidence(factor * prior) for factor in _FACTORS] for prior in priors]
+    best = int(np.argmax(logsumexp(np.array(tried) + _LOG_PRIOR, 1)))
+    between = _likely_factor(tried[best], caution) * priors[best]
+    precisions, centre, offsets = about_centre(between)
+    kept = between * precisions
+    return centre, 1 / precisions.sum(0) - between / len(means), kept * offsets, kept
 
 
 def shrunk_covariance(
@@ -76,18 +87,14 @@ def spikes(eigenvalues: Floats, edge: float) -> Floats:
 
     After Benaych-Georges and Nadakuditi (2011).
     """
-    return np.asarray(np.sqrt((eigenvalues.clip(min=0) ** 2 - edge**2).clip(min=0)))
-
-
-def _about_centre(means: Floats, errors: Floats, between: Floats) -> tuple[Floats, Floats, Floats]:
-    precisions = 1 / (between + errors)
-    centre = (precisions * means).sum(0) / precisions.sum(0)
-    return precisions, centre, means - centre
+    # Noise alone passes its edge by up to about this much (Tracy and Widom, 1996).
+    is_clear = eigenvalues > edge * (1 + 1.5 * len(eigenvalues) ** (-2 / 3))
+    return np.asarray(np.sqrt(is_clear * (eigenvalues**2 - edge**2).clip(min=0)))
 
 
 def _likely_factor(evidence: list[float], caution: float = 0) -> float:
     """The posterior's geometric mean, lowered by `caution` of its deviations."""
     logs = np.log(_FACTORS)
-    posterior = softmax(np.array(evidence) - (logs / _LOG_DEVIATION) ** 2 / 2)
+    posterior = softmax(np.array(evidence) + _LOG_PRIOR)
     mean = posterior @ logs
     return math.exp(mean - caution * math.sqrt(posterior @ (logs - mean) ** 2))

@@ -41,8 +41,8 @@ def table_solution(pool: Pool, layout: Layout) -> Solution:
     variances, axes = np.linalg.eigh(covariance)
     # Coefficients drawn from N(0, τ²) give the means a prior covariance of τ²C².
     prior = _SEPARATION * variances**2 / variances.sum()
-    centre, offsets, _ = shrunk_means(
-        means @ axes, noise[:, None] + variances / rows[:, None], prior
+    centre, _, offsets, _ = shrunk_means(
+        means @ axes, noise[:, None] + variances / rows[:, None], [prior]
     )
     centre, offsets = axes @ centre, offsets @ axes.T
 
