@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import promises
 import pytest
-from helpers import EXACT_SUMS, FAINT_CLASSES, NO_ROTATION, may_warn, python
+from helpers import EXACT_SUMS, FAINT_CLASSES, NO_ROTATION, SMALL, may_warn, noise, python
+from tables import rings
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
@@ -116,7 +117,7 @@ def test_either_record_still_bars_masks_that_were_used(machine, lost):
 
 @may_warn(FAINT_CLASSES)
 def test_a_budget_that_was_spent_still_counts(machine):
-    with pytest.warns(OneShotWarning, match="300 rows of it already went into 1 .*ε = 5 "):
+    with pytest.warns(OneShotWarning, match="300 people in it already went into 1 .*ε = 5 "):
         oneshotfl.train(promises.rows(0, seed=1), "new", epsilon=2)
     assert len(list(Path("state/budgets").glob("*.npz"))) == 2
 
@@ -158,3 +159,44 @@ def test_a_classifier_pickled_with_a_file_info_loads_in_a_fresh_process(federati
     )
     finished = python("-c", script)
     assert finished.stdout == f"{classifier.predict(x).tolist()}\n", finished.stderr
+
+
+@pytest.fixture
+def second_machine(monkeypatch):
+    """As release 0.2 left it, by tests/fixtures/release-2/record.py."""
+    monkeypatch.setenv("ONESHOTFL_STATE", "state")
+    shutil.copytree(RELEASE.with_name("release-2"), ".", dirs_exist_ok=True)
+    for key in Path().glob("*.key"):
+        key.chmod(0o600)
+
+
+def in_run(run, site):
+    data = promises.rows("abc".index(site))
+    return oneshotfl.train(data, f"{run}-{site}", task=f"{run}.toml", site=site, key=f"{site}.key")
+
+
+def test_a_run_with_the_shared_noise_of_format_2_must_be_trained_again(second_machine):
+    files = ["shared-a", "shared-b", in_run("shared", "c")]
+    with pytest.raises(OneShotError, match=r"^shared-a: is from an earlier release.*train again"):
+        oneshotfl.combine(files, "model")
+    files[:2] = in_run("shared", "a"), in_run("shared", "b")  # under masks that are new
+    model = oneshotfl.combine(files, "model")
+    assert (model.classes, model.card["privacy"]["epsilon"]) == (["0", "1", "2"], 8)
+
+
+def test_a_run_of_format_2_without_shared_noise_can_be_completed(second_machine):
+    model = oneshotfl.combine(["own-a", "own-b", in_run("own", "c")], "model")
+    assert (model.classes, model.card["privacy"]["mechanism"]) == (["0", "1", "2"], "default-noise")
+    with pytest.raises(OneShotError, match="were used on other sums"):
+        in_run("own", "a")
+
+
+@pytest.mark.parametrize("form", ["table", "pictures"])
+def test_the_budgets_and_the_key_of_format_2_are_kept(second_machine, form):
+    key = Path("state/noise.key").read_bytes()
+    data, options = rings(), {"task": "table.toml"}
+    if form == "pictures":
+        data, options = (noise(60), [0, 1] * 30), {"encoder": SMALL}
+    with pytest.warns(OneShotWarning, match="0 people in it already went into 1 .*ε = 11 "):
+        oneshotfl.train(data, "new", **options)
+    assert Path("state/noise.key").read_bytes() == key

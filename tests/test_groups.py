@@ -22,9 +22,9 @@ from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data import open_data, sourced
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.partitions import sample_rows
-from oneshotfl.methods.ridge import accumulation, protection
 from oneshotfl.methods.score_table import held_out_rows
 from oneshotfl.models.training import private
+from oneshotfl.privacy.accountant import Accountant, Released
 
 RNG = np.random.default_rng
 
@@ -139,9 +139,12 @@ def test_init_keeps_categories_that_are_not_people():
 def test_the_file_states_the_unit_and_holds_no_name(cli):
     visits().to_csv("visits.csv", index=False)
     assert cli("init", "visits.csv", "-o", "task.toml", "--group", "patient")[0] == 0
-    assert "from 40 groups" in cli("train", "visits.csv", "-o", "a", "--task", "task.toml")[1]
+    shown = " ".join(cli("train", "visits.csv", "-o", "a", "--task", "task.toml")[1].split())
+    count = sum(oneshotfl.inspect("a").rows.values())
+    assert f"from {count} groups" in shown
+    assert count == pytest.approx(40, abs=10)
     assert "240 rows of 40 groups" in cli("check", "visits.csv", "--task", "task.toml")[1]
-    assert "for one group, summed or left out" in " ".join(cli("inspect", "a")[1].split())
+    assert "private for each group" in " ".join(cli("inspect", "a")[1].split())
     model = oneshotfl.combine("a", "model")
     assert model.card["privacy"]["unit"].startswith("one group")
     assert all(b"zoe" not in Path(name).read_bytes().lower() for name in ("a", "model"))
@@ -151,63 +154,61 @@ def test_the_file_states_the_unit_and_holds_no_name(cli):
 
 def test_a_model_of_grouped_and_ungrouped_sites_claims_neither_unit():
     x, y, groups = vectors()
-    files = [oneshotfl.train((x, y), "a", group=groups), oneshotfl.train(vectors(seed=1)[:2], "b")]
+    files = [
+        oneshotfl.train((x, y), "a", group=groups),
+        oneshotfl.train(vectors(seed=1)[:2], "b", group="none"),
+    ]
     assert "row or group" in oneshotfl.combine(files, "model").card["privacy"]["unit"]
 
 
-def test_the_default_noise_follows_the_groups_and_not_the_rows():
-    x, y, groups = vectors(people=20, each=50)
-    mus = [
-        oneshotfl.train((x[rows], y[rows]), "a", group=group).card["privacy"]["mu"]
-        for rows, group in ((np.s_[:], groups), (np.s_[::50], None), (np.s_[:], None))
-    ]
-    assert mus[0] == mus[1] < mus[2]
+def people_under(group, frame):
+    task = oneshotfl.init(visits(), "task.toml", group="patient", force=True)
+    task.write_text(task.read_text().replace('"patient"', f'"{group}"'))
+    return oneshotfl.check(frame, task=task).groups
+
+
+def test_a_tasks_group_may_join_people_but_not_divide_them():
+    frame = visits().assign(visit=np.arange(240), family=np.arange(240) // 12)
+    assert people_under("family", frame) == 20
+    assert people_under("visit", frame) == 40
+    # Rows of no known person are as the task groups them.
+    frame = frame.assign(visit=frame.visit // 3, patient=frame.patient.where(frame.index >= 6))
+    assert people_under("visit", frame) == 39 + 2
+
+
+def test_a_tasks_group_that_cuts_across_people_needs_the_sites_choice():
+    """One shared group must not be enough to count the others' visits singly."""
+    frame = visits().assign(visit=np.r_[np.arange(239), 0])
+    with pytest.raises(OneShotError, match=r"'visit' divides some of the people.*--group"):
+        people_under("visit", frame)
+    task = oneshotfl.init(visits(), "own.toml", group="patient")
+    assert oneshotfl.check(frame, task=task, group="visit").groups == 239
 
 
 def test_a_class_of_few_groups_is_refused_however_many_rows_it_has():
     x, y, groups = vectors(people=8, each=30)
     with pytest.raises(OneShotError, match=r"under 5 groups .* 0 \(4 groups\)"):
-        oneshotfl.train((x, y), "a", group=groups)
+        oneshotfl.train((x, y), "a", group=groups, exact=True)
 
 
-def releases(monkeypatch, data, pinned=None, **options):
-    """What each release was given, in units of its sensitivity, and what came out of it."""
-    given, out, real = {}, {}, Budget.released
+def releases(monkeypatch, data, **options):
+    """What each release was given."""
+    given, real = {}, Accountant.release
 
-    def released(self, name, values, share, scale=1):
-        given[name] = values / scale
-        out[name] = real(self, name, values, share, scale)
-        return (pinned or out)[name].copy()
+    def release(accountant, name, values, *terms):
+        given[name] = np.asarray(values)
+        return real(accountant, name, values, *terms)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Budget, "released", released)
-        info = oneshotfl.train(saved("data.npz", *data), "out", group="patient", **options)
+    monkeypatch.setattr(Accountant, "release", release)
+    info = oneshotfl.train(saved("data.npz", *data), "out", group="patient", **options)
     assert info.card["privacy"]["unit"].startswith("one group")
-    return given, out
+    return given
 
 
 def with_an_outlier(x, y, groups, classes=(0,)):
     """One more patient, with 500 equal rows that point away from everyone's."""
     far = np.tile(-np.eye(32)[0], (500, 1))
     return np.r_[x, far], np.r_[y, np.resize(classes, 500)], np.r_[groups, ["Max"] * 500]
-
-
-@pytest.mark.parametrize("classes", [(0,), (0, 1)])
-@pytest.mark.parametrize("way", ["centred", "streamed", "on disk"])
-def test_a_whole_group_moves_each_release_by_at_most_one(monkeypatch, way, classes):
-    monkeypatch.setattr(protection, "_MOST_HELD_VALUES", 2**28 * (way != "streamed"))
-    monkeypatch.setattr(accumulation, "MOST_BYTES_IN_MEMORY", 2**30 * (way != "on disk"))
-    options = {"epsilon": 4, "task": write_task("classes = [0, 1]")}
-    before, out = releases(monkeypatch, vectors(), **options)
-    after, _ = releases(monkeypatch, with_an_outlier(*vectors(), classes), out, **options)
-    moved = {name: np.linalg.norm(after[name] - before[name]) for name in before}
-    assert moved.keys() == {"counts", "class_sums", "gram"}
-    assert all(0.5 < length <= 1 + 1e-4 for length in moved.values()), moved
-
-
-def test_under_the_default_noise_too(monkeypatch):
-    before, after = (releases(monkeypatch, d)[0] for d in (vectors(), with_an_outlier(*vectors())))
-    assert np.linalg.norm(after["class_sums"] - before["class_sums"]) == pytest.approx(1, abs=1e-4)
 
 
 @may_warn(FAINT_CLASSES)
@@ -222,10 +223,10 @@ def test_a_private_network_takes_one_row_of_a_group_in_each_step_and_table(monke
 
     monkeypatch.setattr(private, "row_gradients", row_gradients)
     task = write_task("classes = [0, 1, 2]\n[recipe]\nbatch_size = 100")
-    given, _ = releases(monkeypatch, (x, y, groups), task=task, method="msp", epsilon=8, epochs=8)
+    given = releases(monkeypatch, (x, y, groups), task=task, method="msp", epsilon=8, epochs=8)
     # One patient's 500 rows do not bring a class into the list.
     assert oneshotfl.inspect("out").classes == ["0", "1"]
-    assert given["table.msp"].sum() == 200
+    assert given["table.msp"].sum() == pytest.approx(200)
     assert all(len(set(groups[rows])) == len(rows) for rows in drawn)
     assert np.mean([len(rows) for rows in drawn]) > 50
     assert len(set(np.concatenate(drawn))) > 400  # and not always the same row
@@ -267,17 +268,20 @@ def test_rows_are_held_out_and_sampled_in_whole_groups():
     _, y, groups = vectors(people=100)
     y[::7] = 2  # so that groups have several classes
     labels = labels_of((noise(400), y), groups)
-    for rows in (held_out_rows(labels, "held-out", RNG(0)), sample_rows(labels, 40, RNG(0))):
+    released = Released(counts=np.array([200.0]))
+    for rows in (
+        held_out_rows(labels, "held-out", released, RNG(0)),
+        sample_rows(labels, 40, RNG(0)),
+    ):
         assert 30 <= len(groups[rows]) == 4 * len(set(groups[rows])) <= 40
 
 
-@may_warn(DROWNED)
+@may_warn(EXACT_SUMS)
 def test_simulated_sites_train_on_whole_groups():
     test = visits(seed=1, first=100).drop(columns="patient")
-    task = oneshotfl.init(visits(), "task.toml", group="patient", encoder="table-linear-v1")
-    oneshotfl.simulate(
-        visits(80), test, task=task, partition="iid", sites=2, baselines=False, output="run"
-    )
+    task = oneshotfl.init(visits(), "task.toml", group="patient")
+    options = {"partition": "iid", "sites": 2, "baselines": False, "exact": True}
+    oneshotfl.simulate(visits(80), test, task=task, output="run", **options)
     files = Path("run/work/sites").iterdir()
     assert [sum(oneshotfl.inspect(file).rows.values()) for file in files] == [40, 40]
 

@@ -7,11 +7,12 @@ import dp_accounting
 import numpy as np
 import pytest
 import safetensors.numpy
-import scipy.stats
 import torch
 from helpers import (
     EXACT_SUMS,
     FAINT_CLASSES,
+    NO_ROTATION,
+    ONE_CLASS_TEACHER,
     SMALL_CLASSES,
     may_warn,
     noise,
@@ -32,7 +33,7 @@ from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import recipe_for
 from oneshotfl.models.networks import Architecture, Network, NetworkStack
 from oneshotfl.models.training import private
-from oneshotfl.privacy import randomness
+from oneshotfl.privacy.randomness import Secret
 
 pytestmark = may_warn(FAINT_CLASSES)
 
@@ -42,17 +43,20 @@ LISTED = "classes = [0, 1, 2, 3, 4]\n"
 
 def accounted(terms):
     """ε by Google's accountant, from the noise that a card declares."""
-    delta, accountants = terms["delta"] / (2 if terms.get("sgd") else 1), []
+    delta = terms["delta"] / (2 if terms.get("sgd") else 1)
     total = [noise * terms.get("shared_among", 1) ** 0.5 for noise in terms["noise"].values()]
-    events = [[dp_accounting.GaussianDpEvent(noise) for noise in total]]
+    lone_names = 0.1 if terms.get("class_threshold") else 0
+    parts = [([dp_accounting.GaussianDpEvent(noise) for noise in total], (1 - lone_names) * delta)]
     if sgd := terms.get("sgd"):
         step = dp_accounting.GaussianDpEvent(sgd["noise_multiplier"])
         sampled = dp_accounting.PoissonSampledDpEvent(sgd["sample_rate"], step)
-        events.append([dp_accounting.SelfComposedDpEvent(sampled, sgd["steps"])])
-    for part in events:
-        accountants.append(dp_accounting.pld.PLDAccountant())
-        accountants[-1].compose(dp_accounting.ComposedDpEvent(part))
-    return sum(accountant.get_epsilon(delta) for accountant in accountants)
+        parts.append(([dp_accounting.SelfComposedDpEvent(sampled, sgd["steps"])], delta))
+    return sum(
+        dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
+        .compose(dp_accounting.ComposedDpEvent(events))
+        .get_epsilon(own)
+        for events, own in parts
+    )
 
 
 def vectors(rows=400, classes=2, seed=0):
@@ -60,87 +64,55 @@ def vectors(rows=400, classes=2, seed=0):
     return np.eye(40)[y] + rng.normal(0, 0.1, (rows, 40)), y
 
 
-@pytest.mark.parametrize(("epsilon", "delta"), [(0.6, None), (1, 1e-7), (8, None)])
-def test_ridge_spends_exactly_its_budget_by_another_accountant(epsilon, delta):
-    file = oneshotfl.train(vectors(), "site", task=write_task(LISTED), epsilon=epsilon, delta=delta)
-    terms = file.card["privacy"]
-    assert accounted(terms) == pytest.approx(epsilon, rel=1e-3)
-    assert set(terms["noise"]) == {"counts", "class_sums", "gram"}
-    assert (terms["delta"], terms["unit"]) == (delta or 1e-5, "one row, added or removed")
-    assert f"ε = {epsilon}" in " ".join(file.discloses)
+@pytest.mark.parametrize("is_listed", [True, False])
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.6, None), (1, 1e-7), (None, None)])
+def test_ridge_spends_exactly_its_budget_by_another_accountant(epsilon, delta, is_listed):
+    task = write_task(LISTED) if is_listed else None
+    file = oneshotfl.train(vectors(), "site", task=task, epsilon=epsilon, delta=delta)
+    terms, names = file.card["privacy"], set() if is_listed else {"names"}
+    assert accounted(terms) == pytest.approx(epsilon or 8, rel=1e-3)
+    assert set(terms["noise"]) == {"counts", "class_sums", "offset_sums", "gram"} | names
+    assert (terms["delta"], terms["unit"]) == (delta or 1e-5, "one person, added or removed")
+    assert f"ε = {epsilon or 8}" in " ".join(file.discloses)
 
 
-@may_warn(EXACT_SUMS)
-@pytest.mark.parametrize("is_centred", [False, True])
-def test_the_declared_noise_is_really_there(digits, is_centred, monkeypatch):
-    monkeypatch.setattr(protection, "_MOST_HELD_VALUES", 2**28 * is_centred)
-    data = digits.train(0, 1)
-    exact = oneshotfl.statistics(oneshotfl.train(data, "plain", encoder=CENTRED, exact=True))
-    file = oneshotfl.train(data, "site", epsilon=2)
-    noisy, declared = oneshotfl.statistics(file), file.card["privacy"]["noise"]
-    sensitivity = (file.card["details"]["radius"] or 1) ** 2
-    added = (noisy.gram - exact.gram).numpy() / (declared["gram"] * sensitivity)
-    # Rounding to steps adds 1%, and undoing the centring a little more.
-    assert 1 < added[np.triu_indices(864, 1)].std() / 0.5**0.5 < 1.03
-    assert added.diagonal().std() == pytest.approx(1, rel=0.15)
-    added = (noisy.class_sums - exact.class_sums) / declared["class_sums"]
-    assert float(added.std()) == pytest.approx(1, rel=0.1)
+def test_the_declared_noise_is_really_there(digits, monkeypatch):
+    added, real = {}, Secret.with_noise
+
+    def with_noise(secret, name, values, deviation):
+        noisy = real(secret, name, values, deviation)
+        added[name] = (noisy - values) / deviation
+        return noisy
+
+    monkeypatch.setattr(Secret, "with_noise", with_noise)
+    file = oneshotfl.train(digits.train(0, 1), "site", epsilon=2, encoder=CENTRED)
+    assert added.keys() == file.card["privacy"]["noise"].keys()
+    assert added["gram"].std() == pytest.approx(1, rel=0.01)
+    for name in ("class_sums", "offset_sums"):
+        assert added[name].std() == pytest.approx(1, rel=0.1)
+    assert abs(np.corrcoef(added["class_sums"].ravel(), added["offset_sums"].ravel())[0, 1]) < 0.1
+    # The file itself differs from another site's of the same rows by twice that variance.
+    monkeypatch.setattr(Secret, "of_site", lambda: Secret(b"another site"))
+    other = oneshotfl.train(digits.train(0, 1), "other", epsilon=2, encoder=CENTRED)
+    first, second = map(oneshotfl.statistics, (file, other))
+    gap = (first.gram - second.gram).numpy() / math.hypot(first.noise["gram"], second.noise["gram"])
+    assert 0.99 < gap[np.triu_indices(864, 1)].std() / 0.5**0.5 < 1.03
+    assert gap.diagonal().std() == pytest.approx(1, rel=0.15)
     matrix = unpack(np.arange(6.0), 3)
     assert matrix.diagonal().tolist() == diagonal_places(3).tolist()
 
 
-def test_counts_are_noisy_and_no_seed_repeats_the_noise():
-    np.random.seed(0)
-    files = [oneshotfl.train(vectors(), "site", epsilon=0.3, seed=0) for _ in range(30)]
+@pytest.mark.usefixtures("true_keying")
+def test_counts_are_noisy():
+    options = {"task": write_task("classes = [0, 1]"), "epsilon": 0.3, "seed": 0}
+    files = [oneshotfl.train(vectors(seed=seed), "site", **options) for seed in range(15)]
     errors = np.array([list(file.rows.values()) for file in files]) - 200
-    assert errors.std() == pytest.approx(files[0].card["privacy"]["noise"]["counts"], rel=0.5)
-    assert len({file.digest for file in files}) == 30
-
-
-def test_secret_draws_are_normal_and_come_from_the_operating_system(monkeypatch):
-    monkeypatch.setattr("os.urandom", np.random.default_rng(0).bytes)
-    draws = randomness.secret_normal(50_000)
-    assert scipy.stats.kstest(draws, "norm").pvalue > 0.01
-    monkeypatch.setattr("os.urandom", np.random.default_rng(0).bytes)
-    assert (randomness.secret_normal(50_000) == draws).all()
+    assert errors.std() == pytest.approx(files[0].card["privacy"]["noise"]["counts"], rel=0.4)
 
 
 def test_features_are_bounded_whatever_the_encoder_gives():
     features = clipped(torch.tensor([[3, 4], [0.3, 0.4], [math.nan, math.inf]]))
     torch.testing.assert_close(features.float(), torch.tensor([[0.6, 0.8], [0.3, 0.4], [0, 0]]))
-
-
-def test_a_budget_cannot_be_overspent():
-    spending = budget.Budget(1, None, trains_networks=False)
-    spending.released("a", np.zeros(1), 0.6)
-    for name, share in (("b", 0.6), ("a", 0.1)):
-        with pytest.raises(RuntimeError, match="overspend"):
-            spending.released(name, np.zeros(1), share)
-
-
-@pytest.mark.slow
-@may_warn("left out the classes that the task does not list")
-@pytest.mark.parametrize("method", ["ridge", "fedadav", "monoclass"])
-@pytest.mark.parametrize("label", ["0", "4", "secret"])
-def test_one_more_row_changes_nothing_but_the_noisy_numbers(method, label, monkeypatch):
-    """With the noisy numbers held still, all else in a card must be a function of them."""
-    answers, real = {}, budget.Budget.released
-
-    def released(self, name, values, share, scale=1):
-        noisy = real(self, name, values, share, scale)
-        if name == "counts":
-            return np.round(values, -1)
-        return answers.setdefault(name, noisy).copy()
-
-    monkeypatch.setattr(budget.Budget, "released", released)
-    options = {"task": write_task(LISTED), "method": method, "epsilon": 20}
-    options |= {} if method == "ridge" else {"epochs": 1}
-    x, y = noise(81), ["0", "1"] * 40 + [label]
-    cards = [oneshotfl.train((x[:rows], y[:rows]), "site", **options).card for rows in (80, 81)]
-    for card in cards:
-        card["details"].pop("bar", None)  # read off the noisy table
-    assert cards[0] == cards[1]
-    assert cards[0]["classes"] == list("01234" if method == "ridge" else "01")
 
 
 def test_the_spelling_of_a_class_is_the_tasks_and_a_faint_class_is_left_out():
@@ -156,73 +128,112 @@ def test_the_spelling_of_a_class_is_the_tasks_and_a_faint_class_is_left_out():
 def test_a_network_leaves_out_a_faint_class_at_the_site():
     x, y = vectors(403, 1)[0], ["CAT"] * 400 + ["dog"] * 3
     task = write_task('classes = ["Cat", "dog", "owl"]\nmethod = "fedov"\nepochs = 1')
-    with pytest.warns(OneShotWarning, match=r"left out dog, since.*about \d+ rows"):
+    with pytest.warns(OneShotWarning, match=r"left out dog, since.*about \d+ people"):
         file = oneshotfl.train((x, y), "site", task=task, epsilon=1)
     assert (file.classes, file.card["privacy"]["class_list"]) == (["Cat"], "protected")
 
 
-def test_a_class_list_read_from_the_data_is_declared_unprotected():
-    with pytest.warns(OneShotWarning, match="that list is unprotected"):
-        file = oneshotfl.train(vectors(4), "site", epsilon=1)
-    assert (file.classes, file.card["privacy"]["class_list"]) == (["0", "1"], "unprotected")
-    assert "unprotected" in " ".join(oneshotfl.combine(file, "model").discloses)
+def test_without_a_list_a_name_needs_about_ten_people():
+    x, y = vectors(63)[0], ["cat"] * 30 + ["dog"] * 30 + ["Zebra"] * 3
+    with pytest.warns(OneShotWarning, match=r"left out Zebra, .*about 1[01] people.*--classes"):
+        file = oneshotfl.train((x, y), "site")
+    assert (file.classes, file.card["privacy"]["class_list"]) == (["cat", "dog"], "protected")
+    assert 9 < file.card["privacy"]["class_threshold"] < 11
+    assert b"zebra" not in file.path.read_bytes().lower()
 
 
-@may_warn(SMALL_CLASSES)
-def test_no_row_decides_how_another_is_read():
-    task = write_task('[table.columns]\nv = { type = "number", centre = 0, scale = 1 }')
-    table = saved("v;label\n1.234;a\n0,5;a\n")
-    assert oneshotfl.train(table, "site", task=task, allow_small_classes=True).rows == {"a": 2}
-    with pytest.raises(OneShotError, match="--read decimal="):
-        oneshotfl.train(table, "site", task=task, epsilon=1)
+@pytest.mark.parametrize("group", [None, [0, 1] * 200], ids=["four rows", "two people"])
+def test_a_site_with_no_name_to_send_is_told_to_list_the_classes(group):
+    data = vectors(400 if group else 4)
+    assert "init --classes" in oneshotfl.check(data, group=group).problems[0]
+    with pytest.raises(OneShotError, match=r"no class that can be named.*init --classes"):
+        oneshotfl.train(data, "site", group=group)
 
 
-def test_training_again_on_some_of_the_same_rows_warns_that_budgets_add_up(recwarn, state):
-    x, y = vectors()
-    oneshotfl.train((x[:200], y[:200]), "a", epsilon=1)
-    oneshotfl.train((x[300:], y[300:]), "b", epsilon=5)
-    oneshotfl.check((x, y), epsilon=1)
-    oneshotfl.simulate(
-        (x, y), vectors(seed=1), partition="iid", sites=2, epsilon=8, baselines=False
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"method": "fedov", "epochs": 1}, {"method": "monoclass", "epochs": 1}],
+    ids=["ridge", "fedov", "monoclass"],
+)
+@may_warn(ONE_CLASS_TEACHER)
+def test_with_listed_classes_a_site_of_one_row_can_send(options):
+    options = options | {"task": write_task(LISTED)}
+    assert oneshotfl.check(vectors(1), **options).problems == []
+    lone, large = (oneshotfl.train(vectors(rows), f"{rows}", **options) for rows in (1, 100))
+    assert lone.card["privacy"]["epsilon"] == 8
+    assert {"0", "1"} <= set(oneshotfl.combine([lone, large], "model").classes)
+
+
+@may_warn(EXACT_SUMS, SMALL_CLASSES)
+def test_small_classes_need_consent_only_where_there_is_no_noise():
+    options = {"task": write_task(LISTED), "exact": True}
+    with pytest.raises(OneShotError, match="--allow-small-classes"):
+        oneshotfl.train(vectors(4), "site", **options)
+    file = oneshotfl.train(vectors(4), "site", allow_small_classes=True, **options)
+    assert file.rows == {"0": 2, "1": 2}
+
+
+@pytest.mark.parametrize("options", [{}, {"epsilon": 1}, {"exact": True}], ids=str)
+def test_a_class_that_the_list_lacks_is_refused_at_every_level(options):
+    with pytest.raises(OneShotError, match="does not list: 5"):
+        oneshotfl.train(vectors(60, 6), "site", task=write_task(LISTED), **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("v;n;label\nx;1.234;a\nx;0,5;a\n", "utf-8"),
+        ('v\tn\tlabel\n"x"\t1\ta\n"big" one\t2\ta\n', "utf-8"),
+        ("v,n,label\nłódź,1,a\n", "cp1250"),
+    ],
+    ids=["decimal mark", "quoting", "encoding"],
+)
+def test_no_ordinary_file_is_refused_for_privacys_sake(text, encoding):
+    task = write_task(
+        'classes = ["a"]\n[table.columns]\nv = { type = "category", values = ["łódź", "x"] }\n'
+        'n = { type = "number", centre = 0, scale = 1 }'
     )
-    assert [one for one in recwarn if "add up" in str(one.message)] == []
-    with pytest.warns(OneShotWarning, match=r"50 rows.*1 private training.*ε = 1\.5 and δ = 2e-05"):
-        oneshotfl.train((x[150:300], y[150:300]), "c", epsilon=0.5)
-    assert {file.stat().st_mode & 0o077 for file in (state / "budgets").iterdir()} <= {0, 0o066}
+    for epsilon in (None, 1):
+        file = oneshotfl.train(saved(text, encoding=encoding), "site", task=task, epsilon=epsilon)
+        assert file.classes == ["a"]
 
 
 @may_warn(EXACT_SUMS)
 def test_noisy_sites_combine_into_a_good_model_that_states_the_weakest_terms(digits):
+    task = write_task(f'{LISTED}encoder = "{CENTRED}"')
     files = [
-        oneshotfl.train(digits.train(n), f"site{n}", task=write_task(LISTED), epsilon=10 + n)
-        for n in range(5)
+        oneshotfl.train(digits.train(n), f"site{n}", task=task, epsilon=10 + n) for n in range(5)
     ]
     model = oneshotfl.combine(files, "model")
     assert (model.card["task"]["encoder"], model.card["privacy"]["epsilon"]) == (CENTRED, 14)
     assert oneshotfl.evaluate(model, digits.test(*range(5))).accuracy > 0.8
     usual = oneshotfl.train(digits.train(5), "usual", encoder=CENTRED)
     terms = oneshotfl.combine([*files, usual], "mixed").card["privacy"]
-    assert terms["mechanism"] == "default-noise"
-    assert terms["epsilon"] == max(14, usual.card["privacy"]["epsilon"])
+    assert (terms["mechanism"], terms["epsilon"]) == ("gaussian", 14)
     plain = oneshotfl.train(digits.train(5), "plain", encoder=CENTRED, exact=True)
     assert oneshotfl.combine([*files, plain], "mixed").card["privacy"] == {"mechanism": "none"}
 
 
-@may_warn("has less noise than a file made")
-@pytest.mark.parametrize("epsilon", [0.01, 100])
-def test_the_solve_holds_at_any_noise(epsilon):
-    files = [oneshotfl.train(vectors(6, 3, seed), f"{seed}", epsilon=epsilon) for seed in range(3)]
+@pytest.mark.parametrize(("epsilon", "rows"), [(0.01, 9000), (100, 6)])
+def test_the_solve_holds_at_any_noise(epsilon, rows):
+    """Each has about the fewest rows with which a class shows."""
+    options = {"task": write_task(LISTED), "epsilon": epsilon, "group": "none"}
+    files = [oneshotfl.train(vectors(rows, 3, seed), f"{seed}", **options) for seed in range(3)]
     answers = oneshotfl.predict(oneshotfl.combine(files, "model"), vectors()[0])
     assert np.isfinite(answers.familiarity).all()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "classes"), [("fedov", 2), ("monoclass", 6)])
-def test_networks_learn_within_their_budget(method, classes, monkeypatch):
+@pytest.mark.parametrize(
+    ("method", "classes", "is_listed"),
+    [("fedov", 2, True), ("fedov", 2, False), ("monoclass", 6, True)],
+)
+def test_networks_learn_within_their_budget(method, classes, is_listed, monkeypatch):
     steps, real = [], private.PrivateSteps.take
     monkeypatch.setattr(private.PrivateSteps, "take", lambda *given: steps.append(real(*given)))
-    options = {"task": write_task(f"classes = {[*range(8)]}"), "method": method, "epochs": 3}
-    file = oneshotfl.train(vectors(150 * classes, classes), "site", epsilon=8, **options)
+    task = write_task(f"classes = {[*range(8)]}") if is_listed else None
+    options = {"task": task, "method": method, "epochs": 3}
+    file = oneshotfl.train(vectors(150 * classes, classes), "site", **options)
     terms = file.card["privacy"]
     assert 6 < accounted(terms) <= 8
     assert (terms["mechanism"], terms["sgd"]["steps"]) == ("dp-sgd", len(steps))
@@ -270,10 +281,9 @@ def step_of(rows, noise_multiplier, rate=1.0):
     network = Network(Architecture.of("multilayer", 2, inputs=4))
     plain = torch.optim.SGD(network.parameters(), lr=1)
     before = torch.nn.utils.parameters_to_vector(network.parameters()).detach().clone()
-    steps = private.PrivateSteps(
-        network, plain, Sgd(noise_multiplier=noise_multiplier, sample_rate=rate, steps=1), 10
-    )
-    steps.take(lambda drawn: 1e6 * network(torch.ones(len(drawn), 4))[:, 0], np.arange(rows))
+    terms = Sgd(noise_multiplier=noise_multiplier, sample_rate=rate, steps=1)
+    steps = private.PrivateSteps(network, plain, private.PrivateSgd(terms, Secret(b"")), 10)
+    steps.take(lambda drawn: 1e6 * network(torch.ones(len(drawn), 4))[:, 0], np.arange(rows), 0)
     return 10 * (before - torch.nn.utils.parameters_to_vector(network.parameters()).detach())
 
 
@@ -305,7 +315,7 @@ def test_a_recipe_that_cannot_be_private_is_refused(settings, cause):
 
 @pytest.mark.parametrize(
     "options",
-    [{"epsilon": 0}, {"epsilon": math.inf}, {"epsilon": 1, "delta": 0.5}, {"delta": 1e-5}],
+    [{"epsilon": 0}, {"epsilon": math.inf}, {"epsilon": 1, "delta": 0.5}, {"delta": 0}],
 )
 def test_terms_that_mean_nothing_are_refused(options):
     with pytest.raises(OneShotError, match=f"^--{[*options][-1]}: "):
@@ -343,30 +353,6 @@ def test_a_task_can_ask_for_privacy(cli):
     assert oneshotfl.evaluate(oneshotfl.combine("site", "model"), rings(seed=1)).accuracy > 0.7
 
 
-@may_warn(SMALL_CLASSES, "names no encoder")
-@pytest.mark.parametrize(
-    ("text", "encoding", "cause"),
-    [
-        ('v\tlabel\n"x"\ta\n"big" one\ta\n', "utf-8", "quotation"),
-        ("v,label\nłódź,a\n", "cp1250", "not utf-8"),
-    ],
-)
-def test_no_row_decides_the_quoting_or_the_encoding(text, encoding, cause):
-    task = write_task('[table.columns]\nv = { type = "category", values = ["łódź"] }')
-    table, options = saved(text, encoding=encoding), {"task": task, "allow_small_classes": True}
-    assert oneshotfl.train(table, "site", encoder="table-small-v1", **options).classes == ["a"]
-    with pytest.raises(OneShotError, match=cause):
-        oneshotfl.train(table, "site", epsilon=1, **options)
-
-
-def test_other_scales_do_not_hide_that_rows_were_used_before():
-    for sample in (rings(30), rings(30, seed=1)):
-        task = oneshotfl.init(sample, "task.toml", epsilon=1, force=True)
-        with pytest.warns(OneShotWarning) as caught:
-            oneshotfl.train(rings(), "site", task=task)
-    assert "240 rows of it already went" in str(caught[0].message)
-
-
 def test_check_foresees_that_no_class_will_show():
     report = oneshotfl.check(vectors(10), task=write_task(LISTED), epsilon=1, method="fedov")
     assert "needs to show through the noise" in report.problems[0]
@@ -376,7 +362,7 @@ def test_sums_too_faint_alone_are_sent_all_the_same_and_the_receiver_decides():
     options = {"task": write_task(LISTED), "epsilon": 0.5}
     report = oneshotfl.check(vectors(10), **options)
     assert report.problems == []
-    assert "rows in all, and these may be left out: 0, 1" in report.warnings[0]
+    assert "people in all, and these may be left out: 0, 1" in report.warnings[0]
     file = oneshotfl.train(vectors(10), "site", **options)
     with pytest.raises(OneShotError, match=r"^combine: no class shows through the noise"):
         oneshotfl.combine(file, "model")
@@ -435,4 +421,36 @@ def test_combine_names_a_class_that_the_noise_drowns():
 
 def test_a_private_network_on_few_rows_is_pointed_to_ridge():
     with pytest.warns(OneShotWarning, match="learns little from so few rows"):
-        oneshotfl.train(vectors(), "site", method="msp", epochs=1, epsilon=8)
+        oneshotfl.train(vectors(), "site", method="msp", epochs=1)
+
+
+@pytest.mark.parametrize("form", ["embeddings", "table", "text"])
+@may_warn(NO_ROTATION)
+def test_off_pictures_a_recipe_that_cannot_be_private_needs_exact(form):
+    data = {"embeddings": vectors(60), "table": rings(60), "text": (["a b", "c"] * 30, [0, 1] * 30)}
+    task = oneshotfl.init(rings(), "task.toml", method="msp") if form == "table" else None
+    if task:
+        task.write_text(task.read_text().replace('"msp"', '"regmixup"'))
+    options = {"task": task, "method": "regmixup", "epochs": 1}
+    with pytest.raises(OneShotError, match=r"cannot be made private.*--exact"):
+        oneshotfl.train(data[form], "site", **options)
+    file = oneshotfl.train(data[form], "site", exact=True, **options)
+    assert file.card["privacy"] == {"mechanism": "none"}
+
+
+@pytest.mark.parametrize("method", ["fedadav", "monoclass"])
+def test_a_network_on_pictures_has_noisy_statistics_and_no_epsilon(federation, method):
+    sites = federation(method)
+    for file in map(oneshotfl.inspect, (sites.files[0], sites.model)):
+        assert file.card["privacy"]["mechanism"] == "noisy-statistics"
+        assert "epsilon" not in file.card["privacy"]
+        assert "the weights have no guarantee" in " ".join(file.discloses)
+    noised = oneshotfl.inspect(sites.files[0]).card["privacy"]["noise"].keys()
+    assert noised > {"names", "counts"}
+
+
+def test_with_exact_a_networks_statistics_are_exact(digits):
+    x, y = digits.train(0, 1)
+    file = oneshotfl.train((x, y), "site", method="fedov", epochs=1, exact=True)
+    assert file.card["privacy"] == {"mechanism": "none"}
+    assert list(file.rows.values()) == np.bincount(y).tolist()

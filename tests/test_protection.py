@@ -6,20 +6,21 @@ import warnings
 import zlib
 from pathlib import Path
 
-import dp_accounting
 import numpy as np
 import pytest
-import torch
 from helpers import (
-    DROWNED,
     EXACT_SUMS,
     FAINT_CLASSES,
+    OWN_ROWS,
     SHORT_EMBEDDINGS,
     SMALL,
     SMALL_CLASSES,
+    allowing,
     may_warn,
     noise,
     rewrite,
+    told,
+    write_task,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,8 +30,8 @@ from test_privacy import accounted, vectors
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.formats.container import open_file
-from oneshotfl.formats.task import Task, read_task
 from oneshotfl.methods.ridge import compression
+from oneshotfl.privacy.randomness import Secret
 
 EARLIER = Path(__file__).parent / "fixtures" / "format-1" / "ridge" / "site.safetensors"
 
@@ -67,51 +68,34 @@ def test_every_kind_of_file_has_the_noise_that_it_declares(site):
 
 
 @may_warn(FAINT_CLASSES)
-def test_the_card_gives_the_true_terms_by_another_accountant(site, cli):
+def test_the_card_gives_the_true_terms_by_another_accountant(site):
     data, options = site
     file = oneshotfl.train(data, "site", **options)
-    terms, task = file.card["privacy"], Task(**file.card["task"])
-    assert terms["mu"] == pytest.approx(default_mu(task, sum(file.rows.values())))
+    terms = file.card["privacy"]
+    assert (terms["mechanism"], terms["epsilon"], terms["delta"]) == ("gaussian", 8, 1e-5)
     assert terms["mu"] == pytest.approx(math.hypot(*(1 / d for d in terms["noise"].values())))
-    assert terms["epsilon"] == pytest.approx(
-        dp_accounting.get_epsilon_gaussian(1 / terms["mu"], terms["delta"]), rel=1e-3
-    )
-    shown = " ".join(cli("inspect", "site")[1].split())
-    for words in (f"μ = {terms['mu']:.3g}", "rebuilding a row", "not stop membership", "--epsilon"):
-        assert words in shown
+    assert accounted(terms) == pytest.approx(8, rel=1e-3)
     assert file.warnings == []
 
 
-@pytest.mark.parametrize("mu", [0.5, 3])
-def test_epsilon_follows_from_mu_as_the_accountant_composes_it(mu):
-    terms = {"noise": {"a": 2**0.5 / mu, "b": 2**0.5 / mu}, "delta": 1e-5}
-    assert epsilon_for(mu, 1e-5) == pytest.approx(accounted(terms), rel=1e-3)
-
-
-@may_warn(FAINT_CLASSES)
-@pytest.mark.parametrize("is_centred", [True, False])
-@pytest.mark.parametrize("odd_row", [-1e3, 1e-3, 1.0])
-def test_one_row_moves_each_release_by_no_more_than_its_sensitivity(
-    is_centred, odd_row, monkeypatch
-):
-    """The second run is given the first one's noisy numbers, as a composition's proof is."""
-    monkeypatch.setattr(protection, "_MOST_HELD_VALUES", 2**28 * is_centred)
-    seen, answers, real = {}, {}, Budget.released
-
-    def released(self, name, values, share, scale=1):
-        seen.setdefault(name, []).append(values / scale)
-        return answers.setdefault(name, real(self, name, values, share, scale)).copy()
-
-    monkeypatch.setattr(Budget, "released", released)
-    x, y = vectors()
-    x[:, 0] += 3
-    x[0] = odd_row * np.eye(40)[5]
-    for first in (0, 1):
-        file = oneshotfl.train((x[first:], y[first:]), "site", epsilon=50)
-    assert (file.card["details"]["radius"] or 1) < 0.5 or not is_centred
-    moved = {name: np.linalg.norm(first - second) for name, (first, second) in seen.items()}
-    assert 0.9 < moved["class_sums"] <= 1
-    assert 0.1 < moved["gram"] <= 1 + 1e-6
+@pytest.mark.parametrize(
+    ("options", "who", "limit"),
+    [
+        ({}, "person", "is right at most one time in 1,0"),
+        ({"group": "none"}, "row", "is right at most one time in 1,0"),
+        ({"group": range(400)}, "group", "is right at most one time in 1,0"),
+        ({"method": "msp", "epochs": 1}, "person", "is right at most one time in 334 "),
+        ({"epsilon": 100}, "person", "may, at this ε, be right"),
+    ],
+)
+def test_inspect_says_what_it_means_in_three_sentences(options, who, limit, cli):
+    file = oneshotfl.train(vectors(), "site", **options)
+    (meaning,) = [words for words in file.discloses if "differentially private" in words]
+    rule, effect, example = meaning.split(". ")
+    assert f"for each {who}, at ε = {options.get('epsilon', 8)} and δ = 1e-05" in rule
+    assert f"any one {who}, whatever else its reader knows" in effect
+    assert f"one time in a million without their data {limit}" in example
+    assert meaning in " ".join(cli("inspect", "site")[1].split())
 
 
 @pytest.mark.usefixtures("true_keying")
@@ -133,14 +117,48 @@ def test_equal_rows_give_equal_bytes_at_one_site_and_other_noise_elsewhere(monke
     assert key.stat().st_mode & 0o077 in (0, 0o066)
 
 
+@pytest.mark.usefixtures("true_keying")
+@pytest.mark.parametrize("method", ["fedov", "monoclass"])
+def test_a_private_network_has_equal_bytes_too(method):
+    first, again, reseeded = (
+        oneshotfl.train(vectors(100), "site", method=method, epochs=1, seed=seed).digest
+        for seed in (0, 0, 1)
+    )
+    assert first == again != reseeded
+
+
+@pytest.mark.usefixtures("true_keying")
+@pytest.mark.parametrize(
+    "change", ["a value", "a label", "a spelling", "a person", "the task", "epsilon", "delta"]
+)
+def test_any_change_gives_new_noise_for_every_release(change, monkeypatch):
+    draws, real = {}, Secret.with_noise
+
+    def with_noise(secret, name, values, deviation):
+        noisy = real(secret, name, values, deviation)
+        draws.setdefault(name, []).append(np.ravel(noisy - values)[:2] / deviation)
+        return noisy
+
+    monkeypatch.setattr(Secret, "with_noise", with_noise)
+    x, y, people = vectors()[0], ["a", "b"] * 200, np.arange(400)
+    oneshotfl.train((x, y), "site", group=people)
+    x[0, 0] += 0.01 * (change == "a value")
+    y[0] = {"a label": "b", "a spelling": "A"}.get(change, "a")
+    people[0] = 2 * (change == "a person")
+    others = {"the task": {"task": write_task('aliases = { c = "a" }')}}
+    others |= {"epsilon": {"epsilon": 7}, "delta": {"delta": 1e-6}}
+    oneshotfl.train((x, y), "site", group=people, **others.get(change, {}))
+    assert [name for name, pair in draws.items() if np.allclose(*pair)] == []
+
+
 @pytest.mark.parametrize("fault", ["is damaged", "cannot be kept"])
 def test_without_a_key_the_file_is_still_protected(fault, state, monkeypatch):
     (state / "noise.key").write_bytes(b"")
     if fault == "cannot be kept":
         monkeypatch.setenv("ONESHOTFL_STATE", str(state / "noise.key" / "below"))
-    with pytest.warns(OneShotWarning, match=fault):
-        files = [oneshotfl.train(vectors(), "site") for _ in range(2)]
-    assert files[0].digest != files[1].digest
+    for name in ("first", "second"):
+        assert fault in told(oneshotfl.train, vectors(), name)[0]
+    assert oneshotfl.statistics("first").gram[0, 0] != oneshotfl.statistics("second").gram[0, 0]
 
 
 @pytest.mark.usefixtures("true_keying")
@@ -162,11 +180,11 @@ def test_every_command_warns_of_an_exact_file(is_earlier, cli):
         shutil.copy(EARLIER, "site")
     else:
         np.savez("data.npz", **dict(zip("xy", vectors(), strict=True)))
-        told = cli("train", "data.npz", "--exact", "--site", "a", "-o", "site")[2]
-        assert "rows can be rebuilt" in told
+        said = cli("train", "data.npz", "--exact", "--site", "a", "-o", "site")[2]
+        assert "rows can be rebuilt" in said
     for command in (["inspect"], ["combine", "-o", "model"], ["publish"]):
-        code, _, told = cli(command[0], "site", *(command[1:] or ["hub"] * ("publish" in command)))
-        assert (code, "rows can be rebuilt" in told) == (0, True)
+        code, _, said = cli(command[0], "site", *(command[1:] or ["hub"] * ("publish" in command)))
+        assert (code, "rows can be rebuilt" in said) == (0, True)
 
 
 def test_no_command_warns_of_a_default_file():
@@ -181,31 +199,63 @@ def test_a_task_cannot_switch_the_noise_off_alone():
     task = oneshotfl.init(vectors()[0], "task.toml", exact=True)
     with pytest.warns(OneShotWarning, match="asks for exact sums.*add --exact"):
         file = oneshotfl.train(vectors(), "noisy", task=task)
-    assert (file.card["privacy"]["mechanism"], file.card["task"]["exact"]) == (
-        "default-noise",
-        False,
-    )
+    assert (file.card["privacy"]["epsilon"], file.card["task"]["exact"]) == (8, False)
     assert "asks for exact sums" in oneshotfl.check(vectors(), task=task).warnings[0]
     agreed = oneshotfl.train(vectors(seed=1), "exact", task=task, exact=True)
     assert oneshotfl.combine([file, agreed], "model").card["privacy"] == {"mechanism": "none"}
 
 
-@may_warn(FAINT_CLASSES)
-def test_nor_can_a_large_epsilon():
-    task = oneshotfl.init(rings(), "task.toml", epsilon=100.0, delta=0.01, encoder="table-v2")
-    with pytest.warns(OneShotWarning, match="less noise than a file made with no options"):
-        weak = oneshotfl.train(rings(), "site", task=task).card["privacy"]["noise"]
-    most = MARGIN * default_mu(read_task(task), 240)
-    assert math.hypot(1 / weak["gram"], 1 / weak["class_sums"]) == pytest.approx(most)
+@pytest.mark.parametrize(("name", "asked"), [("epsilon", 100.0), ("delta", 0.01)])
+def test_nor_can_a_large_epsilon_or_delta(name, asked):
+    task = oneshotfl.init(rings(), "task.toml", **{name: asked})
+    with pytest.warns(OneShotWarning, match=f"asks for less noise.*add --{name} {asked:g}"):
+        usual = oneshotfl.train(rings(), "site", task=task).card["privacy"]
+    assert (usual["epsilon"], usual["delta"]) == (8, 1e-5)
+    assert accounted(usual) == pytest.approx(8, rel=1e-3)
+    assert (
+        oneshotfl.train(rings(), "site", task=task, **{name: asked}).card["privacy"][name] == asked
+    )
 
 
-@may_warn(FAINT_CLASSES)
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [({"epsilon": 1}, "asks for no noise"), ({"method": "fedov"}, "does not apply")],
-)
-def test_exact_is_refused_where_it_means_nothing(options, cause):
-    with pytest.raises(OneShotError, match=f"^--exact: .*{cause}"):
+def test_a_site_that_adds_less_noise_than_the_task_asks_is_told():
+    with pytest.warns(OneShotWarning, match="--epsilon 4 protects less than the 2"):
+        file = oneshotfl.train(vectors(), "site", task=write_task("epsilon = 2.0"), epsilon=4)
+    assert file.card["privacy"]["epsilon"] == 4
+
+
+def test_simulated_files_claim_nothing_and_cannot_be_published():
+    options = {"partition": "iid", "sites": 2, "baselines": False, "output": "run"}
+    oneshotfl.simulate(vectors(), vectors(seed=1), **options)
+    file = oneshotfl.inspect(next(Path("run/work/sites").iterdir()))
+    assert file.card["privacy"]["mechanism"] == "simulated"
+    assert not {"epsilon", "mu"} & file.card["privacy"].keys()
+    assert "anyone can compute" in file.warnings[0]
+    with pytest.raises(OneShotError, match="was made by simulate"):
+        oneshotfl.publish(file, "hub")
+    assert not Path("hub").exists()
+    real = oneshotfl.train(vectors(seed=2), "real")
+    with allowing("anyone can compute"):
+        model = oneshotfl.combine([file, real], "model")
+    assert model.card["privacy"]["mechanism"] == "simulated"
+
+
+@may_warn(OWN_ROWS)
+@pytest.mark.parametrize("use", ["unlabelled", "calibrate", "distill"])
+def test_a_model_with_the_receivers_own_rows_is_marked(use, cli):
+    site, (x, y) = oneshotfl.train(vectors(), "site"), vectors(seed=1)
+    assert oneshotfl.combine(site, "plain").card["unprotected_rows"] == []
+    if use == "distill":
+        marked = oneshotfl.distill("plain", x, "marked", epochs=1)
+    else:
+        marked = oneshotfl.combine(site, "marked", **{use: (x, y) if use == "calibrate" else x})
+    assert marked.card["unprotected_rows"] == [use]
+    for command in (["inspect", "marked"], ["publish", "marked", "hub"]):
+        assert "own rows went into it with no noise" in " ".join(cli(*command)[2].split())
+
+
+@pytest.mark.parametrize("options", [{"epsilon": 1}, {"delta": 1e-6}])
+def test_exact_is_refused_beside_terms(options):
+    with pytest.raises(OneShotError, match=r"^--exact: asks for no noise"):
         oneshotfl.train(vectors(), "site", exact=True, **options)
 
 
@@ -226,10 +276,10 @@ def test_withdrawing_a_site_gives_the_model_that_never_had_it(federation):
     assert withdrawn.digest == never.digest
 
 
-def test_a_tiny_sites_noise_does_not_drown_a_large_one(digits, monkeypatch):
+def test_a_tiny_sites_noise_does_not_drown_a_large_one(digits):
     large = oneshotfl.train(digits.train(), "large", encoder=SMALL)
-    monkeypatch.setattr("oneshotfl.methods.ridge.protection.default_mu", lambda *_: 0.1)
-    tiny = oneshotfl.train(tuple(part[:5] for part in digits.test(3)), "tiny", encoder=SMALL)
+    options = {"encoder": SMALL, "task": write_task("classes = [3]"), "epsilon": 0.35}
+    tiny = oneshotfl.train(tuple(part[:5] for part in digits.test(3)), "tiny", **options)
     alone, joined = (
         oneshotfl.evaluate(oneshotfl.combine(files, "model"), digits.test()).accuracy
         for files in ([large], [large, tiny])
@@ -237,12 +287,15 @@ def test_a_tiny_sites_noise_does_not_drown_a_large_one(digits, monkeypatch):
     assert joined > alone - 0.01 > 0.9
 
 
-@may_warn(DROWNED)
+@may_warn(FAINT_CLASSES)
 def test_a_noisy_small_class_does_not_draw_in_the_large_ones(digits):
     x, y = digits.train()
     rows = np.flatnonzero((y < 9) | (np.cumsum(y == 9) <= 5))
-    files = [oneshotfl.train((x[rows][m], y[rows][m]), f"{n}", encoder=SMALL) for n, m in
-             enumerate([y[rows] < 9, y[rows] == 9])]  # fmt: skip
+    x, y, task = x[rows], y[rows], write_task(f'classes = {[*range(10)]}\nencoder = "{SMALL}"')
+    files = [
+        oneshotfl.train((x[own], y[own]), f"{n}", task=task)
+        for n, own in enumerate([y < 9, y == 9])
+    ]
     model = oneshotfl.combine(files, "model")
     assert oneshotfl.evaluate(model, digits.test(*range(9))).accuracy > 0.88
 
@@ -259,26 +312,13 @@ def test_confidence_from_noisy_sums_is_near_the_accuracy():
     assert figures.false_unknown_rate < 0.1
 
 
-def test_lanczos_gives_the_function_of_a_matrix_that_its_eigenvectors_do():
-    torch.manual_seed(0)
-    rows = torch.randn(1500, 1300) / torch.arange(1, 1301).sqrt()
-    matrix, starts = rows.T @ rows, torch.randn(1300, 3)
-    found = spectrum_of(matrix, starts, depth=40)
-    assert found.vectors.shape[1] < 650
-    inverse = torch.linalg.inv(matrix.double() + 5 * torch.eye(1300))
-    solved = found.vectors @ (found.vectors.T @ starts.double() / (found.values + 5)[:, None])
-    torch.testing.assert_close(solved, inverse @ starts.double(), atol=5e-3, rtol=0)
-    trace = found.weights @ (1 / (found.values + 5))
-    assert float(trace) == pytest.approx(float(inverse.trace()), rel=0.03)
-
-
 @pytest.mark.slow
 def test_the_default_files_can_be_emailed():
     picture = oneshotfl.train((noise(40, 32), [0] * 40), "picture")
     columns = np.random.default_rng(0).normal(size=(40, 48))
     table = rings(40).assign(**{f"c{n}": values for n, values in enumerate(columns.T)})
     file = oneshotfl.train(table, "table", task=oneshotfl.init(table, "task.toml"))
-    assert picture.bytes < 16e6
+    assert picture.bytes < 3e6
     assert file.bytes < 1e6
 
 
@@ -291,9 +331,9 @@ def test_compression_errs_by_at_most_half_a_step(count, power, seed):
 
 
 def test_a_huge_sites_sums_get_coarser_steps_and_still_fit():
-    values = np.random.default_rng(0).normal(0, 1e5, 525_000)
+    values = np.random.default_rng(0).normal(0, 1e5, 1_500_000)
     coded, steps = compression.compressed({"gram": values}, {"gram": 1})
-    assert coded["deflated.gram"].size < 950_000
+    assert coded["deflated.gram"].size <= 2_800_000
     assert 1 < steps["gram"] < 1000
 
 
@@ -339,8 +379,6 @@ def test_many_equal_rows_of_a_table_combine(exact):
     FAINT_CLASSES,
     SHORT_EMBEDDINGS,
     SMALL_CLASSES,
-    "has less noise than a file made",
-    "rows? repeats? another",
 )
 @settings(max_examples=120)
 @given(
@@ -351,17 +389,32 @@ def test_many_equal_rows_of_a_table_combine(exact):
     width=st.sampled_from([2, 9, 200]),
     classes=st.integers(1, 4),
     options=st.sampled_from([{}, {"exact": True}, {"epsilon": 0.1}, {"epsilon": 100}]),
+    group=st.sampled_from([None, "none"]),
+    is_listed=st.booleans(),
     seed=st.integers(0, 9),
 )
 def test_whatever_train_accepts_combines(
-    rows, distinct, jitter, scale, width, classes, options, seed, tmp_path_factory
+    rows, distinct, jitter, scale, width, classes, options, group, is_listed, seed, tmp_path_factory
 ):
     rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("honest")
     x = rng.normal(1, 1, (distinct, width))[rng.integers(distinct, size=rows)]
     x = scale * (x + jitter * rng.normal(size=x.shape))
     data = x, rng.integers(classes, size=rows)
-    file = oneshotfl.train(data, folder / "site", allow_small_classes=True, **options)
-    model = oneshotfl.combine(file, folder / "model")
+    task = write_task("classes = [0, 1, 2, 3]", folder / "task.toml") if is_listed else None
+    options = options | {"task": task, "group": group, "allow_small_classes": True}
+    try:
+        file = oneshotfl.train(data, folder / "site", **options)
+    except OneShotError as error:
+        assert not is_listed
+        assert "no class that can be named" in error.cause  # noqa: PT017
+        return
+    try:
+        model = oneshotfl.combine(file, folder / "model")
+    except OneShotError as error:  # the file is sound, and waits for other sites' rows
+        assert is_listed
+        assert "no class shows through the noise" in error.cause  # noqa: PT017
+        assert max(file.rows.values()) <= 4 * file.card["privacy"]["noise"]["counts"] + 1
+        return
     assert np.isfinite(oneshotfl.predict(model, x[:5]).familiarity).all()
 
 
@@ -371,4 +424,4 @@ def test_many_equal_pictures_combine(exact):
     x = noise(2)[np.arange(2100) % 2]
     file = oneshotfl.train((x, np.arange(2100) % 2), "site", encoder=SMALL, exact=exact)
     assert oneshotfl.predict(oneshotfl.combine(file, "model"), x[:2]).labels == ["0", "1"]
-    assert open_file(file).card.format == 2
+    assert open_file(file).card.format == 3

@@ -1,8 +1,8 @@
 """Keys, signatures, encryption, and masked sums."""
 
-import math
 import os
 import stat
+from copy import deepcopy
 from pathlib import Path
 
 import dp_accounting
@@ -12,14 +12,14 @@ import safetensors.numpy
 import scipy.stats
 from cryptography.hazmat.primitives.asymmetric import ed25519, x25519
 from helpers import EXACT_SUMS, FAINT_CLASSES, may_warn, rewrite, write_task
-from test_privacy import LISTED, accounted, vectors
+from test_privacy import accounted, vectors
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.formats.container import open_file, write_file
 from oneshotfl.formats.keys import PrivateKey
-from oneshotfl.formats.task import Task
 from oneshotfl.methods.ridge.sums import diagonal_places, masked_totals
+from oneshotfl.privacy.masks import Masker
 from oneshotfl.storage.output import write_private
 
 pytestmark = may_warn(FAINT_CLASSES)
@@ -259,8 +259,8 @@ def test_masks_combine_with_noise(roster):
     assert (model.classes, model.card["privacy"]["epsilon"]) == (["0", "1", "2", "3"], 2)
     assert oneshotfl.evaluate(model, vectors(200, 4, seed=9)).accuracy > 0.9
     assert report.leaves == oneshotfl.inspect("east").discloses
-    with pytest.raises(OneShotError, match="new noise changes them"):
-        signed("east", task=task)
+    with pytest.raises(OneShotError, match="were used on other sums"):
+        signed("east", task=task, epsilon=1)
 
 
 def noise_in_total(task, **options):
@@ -288,9 +288,9 @@ def wide_task(**options):
 
 def whole_noise(epsilon, times=1):
     """What one site adds when it relies on no other, with so many times the variance."""
-    file = oneshotfl.train(vectors(), "alone", task=write_task(LISTED, "own.toml"), epsilon=epsilon)
-    noise = file.card["privacy"]["noise"]
-    return pytest.approx({n: noise[n] * times**0.5 for n in ("gram", "class_sums")}, rel=0.08)
+    one = dp_accounting.get_sigma_gaussian(epsilon, 1e-5)
+    # The counts take a tenth of μ², and these two halve the rest.
+    return pytest.approx(dict.fromkeys(["gram", "class_sums"], one * (times / 0.45) ** 0.5), 0.08)
 
 
 @may_warn(EXACT_SUMS)
@@ -311,9 +311,8 @@ def test_a_masked_total_has_the_noise_once_among_the_sites_that_do_not_collude(
 @pytest.mark.parametrize("colluding", [0, 1])
 def test_the_default_noise_is_shared_too(roster, colluding):
     measured, (terms, *_) = noise_in_total(wide_task(colluding=colluding))
-    mu = math.hypot(*(1 / deviation for deviation in measured.values()))
-    assert mu == pytest.approx(terms["mu"] * (1 - colluding / 3) ** 0.5, rel=0.08)
-    assert terms["mu"] == pytest.approx(default_mu(Task(embeddings=WIDE), 15))
+    assert measured == whole_noise(8, times=3 / (3 - colluding))
+    assert terms["epsilon"] == 8
     assert terms["epsilon"] == pytest.approx(
         dp_accounting.get_epsilon_gaussian(1 / terms["mu"], terms["delta"]), rel=1e-3
     )
@@ -348,6 +347,28 @@ def test_a_site_with_a_laxer_epsilon_still_adds_its_share(roster):
     assert measured == whole_noise(2)
 
 
+@may_warn(EXACT_SUMS)
+def test_a_site_that_does_not_agree_to_a_lax_task_adds_the_whole_usual_noise(roster):
+    agreeing = {"epsilon": 20}
+    with pytest.warns(OneShotWarning, match="asks for less noise"):
+        _, terms = noise_in_total(wide_task(epsilon=20.0), south=agreeing, east=agreeing)
+    assert [(one["epsilon"], one["shared_among"]) for one in terms] == [(8, 1), (20, 3), (20, 3)]
+
+
+def test_300_sites_keep_their_epsilon(monkeypatch):
+    """Each share of the counts' noise is about 0.1, and rounding would take it away."""
+    lines = [oneshotfl.keygen(f"s{n}", f"s{n}.key").public.read_text() for n in range(300)]
+    write_task("".join(lines), "roster.toml")
+    unmasked = []
+    monkeypatch.setattr(Masker, "_claim", lambda _, sums: unmasked.append(deepcopy(sums)))
+    task = masked_task(classes=range(1000))
+    terms = oneshotfl.train(vectors(), "a", task=task, site="s0", key="s0.key").card["privacy"]
+    assert terms["shared_among"] == 300
+    assert accounted(terms) == pytest.approx(8, rel=1e-3)
+    share = unmasked[0]["masked.counts"].view(np.int64)[2:] / 2**28
+    assert scipy.stats.kstest(share / terms["noise"]["counts"], "norm").pvalue > 0.001
+
+
 @pytest.mark.parametrize("epsilon", [None, 2.0])
 def test_no_site_can_withhold_its_share(roster, epsilon):
     with pytest.raises(OneShotError, match=r"^--exact: would withhold this site's share"):
@@ -356,6 +377,7 @@ def test_no_site_can_withhold_its_share(roster, epsilon):
 
 
 @pytest.mark.parametrize("terms", [{"epsilon": 8.0}, {"epsilon": 2.0, "delta": 1e-3}, {}], ids=str)
+@may_warn("asks for less noise")
 def test_the_masks_of_sites_that_were_told_of_other_noise_do_not_cancel(roster, terms):
     agreed, other = masked_task(epsilon=2.0), masked_task(name="other.toml", **terms)
     files = [signed(site, task=other if site == "east" else agreed) for site in SITES]

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from oneshotfl.common.errors import OneShotError, OneShotWarning
 from oneshotfl.data import Dataset, open_data
 from oneshotfl.data.dataset import Labels
+from oneshotfl.data.groups import Groups
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.overlap import RowPrints
 from oneshotfl.data.people import people_in
 from oneshotfl.data.source import DataSource
+from oneshotfl.formats.columns import column_key
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task
 from oneshotfl.privacy.ledger import Cohort, Hashes
@@ -32,22 +34,39 @@ def survey(source: DataSource, data: Dataset, task: Task) -> RowPrints:
 
 def with_people(data: Dataset, prints: RowPrints, task: Task, *, is_chosen: bool) -> Dataset:
     """Grouped by person, unless the grouping `is_chosen` by the site's own `--group`."""
-    named = data.labels.groups
     if is_chosen:
         return data
-    if named is None:
-        people = people_in(prints, task)
-    else:  # a task alone must not divide a person, as it would by naming their visits
-        people = data.named_people()
-        if people is None or len(set(zip(named.indices, people.indices, strict=True))) > len(named):
-            return data
+    groups = data.labels.groups
+    people = people_in(prints, task) if groups is None else _undivided(groups, data)
     return replace(data, known_labels=data.labels.grouped(people))
+
+
+def _undivided(groups: Groups, data: Dataset) -> Groups:
+    """A task alone must not divide a person, as it would by naming their visits."""
+    if (people := data.named_people()) is None:
+        return groups
+    pairs = np.unique(np.stack([groups.indices, people.indices], 1), axis=0)
+    own, owners = pairs[people.names[pairs[:, 1]] != ""].T
+    if len(set(owners)) == len(owners):
+        return groups
+    if len(set(own)) < len(own):  # then no weights bound both what a group and a person can do
+        raise OneShotError(
+            data.name,
+            f"the task's group '{groups.setting}' divides some of the people that "
+            f"{people.setting} names, and joins others",
+            "Say with --group which of the two is to be protected",
+        )
+    places = len(people) + np.arange(len(groups))  # a group of no named person stays as it is
+    places[own] = owners
+    names = np.concatenate([people.names, groups.names])
+    return replace(people, names=names, indices=places[groups.indices]).at(np.arange(len(data)))
 
 
 def identity_of(prints: RowPrints, labels: Labels) -> list[object]:
     """Equal only for the same rows, labels and people."""
     rows = np.frombuffer(b"".join(prints.digests), np.uint8)
-    return [rows, labels.classes, labels.indices, labels.people()]
+    spelled = [] if labels.spelled is None else [labels.spelled.tolist()]
+    return [rows, labels.classes, labels.indices, labels.people(), *spelled]
 
 
 def cohort_of(source: DataSource, data: Dataset, prints: RowPrints, task: Task) -> Cohort:
@@ -85,13 +104,16 @@ def _reopened(source: DataSource, task: Task) -> Dataset:
 
 
 def _of_values(values: Mapping[str, NDArray[Any]]) -> Hashes:
-    """Whatever the columns' names, order and scales."""
-    columns = (np.unique(column, return_inverse=True) for column in values.values())
-    return np.asarray(sum(_of(distinct)[places] for distinct, places in columns))
+    """Whatever the columns' order and scales. Without their names, all yeses would be alike."""
+    total = np.zeros(1, np.uint64)
+    for name, column in values.items():
+        distinct, places = np.unique(column, return_inverse=True)
+        total = total + _of(distinct, column_key(name) * (len(values) > 1))[places]
+    return total
 
 
-def _of(values: NDArray[Any]) -> Hashes:
-    return _shortened(hashlib.sha256(ascii(value).encode()).digest() for value in values.tolist())
+def _of(values: NDArray[Any], prefix: str = "") -> Hashes:
+    return _shortened(hashlib.sha256(f"{prefix}{v!a}".encode()).digest() for v in values.tolist())
 
 
 def _shortened(digests: Iterable[bytes]) -> Hashes:

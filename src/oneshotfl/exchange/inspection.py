@@ -95,8 +95,10 @@ def _origin(card: Card) -> str:
     if card.is_masked:
         return "The task's settings and the site's name, but not which of the classes it holds."
     count = "a noisy count" if card.has_noisy_counts else "the number"
+    is_of_people = card.guarantee is not None and card.guarantee.protected == "person"
+    units = "people" if is_of_people else f"{card.unit}s"
     return (
-        f"The class names, {count} of {card.unit}s of each, the task's settings and the site's "
+        f"The class names, {count} of {units} of each, the task's settings and the site's "
         "name, if it gave one."
     )
 

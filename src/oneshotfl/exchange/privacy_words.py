@@ -71,15 +71,17 @@ def _meaning(card: Card, terms: Guarantee) -> str:
     if card.site is None:
         scope = "Everything that it has from any one site's file"
     if terms.mu is None:
-        most = min(1, _LONG_SHOT * math.exp(terms.epsilon) + terms.delta)
+        most = _LONG_SHOT * math.exp(terms.epsilon)
     else:
-        most = float(ndtr(ndtri(_LONG_SHOT) + terms.mu)) + terms.delta * bool(terms.class_threshold)
+        most = float(ndtr(ndtri(_LONG_SHOT) + terms.mu))
+    odds = math.floor(1 / (most + terms.delta))  # μ leaves out the chance that a lone name passes
+    limit = f"is right at most one time in {odds:,}" if odds > 1 else "may, at this ε, be right"
     return (
         f"{scope} is differentially private for each {who}, at ε = {terms.epsilon:g} and δ = "
         f"{terms.delta:g}. Random noise limits how much the file can depend on any one {who}, "
         "whatever else its reader knows, so it shows what is typical of many and little of one. "
-        f"A guess about a {who} that would be right one time in a million without their data is "
-        f"right at most one time in {math.floor(1 / most):,} with it."
+        f"A guess about a {who} that would be right one time in a million without their data "
+        f"{limit} with it."
     )
 
 

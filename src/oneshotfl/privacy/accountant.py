@@ -189,6 +189,8 @@ class Accountant:
             return values
         if name in self._noise or not 0 < share <= self.unspent + 1e-9:
             raise RuntimeError(f"releasing {name} would overspend the privacy budget")
+        if not (0 < sensitivity < math.inf and np.isfinite(values).all()):
+            raise RuntimeError(f"{name} is not bounded, so no noise would hide it")
         self.unspent -= share
         self._noise[name] = self.deviation_at(share)
         self._deviations[name] = deviation = sensitivity * self._noise[name]

@@ -90,7 +90,11 @@ class Ledger:
             )
 
     def _entries(self, but: str) -> Iterator[dict[str, NDArray[Any]]]:
-        for path in sorted(set(self._folder.glob("*.npz")) - {self._folder / f"{but}.npz"}):
+        try:
+            paths = sorted(set(self._folder.glob("*.npz")) - {self._folder / f"{but}.npz"})
+        except OSError:  # `spend` says so
+            return
+        for path in paths:
             try:
                 with np.load(path) as stored:
                     entry = {**stored, "terms": stored["terms"].reshape(2)}
