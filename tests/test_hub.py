@@ -14,7 +14,7 @@ import fsspec
 import numpy as np
 import pytest
 import s3fs
-from helpers import DROWNED, EXACT_SUMS, SMALL, may_warn, save_folders
+from helpers import DROWNED, EXACT_SUMS, SMALL, may_warn, save_folders, write_task
 from servers import free_ports, running, wait_for
 from test_privacy import vectors
 
@@ -113,7 +113,8 @@ def downloads(monkeypatch):
 def site(name, *classes, revision=1, seed=0, **options):
     x, y = vectors(240, 6, seed)
     rows, path = np.isin(y, classes), f"{name}-{revision}-{seed}.safetensors"
-    return oneshotfl.train((x[rows], y[rows]), path, site=name, revision=revision, **options)
+    options |= {"site": name, "revision": revision, "group": "none"}
+    return oneshotfl.train((x[rows], y[rows]), path, **options)
 
 
 def put(url, content):
@@ -143,11 +144,14 @@ def test_a_hub_gives_the_model_that_its_files_give(hub, cli):
     for file in (*files, files[0]):
         assert cli("publish", file.path, hub)[0] == 0
     offers = json.loads(cli("catalog", hub, "--json")[1])["offers"]
-    assert [(one["site"], one["classes"], one["rows"]) for one in offers] == [
-        ("North", ["0", "1"], 80),
-        ("Süd 1", ["2"], 40),
-        ("süd-1", ["3"], 40),
+    assert [(one["site"], one["classes"], one["epsilon"]) for one in offers] == [
+        ("North", ["0", "1"], 8),
+        ("Süd 1", ["2"], 8),
+        ("süd-1", ["3"], 8),
     ]
+    counts = [one["rows"] for one in offers]
+    assert counts == [sum(file.rows.values()) for file in files]
+    assert counts == pytest.approx([80, 40, 40], abs=10)
     assert "North" in cli("catalog", hub)[1]
     model = oneshotfl.combine(hub, f"{hub}/model.safetensors")
     assert (
@@ -373,8 +377,9 @@ def test_a_list_in_a_store_finds_its_pictures(bucket, server, digits):
         rows = "".join(f"{name},digit {name[0]}\n" for name in listed)
         Path(folder, f"{part}.csv").write_text(f"file,label\n{rows}")
     server.put(str(folder), f"{bucket}/photos", recursive=True)
+    task = write_task(f'classes = ["digit 0", "digit 1"]\nencoder = "{SMALL}"')
     here, there = (
-        oneshotfl.train(f"{root}/photos/train.csv", "site", encoder=SMALL) for root in (".", bucket)
+        oneshotfl.train(f"{root}/photos/train.csv", "site", task=task) for root in (".", bucket)
     )
     assert (there.digest, there.classes) == (here.digest, here.classes)
     model = oneshotfl.combine([there], "model")
@@ -404,7 +409,8 @@ def test_an_output_that_cannot_be_uploaded_is_kept(monkeypatch):
         oneshotfl.train(vectors(), "memory://hub/site")
     with pytest.raises(OneShotError, match="no such file"):
         oneshotfl.train("absent", "memory://hub/site")
-    assert oneshotfl.inspect(refusal.value.remedy.rpartition(" ")[2]).rows == {"0": 200, "1": 200}
+    kept = oneshotfl.inspect(refusal.value.remedy.rpartition(" ")[2])
+    assert kept.digest == oneshotfl.train(vectors(), "again").digest
 
 
 @pytest.mark.parametrize(

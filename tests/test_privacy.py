@@ -305,7 +305,6 @@ def test_a_step_clips_each_row_samples_and_adds_noise_once(monkeypatch):
         ('method = "fedadav"\nrecipe = { rotation_check = 0.5 }', "rotation_check"),
         ('method = "msp"\nrecipe = { bar_rows = "held-out" }', "bar_rows"),
         ('method = "monoclass"\nrecipe = { contrastive_weight = 1 }', "contrastive_weight"),
-        ('method = "monoclass"\nrecipe = { teachers = "best" }', "measurements"),
     ],
 )
 def test_a_recipe_that_cannot_be_private_is_refused(settings, cause):
@@ -354,15 +353,26 @@ def test_a_task_can_ask_for_privacy(cli):
 
 
 def test_check_foresees_that_no_class_will_show():
-    report = oneshotfl.check(vectors(10), task=write_task(LISTED), epsilon=1, method="fedov")
-    assert "needs to show through the noise" in report.problems[0]
+    options = {"task": write_task(LISTED), "epsilon": 1, "method": "fedov", "group": "none"}
+    report = oneshotfl.check(vectors(10), **options)
+    assert report.problems == []
+    assert "people, and these may be left out: 0, 1" in " ".join(report.warnings)
+
+
+@pytest.mark.slow
+def test_a_private_site_measures_its_teachers_through_the_accountant():
+    task = write_task('method = "monoclass"\nepochs = 1\nrecipe = { teachers = "best" }')
+    file = oneshotfl.train(vectors(), "site", task=task)
+    assert {"margins", "measured", "errors"} < file.card["privacy"]["noise"].keys()
+    assert accounted(file.card["privacy"]) <= 8
+    assert oneshotfl.combine(file, "model").classes == ["0", "1"]
 
 
 def test_sums_too_faint_alone_are_sent_all_the_same_and_the_receiver_decides():
-    options = {"task": write_task(LISTED), "epsilon": 0.5}
+    options = {"task": write_task(LISTED), "epsilon": 0.5, "group": "none"}
     report = oneshotfl.check(vectors(10), **options)
     assert report.problems == []
-    assert "people in all, and these may be left out: 0, 1" in report.warnings[0]
+    assert "people in all, and these may be left out: 0, 1" in " ".join(report.warnings)
     file = oneshotfl.train(vectors(10), "site", **options)
     with pytest.raises(OneShotError, match=r"^combine: no class shows through the noise"):
         oneshotfl.combine(file, "model")

@@ -161,10 +161,11 @@ def test_without_a_key_the_file_is_still_protected(fault, state, monkeypatch):
     assert oneshotfl.statistics("first").gram[0, 0] != oneshotfl.statistics("second").gram[0, 0]
 
 
+@may_warn(FAINT_CLASSES)
 @pytest.mark.usefixtures("true_keying")
 def test_a_simulation_needs_no_key_to_repeat_its_noise(monkeypatch):
     def confidence(**options):
-        options |= {"partition": "classes:1", "sites": 2, "baselines": False}
+        options |= {"partition": "classes:1", "sites": 2, "baselines": False, "group": "none"}
         (run,) = oneshotfl.simulate(vectors(20), vectors(seed=1), **options).runs
         return run.combined.evaluation.calibration_error
 
@@ -243,6 +244,7 @@ def test_simulated_files_claim_nothing_and_cannot_be_published():
 @pytest.mark.parametrize("use", ["unlabelled", "calibrate", "distill"])
 def test_a_model_with_the_receivers_own_rows_is_marked(use, cli):
     site, (x, y) = oneshotfl.train(vectors(), "site"), vectors(seed=1)
+    x[:, 2] += 0.5  # or there would be nothing to adapt to
     assert oneshotfl.combine(site, "plain").card["unprotected_rows"] == []
     if use == "distill":
         marked = oneshotfl.distill("plain", x, "marked", epochs=1)
@@ -278,7 +280,7 @@ def test_withdrawing_a_site_gives_the_model_that_never_had_it(federation):
 
 def test_a_tiny_sites_noise_does_not_drown_a_large_one(digits):
     large = oneshotfl.train(digits.train(), "large", encoder=SMALL)
-    options = {"encoder": SMALL, "task": write_task("classes = [3]"), "epsilon": 0.35}
+    options = {"task": write_task(f'classes = [3]\nencoder = "{SMALL}"'), "epsilon": 0.35}
     tiny = oneshotfl.train(tuple(part[:5] for part in digits.test(3)), "tiny", **options)
     alone, joined = (
         oneshotfl.evaluate(oneshotfl.combine(files, "model"), digits.test()).accuracy

@@ -110,6 +110,11 @@ def test_people_that_were_found_leave_no_trace_in_the_card():
         for noisy in ("counts", "noise", "steps"):
             del card["details"][noisy]
         del card["site"]["rows"]
+        # The noisy counts divide the budget.
+        card["privacy"] |= {
+            "noise": [*card["privacy"]["noise"]],
+            "mu": f"{card['privacy']['mu']:.6}",
+        }
     assert found.card == plain.card
     assert found.discloses == plain.discloses
 

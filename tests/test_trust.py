@@ -267,7 +267,8 @@ def noise_in_total(task, **options):
     """The deviations of the Gram's diagonal and of the class sums, measured on the masked total."""
     files, exact = [], []
     for seed, site in enumerate(SITES):
-        rows = np.random.default_rng(seed).normal(size=(50, WIDE)), np.arange(50) % 5
+        count = 50 + seed  # or the tests' coarse keying would give sites the same noise
+        rows = np.random.default_rng(seed).normal(size=(count, WIDE)), np.arange(count) % 5
         own = options.get(site, {})
         files.append(oneshotfl.train(rows, site, task=task, site=site, key=f"{site}.key", **own))
         exact.append(open_file(oneshotfl.train(rows, "exact", exact=True)).tensors())
