@@ -370,8 +370,9 @@ def test_every_file_argument_takes_a_url(bucket, server, digits, cli):
 
 @pytest.mark.slow
 @may_warn(DROWNED)
+@may_warn(DROWNED)
 def test_a_list_in_a_store_finds_its_pictures(bucket, server, digits):
-    folder = save_folders("photos", *(part[:40] for part in digits.train(0, 1)))
+    folder = save_folders("photos", *(part[:100] for part in digits.train(0, 1)))
     names = sorted(path.relative_to(folder).as_posix() for path in Path(folder).glob("*/*"))
     for part, listed in (("train", names[::2]), ("test", names[1::2])):
         rows = "".join(f"{name},digit {name[0]}\n" for name in listed)
@@ -383,7 +384,7 @@ def test_a_list_in_a_store_finds_its_pictures(bucket, server, digits):
     )
     assert (there.digest, there.classes) == (here.digest, here.classes)
     model = oneshotfl.combine([there], "model")
-    assert oneshotfl.evaluate(model, f"{bucket}/photos/test.csv").rows == 20
+    assert oneshotfl.evaluate(model, f"{bucket}/photos/test.csv").rows == 50
 
 
 def test_a_store_has_the_same_guards_as_a_disk():

@@ -427,3 +427,17 @@ def test_many_equal_pictures_combine(exact):
     file = oneshotfl.train((x, np.arange(2100) % 2), "site", encoder=SMALL, exact=exact)
     assert oneshotfl.predict(oneshotfl.combine(file, "model"), x[:2]).labels == ["0", "1"]
     assert open_file(file).card.format == 3
+
+
+@pytest.mark.slow
+@may_warn(FAINT_CLASSES, SHORT_EMBEDDINGS)
+@pytest.mark.parametrize("epsilon", [0.1, 100])
+@pytest.mark.parametrize("spread", [0, 0.1, 0.5])
+@pytest.mark.parametrize("opposite", [0.002, 0.03, 0.3])
+def test_clipping_about_a_centre_never_makes_honest_sums_look_forged(opposite, spread, epsilon):
+    """A few far rows are clipped, which lengthens their class's mean; many rows would show it."""
+    rng, y = np.random.default_rng(0), (np.arange(20_000) % 5 == 0).astype(int)
+    x = np.eye(6)[y] + rng.normal(0, 1, (len(y), 6)) * np.where(y, 0.3, spread)[:, None]
+    x[rng.random(len(y)) < opposite] *= -1
+    file = oneshotfl.train((x, y), "site", epsilon=epsilon, group="none")
+    assert oneshotfl.combine(file, "model").classes == ["0", "1"]
