@@ -10,8 +10,9 @@ import numpy as np
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.data.dataset import Dataset, Indices
 from oneshotfl.data.groups import Groups
+from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.near_copies import copied_share
-from oneshotfl.data.sketches import Sketcher, Sketches
+from oneshotfl.data.sketches import Sketches, digests_and_sketches
 from oneshotfl.data.tables.cells import is_missing
 from oneshotfl.formats.task import Task
 
@@ -36,13 +37,13 @@ class RowPrints:
 
     @classmethod
     def of(cls, data: Dataset, task: Task) -> "RowPrints":
-        sketcher = Sketcher(data, task)
+        modality = modality_of(task)
 
         def by_chance() -> RowPrints | None:
-            return None if (rows := sketcher.independent()) is None else cls.of(rows, task)
+            return None if (rows := modality.independent_like(data)) is None else cls.of(rows, task)
 
-        digests = sketcher.data.row_digests()
-        return cls(data, np.arange(len(data)), digests, sketcher.sketches, cache(by_chance))
+        digests, sketches = digests_and_sketches(data, modality)
+        return cls(data, np.arange(len(data)), digests, sketches, cache(by_chance))
 
     @classmethod
     def joined(cls, parts: Sequence["RowPrints"], data: Dataset) -> "RowPrints":

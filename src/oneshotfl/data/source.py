@@ -50,6 +50,8 @@ class DataSource:
     """Whether a task or a model says how it is read."""
     is_ungrouped: bool = False
     """Whether every row is to be a person of its own, whatever the task or the data says."""
+    is_sample: bool = False
+    """Whether a task is being made from it."""
     found: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
     """What readers have found in it, so that none looks twice. `replace` starts afresh."""
 

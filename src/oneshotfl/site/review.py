@@ -14,11 +14,18 @@ from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.tables.cells import is_missing
 from oneshotfl.data.tables.outcomes import unsupported_labels
 from oneshotfl.formats.task import Task
+from oneshotfl.methods.photographs import wants_photo_encoder
+from oneshotfl.models.encoders import ENCODERS, Running, load_encoder
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.classes import LIST_CLASSES, least_people
 from oneshotfl.site.plan import Plan
 
-_FEW_ROWS, _FEW_FOR_NETWORKS = 20, 1000
+_FEW_PEOPLE, _FEW_FOR_NETWORKS = 20, 1000
+_SAFELY = 1.5
+"""Times the people with whom a class is as likely to be left out as not."""
+_SUMS_SHARE, _DROWNED = 0.75, 0.5
+"""About what class sums get of μ²; and the length of noise that drowns a mean, as in `combine`."""
+_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
 _CONTRAST_SAMPLE = 32
 _FAINT = 0.1
 _BEYOND_CHANCE = 100
@@ -37,13 +44,13 @@ def review(plan: Plan) -> Iterator[str]:
     data, task = plan.data, plan.task
     yield from _about_people(plan)
     yield from unsupported_labels(data, task)
-    yield from _about_noise(plan)
+    yield from _about_small_classes(plan)
     if modality_of(task).is_spatial and (contrast := _contrast(plan.prints.data)) < _FAINT:
         yield (
             f"A typical picture uses {contrast:.1%} of the range from black to white. If the "
             "pictures have fewer bits than their type, set images.pixel_range in the task."
         )
-    yield from _about_classes(data, task)
+    yield from _about_names(data, task)
     yield from _about_twins(data, task, twins(plan))
     yield from data.findings()
 
@@ -72,30 +79,66 @@ def _contrast(data: Dataset) -> float:
     return float(np.median(np.ptp(pictures, axis=(1, 2, 3))))
 
 
-def _about_classes(dataset: Dataset, task: Task) -> Iterator[str]:
-    labels = dataset.labels
-    counts = dict(zip(labels.classes, labels.whole_units(), strict=True))
-    if tiny := [f"{name} ({rows})" for name, rows in counts.items() if rows < _FEW_ROWS]:
-        yield f"Classes of under {_FEW_ROWS} {labels.unit}s are learned poorly: {listing(tiny)}."
-    if blank := [name for name in counts if is_missing(name)]:
+def _about_names(dataset: Dataset, task: Task) -> Iterator[str]:
+    own = dataset.labels.classes
+    if blank := list(filter(is_missing, own)):
         yield f"{listing(blank)} is read as a class. If it marks a missing label, drop those rows."
-    for one, other in lookalikes(list(dict.fromkeys([*counts, *task.classes]))):
-        if not {one, other} <= set(task.classes) and {one, other} & set(counts):
+    for one, other in lookalikes(list(dict.fromkeys([*own, *task.classes]))):
+        if not {one, other} <= set(task.classes) and {one, other} & set(own):
             yield f"The classes '{one}' and '{other}' have nearly one name. Are they one class?"
 
 
-def _about_noise(plan: Plan) -> Iterator[str]:
-    task, labels, family = plan.task, plan.data.labels, plan.family
-    least = least_people(task, family, plan.accountant(Secret(b"")))
-    least *= math.sqrt(len(task.secure.sites)) if task.secure else 1
-    if faint := [c for c, n in zip(labels.classes, labels.units(), strict=True) if n < 1.5 * least]:
-        where = " in all" * bool(task.classes and family.sends_sums)
-        yield (
-            f"At this ε a class needs about {least:.0f} people{where}, and these may be left out: "
-            f"{listing(faint)}." + f" {LIST_CLASSES}." * (not task.classes)
-        )
-    if task.epsilon and not family.sends_sums and sum(labels.units()) < _FEW_FOR_NETWORKS:
+def _about_small_classes(plan: Plan) -> Iterator[str]:
+    task, labels, sends_sums = plan.task, plan.data.labels, plan.family.sends_sums
+    people = dict(zip(labels.classes, labels.whole_units(), strict=True))
+    to_show, to_learn = (0, 0) if task.exact else _people_needed(plan)
+    needed = max(to_show, to_learn or _FEW_PEOPLE)
+    if small := [f"{name} ({count})" for name, count in people.items() if count < needed]:
+        if needed in (to_show, to_learn):
+            advice = (
+                f"At this ε a class needs about {needed} people, and the noise will drown these"
+                f"{' unless other sites have more' * sends_sums}: {listing(small)}. A larger "
+                f"--epsilon would help, or --exact{_better_encoder(plan) * (to_learn > to_show)}."
+            )
+        else:
+            advice = f"Classes of under {needed} people are learned poorly: {listing(small)}."
+        may_be_unnamed = not task.classes and min(people.values()) < to_show
+        yield advice + f" {LIST_CLASSES}." * may_be_unnamed
+    if task.epsilon and not sends_sums and sum(people.values()) < _FEW_FOR_NETWORKS:
         yield "A private network learns little from so few rows. Consider ridge."
+
+
+def _people_needed(plan: Plan) -> tuple[int, int]:
+    """For a class to show through the noise on its count or name, and through that on its sums."""
+    task, accountant = plan.task, plan.accountant(Secret(b""))
+    sites = math.sqrt(len(task.secure.sites)) if task.secure else 1  # only their total is seen
+    to_show = round(_SAFELY * sites * least_people(task, plan.family, accountant))
+    if not plan.family.sends_sums:
+        return to_show, 0
+    length = sites * accountant.deviation_at(_SUMS_SHARE) * math.sqrt(_features(plan))
+    return to_show, math.ceil(length / _DROWNED)
+
+
+def _features(plan: Plan) -> int:
+    if plan.task.fingerprint is None:
+        return ENCODERS[plan.task.encoder or ""].features(plan.task)
+    return load_encoder(plan.task, plan.device, running=Running(cached=False)).features
+
+
+def _better_encoder(plan: Plan) -> str:
+    """Only those that the scoreboard shows to bear noise better."""
+    task, usual = plan.task, modality_of(plan.task).default_encoder
+    if task.fingerprint is not None:
+        return ""
+    if task.table is not None and task.table.texts:
+        better = f"--encoder {_SENTENCES}"
+    elif wants_photo_encoder(task.without_encoder(), plan.family, plan.source):
+        better = "no --encoder, which gives photographs a pretrained one"
+    elif ENCODERS[usual].features(task) < _features(plan):
+        better = f"--encoder {usual}"
+    else:
+        return ""
+    return f", or a task for all sites with {better}"
 
 
 def _about_twins(dataset: Dataset, task: Task, twins: list[list[int]]) -> Iterator[str]:

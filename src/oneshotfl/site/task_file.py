@@ -1,7 +1,7 @@
 """Writing the task file that sites share."""
 
-import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from oneshotfl.common.errors import Advice, OneShotError, warn
@@ -82,7 +82,7 @@ def init(
         data, roster = transfers.input(data), transfers.input(roster)
         output = transfers.output(output)
         options = Options.among(locals())
-        source = options.source(data)
+        source = replace(options.source(data), is_sample=True)
         proposal = _proposal(source, None if cuts is None else _outcome_of(cuts), dictionary)
         if cuts is not None and proposal is None:
             raise OneShotError("--cuts", "applies only to a table's label", "Leave it out")
@@ -145,10 +145,7 @@ def _proposal(source: DataSource, outcome: Outcome | None, is_dictionary: bool) 
 
 def _tried(task: Task, source: DataSource, *, labelled: bool) -> Dataset:
     """Read every row of the sample as a site would."""
-    with warnings.catch_warnings():
-        # A sample is far from its own task only at a placeholder, and one warning names all those.
-        warnings.filterwarnings("ignore", ".* lies far (outside|below) the task's scale")
-        dataset = open_data(source, task, labelled=labelled)
+    dataset = open_data(source, task, labelled=labelled)
     for _batch in dataset.batches("Reading rows"):
         pass
     if modality_of(task).has_scales and len(dataset.labels.classes) == 1:

@@ -34,12 +34,14 @@ _SECTION = """\
 #   text          is read as words
 # Each may have missing = [-99], the codes for a blank, and optional = true, if a site may lack it.
 # Values outside a range are used, with a warning, and a model calls their rows unknown.
+# A yes-or-no number has its two values as levels, and then counts the same however rare either is.
 {columns}
 {outcome}"""
 _TO_FILL_IN = """\
 # A line marked "fill in" holds a placeholder. Check its type, and give round figures from general
 # knowledge, as in the lines below. A column of 0 and 1 can stay as it is.
 #   { type = "number", centre = 60, scale = 15 }
+#   { type = "number", centre = 1.5, scale = 1, levels = [1, 2] }
 #   { type = "date", centre = 2022-01-01, scale = 365 }
 #   { type = "category", values = ["east", "west"] }
 #   { type = "text" }"""
@@ -107,7 +109,7 @@ class Tables(Modality):
         return (
             f"It holds the names and types of {counted(len(columns), 'column')}, and which others "
             f"are left out and why.{figures * bool(parts)} If it was made from a sample, it shows "
-            "which columns are mostly blank or hardly vary"
+            "which columns are mostly blank, yes or no, or hardly vary"
             f"{encoder * bool(self.task.encoder and not self.table.texts)}. It holds no row or "
             "count, and no word from a column of the type text. Site files and models repeat its "
             "settings without noise."

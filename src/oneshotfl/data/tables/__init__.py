@@ -115,7 +115,7 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
     if not len(kept):
         raise OneShotError(sheet.name, "is empty", "Give a table with rows")
     values = {name: column[kept] for name, column in values.items()}
-    for misfit in misfits(sheet, table, values):
+    for misfit in misfits(sheet, table, values, is_sample=source.is_sample):
         warn(f"{sheet.name}: {misfit}")
     labels = None
     if names is not None:

@@ -14,6 +14,7 @@ from oneshotfl.data.tables.cells import text_of
 from oneshotfl.data.tables.findings import LEAST_ROWS, present
 from oneshotfl.data.tables.numbers import is_limit
 from oneshotfl.data.tables.preparation import bounds_of, in_scales
+from oneshotfl.data.tables.scales import is_placeholder
 from oneshotfl.data.tables.sheet import Sheet
 from oneshotfl.data.tables.values import Values
 from oneshotfl.formats.columns import Category, Date, Number, Table
@@ -26,7 +27,9 @@ _FEW_VALUES, _MOST_COMPARED = 12, 1000
 _BY_MAP = "with --read map=FILE"
 
 
-def misfits(sheet: Sheet, table: Table, values: Mapping[str, Values]) -> Iterator[str]:
+def misfits(
+    sheet: Sheet, table: Table, values: Mapping[str, Values], *, is_sample: bool
+) -> Iterator[str]:
     for name, column in (table.structured | table.columns).items():
         held: NDArray[Any] = values[name][present(values[name])]
         found = []
@@ -39,7 +42,7 @@ def misfits(sheet: Sheet, table: Table, values: Mapping[str, Values]) -> Iterato
         elif isinstance(column, Category):
             found += _of_category(held, column)
         elif isinstance(column, Number | Date):
-            found += [*_of_limits(sheet, name), *_of_quantity(held, column)]
+            found += [*_of_limits(sheet, name), *_of_quantity(held, column, is_sample)]
         yield from (f"The column '{name}' {words}." for words in found)
 
 
@@ -95,7 +98,7 @@ def _of_limits(sheet: Sheet, name: str) -> Iterator[str]:
         )
 
 
-def _of_quantity(held: NDArray[Any], column: Number | Date) -> Iterator[str]:
+def _of_quantity(held: NDArray[Any], column: Number | Date, is_sample: bool) -> Iterator[str]:
     bounds = bounds_of(column)
     is_outside = np.zeros(len(held), bool) if bounds is None else held.clip(*bounds) != held
     strays = held[np.abs(in_scales(held, column)) > _FAR if bounds is None else is_outside]
@@ -113,7 +116,8 @@ def _of_quantity(held: NDArray[Any], column: Number | Date) -> Iterator[str]:
             f"values {_BY_MAP}"
         )
     elif unit := _of_unit(held, column):
-        yield unit
+        if not (is_sample and is_placeholder(column)):  # `init` names them all in one warning
+            yield unit
     elif bounds is not None and is_outside.any():
         yield (
             f"has {counted(int(is_outside.sum()), 'value')} outside the task's plausible range, "
@@ -138,6 +142,10 @@ def _of_unit(held: NDArray[Any], column: Number | Date) -> str | None:
         way = f"about {10 ** abs(power):,} times {'larger' if power > 0 else 'smaller'}"
         cause = f"Its values are {way} than the task's, so check its unit"
     cause += f", which a factor converts {_BY_MAP}" * isinstance(column, Number)
+    if is_placeholder(column):
+        cause = (
+            "The task has only a placeholder for it, so fill in a centre and a scale for all sites"
+        )
     if (distance := abs(np.median(in_scales(held, column)))) > _FAR:
         return (
             f"lies far outside the task's scale: its median is {distance:,.0f} scales from the "

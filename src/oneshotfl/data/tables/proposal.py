@@ -32,8 +32,9 @@ from oneshotfl.data.tables.findings import (
     present,
 )
 from oneshotfl.data.tables.grouping import groups_in
+from oneshotfl.data.tables.identifiers import identifier_in
 from oneshotfl.data.tables.numbers import is_limit, number_readings
-from oneshotfl.data.tables.people import identifies_people, likely_columns
+from oneshotfl.data.tables.people import identifies_people
 from oneshotfl.data.tables.proper_names import are_names, people_by_value
 from oneshotfl.data.tables.scales import (
     ANY_NUMBER,
@@ -47,7 +48,6 @@ from oneshotfl.data.tables.values import Values, read_values
 from oneshotfl.formats.columns import Category, Column, Date, Outcome, Table, Text
 from oneshotfl.formats.task import Task
 
-_NO_GROUP = "none"
 _MOST_TRIED = 2000
 _CLEAR_SHARE = 0.8
 _MOST_BANDS = 6
@@ -75,7 +75,6 @@ def propose(source: DataSource, sheet: Sheet, outcome: Outcome | None = None) ->
     named.pop(group_column(source, sheet), None)
     drafts = {name: _draft(sheet.name, name, cells) for name, cells in named.items()}
     values, _ = read_values(sheet, drafts, source.spelling)
-    personal = [name for name in drafts if identifies_people(name, drafts[name], values)]
     for name, draft in drafts.items():
         if not present(values[name]).any():
             left_out[name] = "is blank in the sample"
@@ -83,12 +82,12 @@ def propose(source: DataSource, sheet: Sheet, outcome: Outcome | None = None) ->
             left_out[name] = "holds lists, which can be given as an array of embeddings"
         elif not isinstance(draft, Date) and is_identifier(name, values[name]):
             left_out[name] = "looks like an identifier"
-        elif name in personal:
+        elif identifies_people(name, draft, values):
             left_out[name] = f"may identify people. If so, give --group {shlex.quote(name)}"
         elif is_the_label(values[name], labels) and len(drafts) > 1:
             left_out[name] = "repeats the label"
     inputs = {name: values[name] for name in drafts if name not in left_out}
-    people = _people(source, sheet, label, inputs, {name: values[name] for name in personal})
+    people = _people(source, sheet, label, inputs)
     owners = people.indices if people else np.arange(len(sheet))
     columns = {}
     for name, own in inputs.items():
@@ -107,7 +106,7 @@ def propose(source: DataSource, sheet: Sheet, outcome: Outcome | None = None) ->
 
 def group_column(source: DataSource, sheet: Sheet) -> str:
     """Its name in the header, or a blank."""
-    if source.group_setting is None or source.group_setting == _NO_GROUP:
+    if source.group_setting is None:
         return ""
     return sheet.header[sheet.places([source.group_setting], "Name another with --group")[0]]
 
@@ -128,25 +127,15 @@ def table_of(
 
 
 def _people(
-    source: DataSource,
-    sheet: Sheet,
-    label: str | None,
-    inputs: Mapping[str, Values],
-    personal: Mapping[str, Values],
+    source: DataSource, sheet: Sheet, label: str | None, inputs: Mapping[str, Values]
 ) -> Groups | None:
-    """Whose each row is, or None where each is a person of its own."""
-    if source.group_setting == _NO_GROUP:
+    """Whose each row is, as a site will find it; or None where each is a person of its own."""
+    if source.is_ungrouped:
         return None
     if source.group is not None:
         return groups_in(sheet, source, Task(), label)[0]
-    # An identifier with very few values, or very few repeats, is not among the likely columns.
-    found = likely_columns(sheet, np.arange(len(sheet)), [label or "label"], inputs) or [
-        Groups.of(name, map(text_of, own.tolist()))
-        for name, own in personal.items()
-        if present(own).mean() > 0.5
-    ]
-    # A coarser one is a doctor or a hospital.
-    return max(found, key=len, default=None)
+    people = identifier_in(sheet, np.arange(len(sheet)), [label or "label"], inputs)
+    return people if people and len(people) < len(sheet) else None
 
 
 def _draft(table: str, name: str, cells: list[Cell]) -> Column:

@@ -19,6 +19,7 @@ from oneshotfl.data.tables.preparation import in_scales
 from oneshotfl.formats.columns import Category, Column, Date, Number
 
 ANY_NUMBER = Number(centre=0, scale=1)
+ANY_FLAG = Number(centre=0, scale=1, levels=(0, 1))
 ANY_DATE = Date(centre=datetime.date(2000, 1, 1), scale=3650)
 """Placeholders, for where nothing may be taken from rows."""
 _LEAST_TRIMMED = 3
@@ -29,7 +30,7 @@ _ONE_DEVIATION = 0.16
 
 def is_placeholder(column: Column) -> bool:
     bare = column.model_copy(update={"missing": (), "optional": False})
-    return bare in (ANY_NUMBER, ANY_DATE, Category())
+    return bare in (ANY_NUMBER, ANY_FLAG, ANY_DATE, Category())
 
 
 def count_people(owners: Indices) -> int:
@@ -132,19 +133,20 @@ def _spread(ranking: _Ranking, held: NDArray[Any], owners: Indices) -> float:
 
 def _flag(held: NDArray[Any], owners: Indices, *, with_range: bool) -> Number | None:
     """A column of 0 and 1, or of 1 and 2. Its scale is the step, however rare either value is."""
-    for low in (0.0, 1.0):
-        lower, upper = (count_people(owners[held == code]) for code in (low, low + 1))
-        others = count_people(owners[(held != low) & (held != low + 1)])
-        is_common = min(lower, upper) >= LEAST_PEOPLE
-        if others < min(LEAST_PEOPLE, (lower + upper) / 10):
-            share = round(upper / (lower + upper), 1) if is_common else float(upper > lower)
-            # An exact range shows up a site with other codes. But in a Poisson count, about
-            # upper² / (2 lower) people would have the next value.
-            is_bounded = with_range and is_common and upper**2 >= 4 * LEAST_PEOPLE * lower
-            levels = low, low + 1
-            bounds = levels if is_bounded else None
-            return Number(centre=round(low + share, 1), scale=1, levels=levels, range=bounds)
-    return None
+    holders = {code: count_people(owners[held == code]) for code in (0, 1, 2)}
+    common = [code for code, people in holders.items() if people >= LEAST_PEOPLE]
+    if count_people(owners[~np.isin(held, common)]) >= LEAST_PEOPLE:
+        return None
+    if len(common) == 1:  # only the few others could tell whether 1 goes with 0 or with 2
+        return Number(centre=common[0], scale=1) if common[0] else ANY_FLAG
+    if common not in ([0, 1], [1, 2]):
+        return None
+    levels, (lower, upper) = (common[0], common[1]), (holders[code] for code in common)
+    # An exact range shows up a site with other codes. But in a Poisson count, about
+    # upper² / (2 lower) people would have the next value.
+    is_bounded = with_range and upper**2 >= 4 * LEAST_PEOPLE * lower
+    centre = round(levels[0] + float(f"{upper / (lower + upper):.1g}"), 9)
+    return Number(centre=centre, scale=1, levels=levels, range=levels if is_bounded else None)
 
 
 def _wide_range(ranking: _Ranking, column: Number) -> tuple[float, float] | None:
