@@ -22,11 +22,10 @@ import torch  # noqa: F401 - imported first, so that it is not instrumented
 
 with atheris.instrument_imports(include=["oneshotfl"]):
     import oneshotfl
-    from oneshotfl.data import open_data, sourced
     from oneshotfl.formats import container
     from oneshotfl.methods import settle_task
     from oneshotfl.receiver import combining, prediction
-    from oneshotfl.site import proposing
+    from oneshotfl.site.plan import Options, Plan
 
 FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures"
 SCRATCH = tempfile.TemporaryDirectory()
@@ -99,7 +98,8 @@ def fuzz_card(source):
             if original["task"].get("table")
             else np.zeros((1, 8, 8))
         )
-        prediction.predict(model, np.ones((1, 64)) if original["task"].get("embeddings") else rows)
+        width = original["task"].get("embeddings")
+        prediction.predict(model, np.ones((1, width)) if width else rows)
 
 
 def fuzz_task(source):
@@ -115,8 +115,7 @@ def fuzz_task(source):
 
 def fuzz_table(source):
     FILE.write_bytes(spliced(TABLE, source))
-    task = proposing.trial_task(None, sourced(FILE))
-    for _, rows in open_data(FILE, task, labelled=True).batches("Reading"):
+    for _, rows in Plan.of(FILE, Options(), "check").data.batches("Reading"):
         assert rows.isfinite().all()
 
 

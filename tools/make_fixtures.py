@@ -41,21 +41,21 @@ def write_model(folder: Path, new_rows: np.ndarray | Path) -> None:
     write_answers(folder, new_rows)
 
 
-def write_pictures(folder: Path) -> None:
-    rows = np.flatnonzero(np.isin(Y[:1200], (4, 8)))[:150]
-    site = folder / "site.safetensors"
-    oneshotfl.train((X[rows], Y[rows]), site, site="fixture", encoder="patches-small-v1")
-    write_model(folder, X[-20:])
-
-
-def write_table(folder: Path, encoder: str) -> None:
+def write_table(folder: Path, classifier: str) -> None:
     """The table's rows are made up. They are repeated, to show through the noise."""
     rows = pd.read_csv(TABLE).drop(columns="note")
+    if classifier == "quadratic":  # which is for measurements
+        rows = rows[["size", "label"]]
+    many = pd.concat([rows] * 10, ignore_index=True)
     with tempfile.TemporaryDirectory() as scratch:
-        task = oneshotfl.init(rows, Path(scratch, "task.toml"), encoder=encoder)
-        many = pd.concat([rows] * 10, ignore_index=True)
-        oneshotfl.train(many, folder / "site.safetensors", task=task, site="fixture")
+        task = oneshotfl.init(many, Path(scratch, "task.toml"), encoder="table-v3", group="none")
+        task.write_text(task.read_text("utf-8").replace('"linear"', f'"{classifier}"'), "utf-8")
+        site = folder / "site.safetensors"
+        oneshotfl.train(many, site, task=task, site="fixture", group="none")
     write_model(folder, TABLE)
+    if classifier == "linear":
+        model, counts = folder / "model.safetensors", folder / "noisy-counts.json"
+        oneshotfl.evaluate(model, many, counts=counts, site="fixture", group="none")
 
 
 def write_private(folder: Path, *, is_masked: bool) -> None:
@@ -65,9 +65,7 @@ def write_private(folder: Path, *, is_masked: bool) -> None:
         keys = [oneshotfl.keygen(site, Path(scratch, f"{site}.key")) for site in "abc"]
         (roster := Path(scratch, "roster")).write_text("".join(k.public.read_text() for k in keys))
         masks = {"roster": roster, "run": "fixture", "colluding": 1} if is_masked else {}
-        task = oneshotfl.init(
-            vectors, Path(scratch, "task.toml"), classes=range(4), epsilon=8.0, **masks
-        )
+        task = oneshotfl.init(vectors, Path(scratch, "task.toml"), classes=range(4), **masks)
         for label, (site, key) in enumerate(zip("abc", keys, strict=True)):
             own, path = np.flatnonzero(label == Y), folder / f"site-{site}.safetensors"
             oneshotfl.train((vectors[own], Y[own]), path, task=task, site=site, key=key.private)
@@ -75,9 +73,8 @@ def write_private(folder: Path, *, is_masked: bool) -> None:
 
 
 KINDS = {
-    "ridge": write_pictures,
-    "table": partial(write_table, encoder="table-v2"),
-    "linear-table": partial(write_table, encoder="table-linear-v1"),
+    "table": partial(write_table, classifier="linear"),
+    "quadratic": partial(write_table, classifier="quadratic"),
     "private": partial(write_private, is_masked=False),
     "shared-noise": partial(write_private, is_masked=True),
 }
