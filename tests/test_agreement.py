@@ -14,7 +14,6 @@ from tables import patients
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.site.plan import Options, Plan
 
 TASK = """
 [table]
@@ -119,14 +118,6 @@ def test_check_does_not_pass_what_train_would_refuse():
     Path("outside/any/broken.png").touch()
     report = oneshotfl.check((noise(8), [0, 1] * 4), method="monoclass", outside="outside")
     assert report.problems[0].startswith("1 outside row cannot be read")
-
-
-def test_rows_that_training_passed_over_are_reviewed_too():
-    x = noise(9)
-    x[7] = x[1]
-    review = Review(Plan.of((x, [0] * 9), Options(encoder=SMALL)))
-    assert len(list(review.plan.data.read(2, 4))) == 3
-    assert review.twins() == [[1, 7]]
 
 
 def test_rows_that_coincide_by_chance_earn_no_advice():

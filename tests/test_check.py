@@ -59,7 +59,8 @@ def test_check_foretells_the_file(digits, options):
         digits.train(0, 1, 2), "site", epochs=1 if "method" in options else None, **options
     )
     assert report.bytes == pytest.approx(file.bytes, abs=100)
-    assert (report.rows, report.leaves, report.problems) == (file.rows, file.discloses, [])
+    assert (report.leaves, report.problems) == (file.discloses, [])
+    assert report.rows == pytest.approx(file.rows, abs=0 if "exact" in options else 8)
     assert report.seconds > 0
 
 
@@ -69,7 +70,8 @@ def test_check_foretells_a_compressed_file(digits):
     report = oneshotfl.check(data, encoder=SMALL)
     file = oneshotfl.train(data, "site", encoder=SMALL)
     assert report.bytes == pytest.approx(file.bytes, rel=0.05)
-    assert (report.rows, report.leaves, report.problems) == (file.rows, file.discloses, [])
+    assert (report.leaves, report.problems) == (file.discloses, [])
+    assert report.rows == pytest.approx(file.rows, abs=8)
 
 
 def test_check_finds_what_is_wrong_with_a_table():

@@ -31,9 +31,9 @@ def test_the_file_is_the_one_that_those_rows_alone_give(choice):
 
 def test_check_agrees_with_train_and_reads_no_file_of_a_class_left_out(cli):
     save_folders("photos", noise(42), ["cat", "dog"] * 20 + ["owl"] * 2)
-    Path("photos/owl/broken.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     given = "photos", "--encoder", SMALL
-    assert "--without CLASS" in cli("train", *given, "-o", "out")[2]
+    assert "--without CLASS" in cli("train", *given, "-o", "out", "--exact")[2]
+    Path("photos/owl/broken.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     for flags in (["--without", "owl"], ["--classes", "cat,dog"]):
         assert cli("check", *given, *flags)[0] == 0
     assert cli("train", *given, "-o", "out", "--without", "owl")[0] == 0
@@ -49,9 +49,11 @@ def test_a_table_loses_the_rows_with_their_faults():
     assert file.rows == frame.label[frame.label != "inner"].value_counts().to_dict()
 
 
+@may_warn(EXACT_SUMS)
 def test_the_task_gives_aliases_and_classes_that_this_site_lacks():
     task = write_task('classes = ["cat", "dog", "fox"]\n[aliases]\nkitten = "cat"')
-    assert oneshotfl.train((X, Y), "out", task=task, classes="kitten,fox").rows == {"cat": 20}
+    file = oneshotfl.train((X, Y), "out", task=task, classes="kitten,fox", exact=True)
+    assert file.rows == {"cat": 20}
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def test_warnings_go_to_standard_error(cli):
     ],
 )
 def test_bad_input_exits_with_2_and_one_line(cli, line, subject):
-    np.savez("data.npz", x=noise(5), y=[0] * 5)
+    np.savez("data.npz", x=noise(25), y=[0] * 25)
     code, out, err = cli(*line.split())
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert err.startswith(f"error: {subject}: ")
@@ -129,7 +129,7 @@ def test_bad_input_exits_with_2_and_one_line(cli, line, subject):
 
 def test_names_cannot_steer_the_terminal(cli):
     name = "[red]\x1b[2Jcat"
-    np.savez("data.npz", x=noise(5), y=[name] * 5)
+    np.savez("data.npz", x=noise(25), y=[name] * 25)
     for line in (
         f"train data.npz -o site --encoder {SMALL} --site {name}",
         "inspect site",

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from helpers import (
@@ -44,7 +45,7 @@ def test_a_file_is_plain_safetensors_with_one_sorted_card(federation, method):
     card = json.loads(text)
     assert list(card) == sorted(card)
     assert card["version"] == version("oneshotfl")
-    assert (card["format"], card["kind"], card["classes"]) == (2, "site", ["0", "1"])
+    assert (card["format"], card["kind"], card["classes"]) == (3, "site", ["0", "1"])
     assert path.parent.name not in text.replace(f'"{method}"', "")
 
 
@@ -85,7 +86,7 @@ def replace_tensor(how):
         (lambda card, _: card.update(classes=["1", "0"]), False, "altered"),
         (lambda card, _: card["site"].update(rows=[9, 9]), False, "altered"),
         (lambda card, _: card.update(signature="x"), False, "altered"),
-        (lambda card, _: card.update(format=3, novelty=1), True, "format version 3.*Upgrade"),
+        (lambda card, _: card.update(format=4, novelty=1), True, "format version 4.*Upgrade"),
         (lambda card, _: card.update(family="other"), True, "unknown family"),
         (lambda card, _: card.update(classes=["a", "A"]), True, "one class twice"),
         (lambda card, _: card["site"].update(rows=[5]), True, "row count"),
@@ -197,19 +198,26 @@ def test_a_hopeless_output_is_refused_before_the_data_is_read(output):
 def test_stored_files_of_every_format_still_give_their_answers(folder, digits):
     expected = json.loads((folder / "expected.json").read_text())
     stored = oneshotfl.inspect(folder / "model.safetensors")
-    models = [stored]
     rows = FIXTURES / "table.csv" if stored.card["task"]["table"] else digits.x[-20:]
     if width := stored.card["task"]["embeddings"]:
         rows = rows.reshape(20, -1)[:, :width] / 255
+    predictions = oneshotfl.predict(stored, rows)
+    assert predictions.labels == expected["labels"]
+    assert predictions.unknown.tolist() == expected["unknown"]
+    np.testing.assert_allclose(predictions.confidence, expected["confidence"], atol=2e-3)
     if sites := sorted(folder.glob("site*.safetensors")):
-        models.append(oneshotfl.combine(sites, "model"))
-    for model in models:
-        predictions = oneshotfl.predict(model, rows)
-        assert predictions.labels == expected["labels"]
-        # A new model sets its bar by --reject, where one without a calibration has its family's.
-        if (model.card["calibration"] is None) == (stored.card["calibration"] is None):
-            assert predictions.unknown.tolist() == expected["unknown"]
-            np.testing.assert_allclose(predictions.confidence, expected["confidence"], atol=2e-3)
+        # The estimator may change, so a new model is held to the true labels, not the old answers.
+        anew = oneshotfl.predict(oneshotfl.combine(sites, "model"), rows)
+        is_table = stored.card["task"]["table"]
+        true = pd.read_csv(rows)["label"].to_numpy() if is_table else digits.y[-20:].astype(str)
+        assert (true == anew.labels).sum() >= (true == expected["labels"]).sum()
+
+
+def test_stored_noisy_counts_still_merge():
+    folder = FIXTURES / "format-3" / "table"
+    exact = oneshotfl.evaluate(folder / "model.safetensors", FIXTURES / "table.csv")
+    merged = oneshotfl.merge(folder / "noisy-counts.json")
+    assert merged.accuracy == pytest.approx(exact.accuracy, abs=0.03)
 
 
 @may_warn(MODEL_LACKS)

@@ -63,7 +63,7 @@ def test_a_full_temporary_folder_is_named(monkeypatch):
     monkeypatch.setattr(store, "MOST_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(tempfile, "TemporaryFile", full)
     with pytest.raises(OneShotError, match=r"No space left.*TMPDIR"):
-        oneshotfl.train((noise(4), [0] * 4), "site", method="fedov", epochs=1)
+        oneshotfl.train((noise(4), [0] * 4), "site", method="fedov", epochs=1, exact=True)
 
 
 @pytest.mark.parametrize("name", ["fedadav", "monoclass"])

@@ -69,6 +69,20 @@ def test_the_encoder_equals_its_definition(name, size, mirror):
     np.testing.assert_allclose(encoded[0], expected, atol=2e-5)
 
 
+@pytest.mark.parametrize(
+    ("mirror", "expected"), [(False, [0.9051, 1.2211, -0.0669]), (True, [1.0027, 1.0282, 0.5147])]
+)
+def test_layers_v2_has_unit_length_and_never_changes_its_meaning(mirror, expected):
+    images = torch.arange(3 * 3072, dtype=torch.float64).square().sin().abs().float()
+    images = images.reshape(3, 3, 32, 32)
+    images[1, :, 5:20, :12], images[2] = 0.9, 0
+    encoder = ENCODERS["layers-v2"].load(Task(images=Images(mirror=mirror)), CPU)
+    for features in (encoder(images).numpy(), encoder.plain(images).numpy()):
+        assert features.shape == (3, ENCODERS["layers-v2"].features(Task())) == (3, 2000)
+        np.testing.assert_allclose(np.linalg.norm(features, axis=1), 1, atol=1e-5)
+        np.testing.assert_allclose(features @ np.cos(np.arange(2000)), expected, atol=2e-3)
+
+
 @pytest.mark.parametrize("name", ids_for("pictures"))
 def test_with_mirroring_a_picture_and_its_mirror_encode_alike(name):
     images = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -80,8 +94,8 @@ def test_with_mirroring_a_picture_and_its_mirror_encode_alike(name):
 
 
 @pytest.mark.slow
-def test_with_no_options_a_file_is_under_16_megabytes_and_its_model_is_good(digits):
+def test_with_no_options_a_file_is_under_3_megabytes_and_its_model_is_good(digits):
     site = oneshotfl.train(digits.train(), "site")
-    assert site.bytes < 16e6
+    assert site.bytes < 3e6
     x, y = digits.test()
     assert oneshotfl.evaluate(oneshotfl.combine(site, "model"), (x[:200], y[:200])).accuracy > 0.93

@@ -86,7 +86,7 @@ def test_every_limit_refuses_under_a_memory_cap(federation):
         stream.write((90_000_000).to_bytes(8, "little") + b"{")
         stream.truncate(90_000_008)
     task = oneshotfl.init(rings(30), "task.toml", method="fedov", epochs=1)
-    vote = oneshotfl.combine(oneshotfl.train(rings(30), "site", task=task), "vote")
+    vote = oneshotfl.combine(oneshotfl.train(rings(30), "site", task=task, exact=True), "vote")
 
     def many_wide_networks(card, _):
         member = json.dumps(card["details"]["members"][0])

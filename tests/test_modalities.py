@@ -35,7 +35,6 @@ def test_a_modality_agrees_with_its_encoders_its_outliers_and_its_task_file(task
     rows = torch.rand(4, *modality.row_shape)
     assert modality.outliers()(rows, np.random.default_rng(0)).shape == rows.shape
     assert Task(**tomllib.loads(modality.task_section({}))) == task
-    assert default_mu(task, 100) > 0
 
 
 def test_one_entry_adds_an_encoder(monkeypatch):
@@ -47,7 +46,7 @@ def test_one_entry_adds_an_encoder(monkeypatch):
     x[y == 0, :4] = 0
     x[y == 1, :4] = 255
     task = oneshotfl.init(x, "task.toml", encoder="corner-v1")
-    assert "patches-centred-v1, corner-v1." in Path(task).read_text().replace("\n# ", " ")
+    assert "layers-v2, layers-v1, corner-v1." in Path(task).read_text().replace("\n# ", " ")
     model = oneshotfl.combine(oneshotfl.train((x, y), "site", task=task), "model")
     assert oneshotfl.evaluate(model, (x, y)).accuracy == 1
 

@@ -19,7 +19,12 @@ from oneshotfl import OneShotWarning
 from oneshotfl.storage.output import new_folder, replacing, write_text
 from oneshotfl.storage.places import Place
 
-PRIVACY = "that list is unprotected"
+PRIVACY = "left out 1, since a name"
+
+
+def with_a_lone_class():
+    x, y = rows(0)
+    return x, [*y[1:], 1]
 
 
 @pytest.fixture
@@ -43,12 +48,12 @@ def before_upload(monkeypatch):
 def test_python_has_every_warning_before_the_upload(store, before_upload):
     with pytest.warns(OneShotWarning, match=PRIVACY) as caught:  # noqa: PT031
         seen = before_upload(lambda: len(caught))
-        oneshotfl.train(rows(0), f"{store}/site", epsilon=1)
+        oneshotfl.train(with_a_lone_class(), f"{store}/site", epsilon=1)
     assert seen == [len(caught)]
 
 
 def test_the_terminal_has_them_too(store, before_upload, cli, capsys):
-    np.savez("rows.npz", **dict(zip("xy", rows(0), strict=True)))
+    np.savez("rows.npz", **dict(zip("xy", with_a_lone_class(), strict=True)))
     seen = before_upload(lambda: capsys.readouterr().err)
     code, _, later = cli("train", "rows.npz", "--epsilon", 1, "-o", f"{store}/site")
     assert (code, PRIVACY in seen[0], "warning" in later) == (0, True, False)

@@ -8,6 +8,7 @@ import pydicom
 import pytest
 import torch
 from helpers import (
+    EXACT_SUMS,
     OLD_SCALING,
     OTHER_FILES,
     SKIPPED,
@@ -100,7 +101,7 @@ def test_unreadable_files_are_listed_together_and_skipped_only_by_choice(cli, di
     Path("data/1/cut\x1b.jpg").write_text("not a picture")
     Path("data/lost").mkdir()
     Image.new("RGBA", (9, 9)).save("data/lost/clear.png")
-    command = ["train", "data", "-o", "site", "--encoder", SMALL, "--allow-small-classes"]
+    command = ["train", "data", "-o", "site", "--encoder", SMALL, "--exact"]
     code, _, messages = cli(*command)
     assert code == 2
     assert [line.split()[0] for line in messages.splitlines()] == [
@@ -182,11 +183,11 @@ def test_dicom_is_never_clipped_by_the_first_preparation():
         pictures(opened(scan("a.dcm", 4095, **CT), PLAIN, False))
 
 
-@may_warn(OLD_SCALING, SMALL_CLASSES)
+@may_warn(OLD_SCALING, SMALL_CLASSES, EXACT_SUMS)
 def test_dicom_without_a_suffix_is_found_and_its_tags_stay_behind():
     for name in ("IM0001", "1.2.840.1", "c.DCM", "DICOMDIR"):
         scan(f"data/lung/{name}", len(name), PatientName="Doe^Jane")
-    file = oneshotfl.train("data", "site", encoder=SMALL, allow_small_classes=True)
+    file = oneshotfl.train("data", "site", encoder=SMALL, exact=True, allow_small_classes=True)
     assert file.rows == {"lung": 3}
     assert b"Jane" not in file.path.read_bytes()
 

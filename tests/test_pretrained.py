@@ -217,7 +217,7 @@ def test_a_path_that_is_no_folder_is_not_taken_for_a_hub_name(folder, path):
 
 
 def test_no_picture_is_encoded_twice(folder, digits, encoded):
-    x, y = digits.train(0, 1)
+    x, y = digits.train(0)
     first = oneshotfl.train((x[:20], y[:20]), "first", encoder=folder)
     again = oneshotfl.train((x[:20], y[:20]), "again", encoder=folder)
     assert (sum(encoded), again.digest) == (20, first.digest)
@@ -226,7 +226,7 @@ def test_no_picture_is_encoded_twice(folder, digits, encoded):
 
 
 def test_a_damaged_cache_costs_time_and_never_the_result(folder, digits, encoded):
-    data = few(digits.train(0, 1))
+    data = few(digits.train(0))
     expected = oneshotfl.train(data, "site", encoder=folder).digest
     [path] = Path("cache/encoded").iterdir()
     assert path.parent.stat().st_mode & 0o077 == 0

@@ -35,7 +35,7 @@ def grey(path, preparation="rgb-v2", **settings):
 
 
 def times_told(note, **options):
-    options |= {"encoder": SMALL, "allow_small_classes": True}
+    options |= {"encoder": SMALL, "exact": True, "allow_small_classes": True}
     return sum(note in message for message in told(oneshotfl.train, "data", "site", **options))
 
 
@@ -252,7 +252,7 @@ def test_a_task_states_the_slices_or_a_site_is_told_once(cli):
     assert (images.slices, images.plane) == (4, "coronal")
     assert times_told(MIDDLE_SLICE, task="task.toml") == 0
     other = oneshotfl.init("data", "other.toml", slices="max", plane="coronal", encoder=SMALL)
-    options = {"site": "other", "encoder": SMALL, "allow_small_classes": True}
+    options = {"site": "other", "encoder": SMALL, "exact": True, "allow_small_classes": True}
     told(oneshotfl.train, "data", "other", task=other, **options)
     with pytest.raises(OneShotError, match="slices"):
         oneshotfl.combine(["site", "other"], "model")

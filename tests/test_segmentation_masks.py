@@ -8,7 +8,7 @@ from PIL import Image
 from tables import opened, saved
 
 import oneshotfl
-from oneshotfl import OneShotError, OneShotWarning
+from oneshotfl import OneShotWarning
 from oneshotfl.formats.task import Task
 
 PHOTO = noise(1, 64)[0]
@@ -85,10 +85,3 @@ def test_masks_that_are_to_be_kept_are_kept_by_the_sites_of_a_split():
     save(MASK, "cat/1.png")
     [site] = oneshotfl.split("data", "out", partition="iid", sites=1, read={"masks": "keep"})
     assert len(opened(site.path, Task())) == 3
-
-
-def test_under_an_epsilon_one_picture_cannot_turn_another_into_a_mask():
-    save(PHOTO, "cat/1.jpg")
-    save(MASK, "cat/1.png")
-    with pytest.raises(OneShotError, match=r"segmentation masks.*Move them out"):
-        oneshotfl.train("data", "site", epsilon=1)

@@ -266,7 +266,9 @@ def test_a_task_cuts_a_measured_outcome_into_named_ranges(cli):
     rows, days = frame.drop(columns="label"), frame["label"]
     file = oneshotfl.train((rows, days), "site", task="task.toml")
     counts = np.histogram(days, [0, 4, 6.5, 99])[0].tolist()
-    assert file.rows == dict(zip(["under 4", "middling", "6.5 or more"], counts, strict=True))
+    expected = dict(zip(["under 4", "middling", "6.5 or more"], counts, strict=True))
+    assert oneshotfl.check((rows, days), task="task.toml").rows == expected
+    assert file.rows == pytest.approx(expected, abs=8)
     model = oneshotfl.combine(file, "model")
     accuracy = oneshotfl.evaluate(model, table).accuracy
     assert oneshotfl.Classifier(model).score(rows, days) == accuracy > 0.6

@@ -15,7 +15,8 @@ DATA = noise(6), ["secret-class"] * 6
 @pytest.mark.parametrize("name", families_by_method())
 def test_init_writes_the_defaults_and_nothing_of_the_data(name):
     path = oneshotfl.init(DATA, "task.toml", method=name)
-    assert read_task(path) == settle_task(None, method=name, is_new=True)[0]
+    assert settle_task(path)[0] == settle_task(None, method=name, is_new=True)[0]
+    assert read_task(path).encoder == ("layers-v2" if name == "ridge" else None)
     assert "secret" not in path.read_text()
 
 
@@ -73,7 +74,7 @@ def test_a_task_saved_by_notepad_is_read():
         ('method = "msp"\nencoder = "patches-v1"\n[recipe]\nshift = 2', "shift changes pictures"),
         ('method = "monoclass"\n[groups]\ng = ["a"]\nh = ["A"]', "one class twice"),
         ('encoder = "layer-v1"', "Did you mean layers-v1.*Hugging Face"),
-        (f'fingerprint = "{"0" * 64}"', "fingerprint, but names layers-v1"),
+        (f'fingerprint = "{"0" * 64}"', "fingerprint, but names layers-v2"),
         ('method = "fedov"\n[recipe]\nlearning_rat = 1', "Did you mean learning_rate"),
         ('method = "fedov"\n[recipe]\nscore = "rotation"', "no score 'rotation'"),
     ],
@@ -94,4 +95,5 @@ def test_a_class_list_catches_a_misspelt_class():
     task = write_task(f'encoder = "{SMALL}"\nclasses = ["cat", "dog"]')
     with pytest.raises(OneShotError, match="does not list: secret-class"):
         oneshotfl.train(DATA, "out", task=task)
-    assert oneshotfl.train((noise(6), ["CAT"] * 6), "out", task=task).classes == ["CAT"]
+    # A site's own spelling, and which classes it lacks, would tell of its people.
+    assert oneshotfl.train((noise(6), ["CAT"] * 6), "out", task=task).classes == ["cat", "dog"]

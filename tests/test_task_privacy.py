@@ -12,13 +12,10 @@ from tables import clinic, patients, saved
 import oneshotfl
 from oneshotfl import OneShotError
 from oneshotfl.common.errors import Advice
-from oneshotfl.data import sheet_of, sourced
-from oneshotfl.data.tables.proposal import propose
-from oneshotfl.formats.columns import Table
-from oneshotfl.formats.task import Task, read_task
+from oneshotfl.formats.task import read_task
 
 ROWS = 600
-FAR = "lies far outside the task's scale"
+FAR = "The task has only a placeholder for it"
 
 
 def written(data, **options):
@@ -68,11 +65,27 @@ def test_what_twenty_people_share_is_used():
     found = columns(frame)
     assert found["unit"]["values"] == ["burns", "general"]
     assert found["age"]["missing"] == [-99]
-    assert 0 < found["drug"]["scale"] < 0.2
+    assert found["drug"] == {"type": "number", "centre": 0.03, "scale": 1, "levels": [0, 1]}
     assert found["smokes"]["range"] == [0, 1]
     assert (found["height"]["centre"], round(found["height"]["scale"])) == (170, 9)
     frame.loc[0, "age"] = 50
     assert "missing" not in columns(frame)["age"]
+
+
+@pytest.mark.parametrize(("rows", "usual"), [(39, [0]), (39, [1]), (60, [0, 1]), (600, [1, 2])])
+def test_a_few_people_decide_nothing_of_a_flag(rows, usual):
+    flags = np.resize(usual, rows - 19).tolist()
+    found = [
+        columns(patients(rows).assign(flag=[*flags, *[few] * 19]))["flag"]
+        for few in (np.nan, *{0, 1, 2, 7} - set(usual))
+    ]
+    assert all(one == found[0] for one in found)
+
+
+def test_a_site_is_told_of_a_placeholder_and_not_of_its_unit():
+    assert told(oneshotfl.init, patients(19), "task.toml") == []
+    said = " ".join(told(oneshotfl.train, patients(), "site", task="task.toml"))
+    assert (FAR in said, "unit" in said) == (True, False)
 
 
 def test_a_count_with_a_thin_tail_is_not_held_to_0_and_1():
@@ -112,10 +125,9 @@ def test_groups_may_be_given_as_values_or_switched_off():
     frame = visits(10, 25)
     given = columns(frame.drop(columns="patient_id"), group=frame["patient_id"].to_numpy())
     assert given["height"] == {"type": "number", "centre": 0, "scale": 1}
-    source = sourced(frame, group="none")
-    table = propose(source, sheet_of(source, Task(table=Table(columns={})))).table
-    assert 160 <= table.columns["height"].centre <= 180
-    assert "patient_id" not in table.columns
+    ungrouped = columns(frame, group="none")
+    assert 160 <= ungrouped["height"]["centre"] <= 180
+    assert "patient_id" not in ungrouped
 
 
 def test_one_person_with_many_rows_counts_once():
@@ -251,11 +263,22 @@ def test_a_task_from_a_dictionary_is_as_good_as_one_from_rows(cli):
     assert found == {
         "height": {"type": "number", "centre": 160, "scale": 30, "range": [100, 220]},
         "marker": {"type": "number", "centre": 2, "scale": 2.5, "range": [0, 900]},
-        "smokes": {"type": "number", "centre": 0.5, "scale": 0.5, "range": [0, 1]},
+        "smokes": {"type": "number", "centre": 0.5, "scale": 1, "levels": [0, 1], "range": [0, 1]},
         "ward": {"type": "category", "values": ["east", "west"]},
     }
     usual = accuracy(oneshotfl.init(patients(), "usual.toml"), patients)
     assert accuracy("agreed.toml", patients) > usual - 0.03
+
+
+def test_a_dictionary_may_name_sodium_and_give_a_flag_as_a_range():
+    text = DICTIONARY + "Na,,float,,120,160,,,\nsex,,integer,,1,2,,,\nshare,,float,,0,1,,,\n"
+    found = columns(saved(text), dictionary=True)
+    assert (found["Na"]["centre"], found["sex"]["levels"], found["sex"]["scale"]) == (
+        140,
+        [1, 2],
+        1,
+    )
+    assert "levels" not in found["share"]
 
 
 def test_the_documented_dictionary_is_read():

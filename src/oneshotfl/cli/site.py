@@ -53,7 +53,8 @@ def init(
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace an existing task file.")] = False,
     classes: Annotated[
-        str | None, Option(metavar="A,B", help="All the classes. Privacy and masks need the list.")
+        str | None,
+        Option(metavar="A,B", help="All the classes, so that none is too small to send."),
     ] = None,
     cuts: Annotated[
         str | None, Option(metavar="X,Y", help="Cut a measured label into ranges, at these values.")

@@ -10,7 +10,7 @@ import numpy as np
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.wording import listing
 from oneshotfl.data.source import DataSource, Spelling
-from oneshotfl.data.tables.cells import is_missing, text_of
+from oneshotfl.data.tables.cells import is_empty, is_missing, text_of
 from oneshotfl.data.tables.dates import moment_of
 from oneshotfl.data.tables.files import is_table, read_sheet
 from oneshotfl.data.tables.frames import is_frame, sheet_of_frame
@@ -126,7 +126,8 @@ def _entries(sheet: Sheet) -> Iterator[_Entry]:
         )
     for row in range(len(sheet)):
         fields = {f: text_of(of[row]).strip() for f, of in cells.items() if not is_missing(of[row])}
-        if "name" in fields:
+        if not is_empty(name := cells["name"][row]):
+            fields["name"] = text_of(name).strip()  # Na is sodium here, and no blank
             own = _from_redcap(fields, is_first=row == 0) if "validation" in cells else [fields]
             yield from (_Entry(sheet, row, one) for one in own)
 
@@ -210,6 +211,8 @@ def _figures(entry: _Entry, like: Number | Date, spelling: Spelling) -> dict[str
         low, high = given["min"], given["max"]
         given = {"centre": (low + high) / 2, "scale": rounded(abs(high - low) / 4) or 1} | given
         settings["range"] = spelled(low), spelled(high)
+        if (low, high) in ((0, 1), (1, 2)) and entry["type"].lower().startswith("int"):
+            given["scale"], settings["levels"] = 1, (low, high)
     if ("centre" in given) != ("scale" in given):
         cause = f"'{entry['name']}' has only one of a centre and a scale"
         raise OneShotError(entry.subject, cause, "Give both, or a min and a max")
