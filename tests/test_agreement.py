@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import SMALL, noise, save_folders, write_task
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from tables import patients
 
@@ -75,8 +75,9 @@ def outcome(data, **options):
 @pytest.mark.slow
 def test_train_agrees_with_check_on_any_table():
     reports = []
+    unshrunk = Phase.explicit, Phase.generate  # shrinking a failure would take many minutes
 
-    @settings(max_examples=50, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=50, suppress_health_check=list(HealthCheck), phases=unshrunk)
     @given(
         st.sampled_from([120, 45, 12]),
         st.lists(st.sampled_from(list(FLAWS)), max_size=3, unique=True),

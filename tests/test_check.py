@@ -32,7 +32,7 @@ def test_check_finds_what_is_wrong_with_pictures_and_writes_nothing(cli):
     assert [line.split()[0] for line in report["unreadable"]] == ["sparrow/broken.png"]
     assert ["exposed" in report["problems"][0], "--skip" in report["problems"][1]] == [True, True]
     for finding in (
-        "sparow (2)",
+        "sparow (1)",  # the other is a third of a person with two sparrows
         "nearly one name",
         "different labels",
         "no class: owl",

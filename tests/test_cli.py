@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -91,6 +92,12 @@ def test_every_command_runs_and_prints_its_result(cli, digits):
         code, out, err = cli(*line.split())
         assert code == 0, err
         assert expected in out
+
+
+def test_train_counts_people_and_says_that_the_count_is_noisy(cli):
+    np.savez("data.npz", x=noise(40).repeat(3, 0), y=[0] * 120)
+    out = cli("train", "data.npz", "-o", "site", "--encoder", SMALL)[1]
+    assert re.search(r"from about [34]\d people", out)
 
 
 def test_warnings_go_to_standard_error(cli):

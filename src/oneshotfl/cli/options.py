@@ -108,7 +108,9 @@ Fast = Annotated[
 ]
 AllowSmall = Annotated[
     bool,
-    Option("--allow-small-classes", help="Accept that ridge exposes a class of under five rows."),
+    Option(
+        "--allow-small-classes", help="With --exact: accept that a class of under 5 is exposed."
+    ),
 ]
 Score = Annotated[
     str | None,

@@ -37,7 +37,7 @@ _RARE = 0.2
 def written(info: "FileInfo") -> None:
     origin = counted(len(info.sources), "site")
     if info.kind == "site":
-        origin = counted(sum(info.rows.values()), _unit(info)) if info.rows else "masked sums"
+        origin = _size_of_site(info) if info.rows else "masked sums"
     show(
         f"Wrote {info.path} ({size(info.bytes)}): {info.method} {_KINDS[info.kind]} from {origin}, "
         f"with {counted(len(info.classes), 'class', 'classes')} ({listing(info.classes)})."
@@ -61,6 +61,14 @@ def written(info: "FileInfo") -> None:
         from oneshotfl.formats.card import Card
 
         show(" ".join(threshold_words(Card.model_validate(info.card))))
+
+
+def _size_of_site(info: "FileInfo") -> str:
+    """A private file counts people, who may have many rows each."""
+    total = sum(info.rows.values())
+    if info.card["privacy"].get("unit", "").startswith("one person"):
+        return f"about {counted(total, 'person', 'people')}"
+    return counted(total, _unit(info))
 
 
 def _unit(info: "FileInfo") -> str:

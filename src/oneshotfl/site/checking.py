@@ -14,11 +14,10 @@ from oneshotfl.common.wording import counted
 from oneshotfl.data import Data, Dataset, Grouping
 from oneshotfl.data.class_choice import ClassChoice, ClassNames
 from oneshotfl.data.dataset import Indices
-from oneshotfl.privacy.randomness import Secret
-from oneshotfl.site.classes import LIST_CLASSES, least_people
+from oneshotfl.site.classes import LIST_CLASSES
 from oneshotfl.site.forecast import forecast, sample_rows
 from oneshotfl.site.plan import Options, Plan
-from oneshotfl.site.review import review, twins
+from oneshotfl.site.review import people_to_show, review, twins
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
 
@@ -128,8 +127,7 @@ def _read_through(dataset: Dataset, wanted: Indices) -> Tensor:
 
 
 def _unnamed(plan: Plan) -> Iterator[str]:
-    """Noise decides which names are sent, so this is what is more likely than not."""
-    if not plan.task.classes:
-        least = least_people(plan.task, plan.family, plan.accountant(Secret(b"")))
-        if max(plan.data.labels.units()) < least:
-            yield f"No class has the {least:.0f} people that its name needs. {LIST_CLASSES}."
+    """Noise decides which names are sent, so a site passes only if one is all but sure to be."""
+    is_left_to_noise = not (plan.task.classes or plan.task.exact)
+    if is_left_to_noise and max(plan.data.labels.units()) < (least := people_to_show(plan)):
+        yield f"No class has the {least} people that its name needs to be sure. {LIST_CLASSES}."

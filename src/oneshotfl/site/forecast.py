@@ -44,6 +44,17 @@ def sample_rows(labels: Labels, task: Task) -> Indices:
     return np.union1d(firsts, np.linspace(0, len(labels.indices) - 1, count).astype(np.int64))
 
 
+def _accountant_of(plan: Plan, classes: tuple[str, ...]) -> Accountant:
+    """It has spent what names cost, so that the terms are the real file's, and all have passed."""
+    task = plan.task.model_copy(update={"classes": classes if plan.task.classes else ()})
+    accountant = replace(plan, task=task).accountant(Secret(b"never sent"))
+    if not task.classes:
+        share = plan.family.counts_share
+        names = np.repeat(classes, 1 + round(2 * accountant.threshold_at(share)))
+        accountant.release_names(names, np.arange(len(names)), share)
+    return accountant
+
+
 def forecast(plan: Plan, rows: Indices, sample: Tensor) -> Forecast:
     """`sample` holds the prepared `rows`. Reading is not counted in the seconds."""
     data, task = plan.data, plan.task
@@ -65,8 +76,7 @@ def forecast(plan: Plan, rows: Indices, sample: Tensor) -> Forecast:
         # Sums are for every class, and are sent with the counts that the site really has.
         labels = (data.labels.of_rows if schedule else data.labels.at)(rows[:count])
         few = replace(data, ids=range(count), read=read, known_labels=labels)
-        public = replace(plan, task=task.model_copy(update={"classes": labels.classes}))
-        accountant, epochs = public.accountant(Secret(b"never sent")), list[float]()
+        accountant, epochs = _accountant_of(plan, labels.classes), list[float]()
         counts = (labels if schedule else data.labels).units()
         accountant.release_counts(labels.classes, counts, family.counts_share)
         options = SiteOptions(

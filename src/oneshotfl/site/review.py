@@ -44,12 +44,12 @@ def review(plan: Plan) -> Iterator[str]:
     data, task = plan.data, plan.task
     yield from _about_people(plan)
     yield from unsupported_labels(data, task)
-    yield from _about_small_classes(plan)
     if modality_of(task).is_spatial and (contrast := _contrast(plan.prints.data)) < _FAINT:
         yield (
             f"A typical picture uses {contrast:.1%} of the range from black to white. If the "
             "pictures have fewer bits than their type, set images.pixel_range in the task."
         )
+    yield from _about_small_classes(plan)
     yield from _about_names(data, task)
     yield from _about_twins(data, task, twins(plan))
     yield from data.findings()
@@ -91,7 +91,7 @@ def _about_names(dataset: Dataset, task: Task) -> Iterator[str]:
 def _about_small_classes(plan: Plan) -> Iterator[str]:
     task, labels, sends_sums = plan.task, plan.data.labels, plan.family.sends_sums
     people = dict(zip(labels.classes, labels.whole_units(), strict=True))
-    to_show, to_learn = (0, 0) if task.exact else _people_needed(plan)
+    to_show, to_learn = (0, 0) if task.exact else (people_to_show(plan), _people_to_learn(plan))
     needed = max(to_show, to_learn or _FEW_PEOPLE)
     if small := [f"{name} ({count})" for name, count in people.items() if count < needed]:
         if needed in (to_show, to_learn):
@@ -102,21 +102,30 @@ def _about_small_classes(plan: Plan) -> Iterator[str]:
             )
         else:
             advice = f"Classes of under {needed} people are learned poorly: {listing(small)}."
-        may_be_unnamed = not task.classes and min(people.values()) < to_show
+        # Where every name is in doubt, the refusal asks for the list.
+        may_be_unnamed = not task.classes and min(people.values()) < to_show <= max(people.values())
         yield advice + f" {LIST_CLASSES}." * may_be_unnamed
     if task.epsilon and not sends_sums and sum(people.values()) < _FEW_FOR_NETWORKS:
         yield "A private network learns little from so few rows. Consider ridge."
 
 
-def _people_needed(plan: Plan) -> tuple[int, int]:
-    """For a class to show through the noise on its count or name, and through that on its sums."""
-    task, accountant = plan.task, plan.accountant(Secret(b""))
-    sites = math.sqrt(len(task.secure.sites)) if task.secure else 1  # only their total is seen
-    to_show = round(_SAFELY * sites * least_people(task, plan.family, accountant))
+def people_to_show(plan: Plan) -> int:
+    """For a class to show safely through the noise on its count or its name."""
+    least = least_people(plan.task, plan.family, plan.accountant(Secret(b"")))
+    return round(_SAFELY * least * _of_total(plan.task))
+
+
+def _people_to_learn(plan: Plan) -> int:
+    """For a class's mean to show through the noise on its sums."""
     if not plan.family.sends_sums:
-        return to_show, 0
-    length = sites * accountant.deviation_at(_SUMS_SHARE) * math.sqrt(_features(plan))
-    return to_show, math.ceil(length / _DROWNED)
+        return 0
+    deviation = plan.accountant(Secret(b"")).deviation_at(_SUMS_SHARE) * _of_total(plan.task)
+    return math.ceil(deviation * math.sqrt(_features(plan)) / _DROWNED)
+
+
+def _of_total(task: Task) -> float:
+    """Under masks only the total is seen, whose noise is this many times one site's."""
+    return math.sqrt(len(task.secure.sites)) if task.secure else 1
 
 
 def _features(plan: Plan) -> int:
