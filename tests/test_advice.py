@@ -76,6 +76,11 @@ def test_a_list_of_classes_is_offered_only_where_a_name_may_be_lost():
     assert "init --classes" not in advice(vectors(100, 8), task=write_task(LISTED))
 
 
+def test_a_network_is_offered_no_encoder():
+    said = advice(vectors(100, 5), task=write_task(LISTED), method="fedov", epsilon=2)
+    assert said.endswith("drown these: 1 (5). A larger --epsilon would help, or --exact.")
+
+
 def test_without_noise_only_very_small_classes_earn_advice():
     assert advice(vectors(20, 20), exact=True) == ""
     said = advice(vectors(20, 8), exact=True)

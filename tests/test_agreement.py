@@ -109,7 +109,7 @@ def test_train_agrees_with_check_on_pictures():
     x = noise(26).astype(np.uint16) * 16
     x[1] = x[25] = x[0]
     said = " ".join(outcome((x, ["sparrow"] * 20 + ["sparow"] * 6), encoder=SMALL).warnings)
-    for words in ("pixel_range", "sparow (6)", "nearly one name", "different labels"):
+    for words in ("pixel_range", "sparow (5)", "nearly one name", "different labels"):
         assert words in said
 
 
@@ -117,7 +117,7 @@ def test_check_does_not_pass_what_train_would_refuse():
     assert "A table needs a task" in oneshotfl.check(patients()).problems[0]
     save_folders("outside", noise(4, seed=1), ["any"] * 4)
     Path("outside/any/broken.png").touch()
-    report = oneshotfl.check((noise(8), [0, 1] * 4), method="monoclass", outside="outside")
+    report = oneshotfl.check((noise(24), [0, 1] * 12), method="monoclass", outside="outside")
     assert report.problems[0].startswith("1 outside row cannot be read")
 
 

@@ -145,10 +145,12 @@ def test_names_that_are_two(pair):
 
 
 @pytest.mark.slow
+@may_warn(EXACT_SUMS)
 def test_combine_points_out_near_names_and_a_mapping_equals_agreeing_beforehand(
     digits, method, cli
 ):
-    options = {"encoder": SMALL} if method == "ridge" else {"method": method, "epochs": 2}
+    ridge = {"encoder": SMALL, "exact": True}  # another name would draw other noise
+    options = ridge if method == "ridge" else {"method": method, "epochs": 2}
     x, y = digits.train(0, 1, 2)
 
     def site(name, rows, names):

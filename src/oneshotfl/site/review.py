@@ -95,10 +95,11 @@ def _about_small_classes(plan: Plan) -> Iterator[str]:
     needed = max(to_show, to_learn or _FEW_PEOPLE)
     if small := [f"{name} ({count})" for name, count in people.items() if count < needed]:
         if needed in (to_show, to_learn):
+            encoder = _better_encoder(plan) if to_learn > to_show else ""
             advice = (
                 f"At this ε a class needs about {needed} people, and the noise will drown these"
                 f"{' unless other sites have more' * sends_sums}: {listing(small)}. A larger "
-                f"--epsilon would help, or --exact{_better_encoder(plan) * (to_learn > to_show)}."
+                f"--epsilon would help, or --exact{encoder}."
             )
         else:
             advice = f"Classes of under {needed} people are learned poorly: {listing(small)}."
