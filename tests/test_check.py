@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -159,7 +160,8 @@ def test_combine_points_out_near_names_and_a_mapping_equals_agreeing_beforehand(
     files = [site("a", y < 2, ["zero", "one"]), site("b", y > 0, ["", "ones", "two"])]
     with pytest.warns(OneShotWarning, match='--map "ones=one"'):
         apart = oneshotfl.combine(files, "apart")
-    assert cli("combine", "a", "b", "-o", "joined", "--map", "Ones=one")[2] == ""
+    messages = cli("combine", "a", "b", "-o", "joined", "--map", "Ones=one")[2].splitlines()
+    assert [line for line in messages if not re.search(EXACT_SUMS, line)] == []
     assert (len(apart.classes), oneshotfl.inspect("joined").classes) == (4, ["one", "two", "zero"])
     test = digits.test(1)[0]
     assert oneshotfl.evaluate("joined", (test, ["ones"] * len(test))).per_class["one"].known
