@@ -126,7 +126,7 @@ def _spectrum(pool: Pool) -> _Spectrum:
     squares = (np.square(pool.means).sum(1) - features * pool.mean_noise).clip(0, 1)
     trust = _SPREAD_DOUBT**2 / (_SPREAD_DOUBT**2 + features * deviation**2)
     spread = trust * seen.sum() + (1 - trust) * (1 - np.average(squares, weights=pool.rows))
-    spread = float(np.clip(spread, _LEAST_SPREAD, 1))
+    spread = float(np.clip(spread, _LEAST_SPREAD if deviation else _ROUNDING, 1))
     clear = spikes(seen, deviation * math.sqrt(2 * features))
     clear *= spread / max(spread, clear.sum())
     return _Spectrum(axes, seen, clear, clear + (spread - clear.sum()) / len(seen), deviation)

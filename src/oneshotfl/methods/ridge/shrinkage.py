@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 Floats = NDArray[np.float64]
 
 _FACTORS = np.geomspace(1e-3, 1e3, 37)
 _LOG_PRIOR = -((np.log(_FACTORS) / 1.25) ** 2) / 2
 """Of the factors among which empirical Bayes chooses."""
+_GAP_EVIDENCE = 4
+"""The log-likelihood ratio, for each class past the first, at which a gap is as likely as not."""
 
 
 def denoised(
@@ -60,6 +62,12 @@ def shrunk_means(
     precisions, centre, offsets = about_centre(between)
     kept = between * precisions
     return centre, 1 / precisions.sum(0) - between / len(means), kept * offsets, kept
+
+
+def chance_of_a_gap(means: Floats, errors: Floats) -> Floats:
+    """For each feature, that its classes' means truly differ, under a spike-and-slab prior."""
+    gaps = means - np.average(means, 0, 1 / errors)
+    return np.asarray(expit((gaps**2 / errors).sum(0) / 2 - _GAP_EVIDENCE * (len(means) - 1)))
 
 
 def shrunk_covariance(

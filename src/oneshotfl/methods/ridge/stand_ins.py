@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from oneshotfl.methods.ridge.pooling import Pool
-from oneshotfl.methods.ridge.shrinkage import Floats, shrunk_covariance, shrunk_means
+from oneshotfl.methods.ridge.shrinkage import Floats, chance_of_a_gap, shrunk_covariance, shrunk_means
 from oneshotfl.methods.ridge.solution import Gaussians, Solution, random_directions
 from oneshotfl.methods.ridge.sums import unpack
 from oneshotfl.models.encoders.columns import Layout
@@ -28,8 +28,8 @@ _SHARE_FLOOR = 0.3
 _EIGENVALUE_FLOOR, _CLASS_FLOOR = 0.25, 1.3
 """In errors of an eigenvalue, for the common covariance and for a class's own."""
 _ROUNDING = 1e-3
-_RARE = 0.05
-"""The least variance of a yes-or-no feature in the sketch, where a rare value must not be far."""
+_RARE = 0.1
+"""The variance under which a yes-or-no feature is a rare value."""
 
 
 def table_solution(pool: Pool, layout: Layout) -> Solution:
@@ -45,6 +45,10 @@ def table_solution(pool: Pool, layout: Layout) -> Solution:
         means @ axes, noise[:, None] + variances / rows[:, None], [prior]
     )
     centre, offsets = axes @ centre, offsets @ axes.T
+    # That prior is too tight for a rare value, which may multiply a risk many times.
+    errors = noise[:, None] + covariance.diagonal() / rows[:, None]
+    is_rare = covariance.diagonal() < _RARE
+    offsets += is_rare * chance_of_a_gap(means, errors) * (means - centre - offsets)
 
     def logistic(places: NDArray[np.int64]) -> tuple[Floats, Floats]:
         weights, inner = np.zeros(offsets.T.shape), covariance[np.ix_(places, places)]
@@ -60,7 +64,8 @@ def table_solution(pool: Pool, layout: Layout) -> Solution:
         weights, intercepts = logistic(np.setdiff1d(np.arange(len(lows)), measures))
         rest = weights, intercepts
     whole = covariance + offsets.T @ offsets / len(rows)
-    values, vectors = np.linalg.eigh(whole + _RARE * np.diag(~np.isnan(lows)))
+    # In the sketch, a rare value alone must not make a row far.
+    values, vectors = np.linalg.eigh(whole + _RARE / 2 * np.diag(~np.isnan(lows)))
     whitening = vectors / np.sqrt(
         values * np.trace(np.linalg.solve((vectors * values) @ vectors.T, whole))
     )
@@ -132,8 +137,9 @@ def _logistic(
     each = max(_LEAST_STAND_INS, _STAND_INS // classes)
     stand_ins = np.concatenate([_drawn(mean, covariance, lows, each) for mean in means])
     model = LogisticRegression(C=_COEFFICIENT_VARIANCE, max_iter=1000)
-    model.fit(stand_ins, np.arange(classes).repeat(each), sample_weight=rows.repeat(each) / each)
-    weights, intercepts = model.coef_, model.intercept_
+    scales = np.sqrt(_RARE / (covariance.diagonal() + _RARE / 20)).clip(min=1)  # a wider prior
+    model.fit(stand_ins * scales, np.arange(classes).repeat(each), rows.repeat(each) / each)
+    weights, intercepts = model.coef_ * scales, model.intercept_
     if classes == 2:
         weights, intercepts = (
             np.concatenate([-weights, weights]) / 2,
