@@ -128,7 +128,7 @@ def test_a_perfect_ranking_of_few_rows_is_not_certain():
 
 def counted_at(model, parts, **options):
     for site, rows in parts.items():
-        oneshotfl.evaluate(model, rows, counts=site, site=site, **options)
+        oneshotfl.evaluate(model, rows, counts=site, site=site, exact=True, **options)
     return list(parts)
 
 

@@ -37,7 +37,9 @@ def test_ten_equal_rows_of_a_group_give_the_intervals_of_one(site):
     model, (x, y), owners = oneshotfl.combine(site, "model"), rows(200, 1), np.arange(2000) // 10
     one = oneshotfl.evaluate(model, (x, y))
     unnamed, named = (
-        oneshotfl.evaluate(model, (x[owners], y[owners]), group=group, counts=name, site=name)
+        oneshotfl.evaluate(
+            model, (x[owners], y[owners]), group=group, counts=name, site=name, exact=True
+        )
         for name, group in (("unnamed", None), ("named", owners))
     )
     assert (named.groups, unnamed.groups, named.accuracy) == (200, None, one.accuracy)

@@ -68,7 +68,7 @@ def counts(federation, digits):
     at_north = (y == 0) | ((y == 1) & (np.arange(len(y)) % 2 == 0))
     for site, rows in (("north", at_north), ("south", ~at_north)):
         oneshotfl.evaluate(
-            federation("monoclass").model, (x[rows], y[rows]), counts=site, site=site
+            federation("monoclass").model, (x[rows], y[rows]), counts=site, site=site, exact=True
         )
     return ["north", "south"]
 

@@ -258,8 +258,16 @@ def file_info(info: "FileInfo") -> None:
 
 
 def evaluation(figures: "Figures", sites: "Mapping[str, Figures] | None" = None) -> None:
-    from oneshotfl.receiver.evaluation_tables import class_tables, sites_table, summary_table
+    from oneshotfl.receiver.evaluation_tables import (
+        NOISE_NOTE,
+        class_tables,
+        sites_table,
+        summary_table,
+    )
 
+    if figures.has_noise:
+        show(NOISE_NOTE)
+        show()
     for table in (
         summary_table(figures),
         *([sites_table(sites)] if sites else []),

@@ -158,9 +158,12 @@ def evaluate(
     else:
         printing.evaluation(figures)
         if counts is not None:
+            from oneshotfl.formats.task import DEFAULT_LEVEL
+
             bands = ", and each class's rows in narrow bands of probability" * (not labels_only)
             terminal.show()
-            noise = "They are exact" if exact else f"They are private at ε = {epsilon or 8:g}"
+            level = epsilon or DEFAULT_LEVEL.epsilon
+            noise = "The counts " + ("are exact" if exact else f"have noise, for ε = {level:g}")
             terminal.show(
                 f"Wrote {without_secrets(counts)}. It holds the confusion matrix{bands}. {noise}."
             )

@@ -15,6 +15,8 @@ def curve_plots(figures: Figures, bands: Tallies) -> list[Plot]:
     """For the positive class or, without one, for each class against the rest."""
     rankings = dict(zip(figures.classes, map(Ranking.of_bands, bands), strict=True))
     drawable = [name for name, ranking in rankings.items() if ranking.has_both]
+    # Noise can leave a class's bands too vague for its areas, and so for its curves.
+    drawable = [name for name in drawable if figures.one_vs_rest[name].roc_auc is not None]
     if not drawable:
         return []
     if figures.positive in drawable:

@@ -8,7 +8,12 @@ from oneshotfl.common.wording import counted, percent
 from oneshotfl.exchange.inspection import threshold_words
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.receiver.curves import curve_plots
-from oneshotfl.receiver.evaluation_tables import class_tables, sites_table, summary_table
+from oneshotfl.receiver.evaluation_tables import (
+    NOISE_NOTE,
+    class_tables,
+    sites_table,
+    summary_table,
+)
 from oneshotfl.receiver.figures import Evaluation, Figures, Tallies
 from oneshotfl.report.blocks import Bar, Bars, Block, Cell, Grid, Page, Plot, Section, Series
 
@@ -36,7 +41,7 @@ def merged_page(
 ) -> Page:
     return Page(
         f"Evaluation at {counted(len(sites), 'site')}",
-        _verdict("The model", figures),
+        _verdict("The model", figures) + f" {NOISE_NOTE}" * figures.has_noise,
         [
             Section("Summary", [summary_table(figures), sites_table(sites)]),
             *_by_class(figures, bands),
@@ -48,8 +53,9 @@ def merged_page(
 
 def _verdict(subject: str, figures: Figures) -> str:
     low, high = figures.accuracy_interval
+    unit = ("person", "people") if figures.has_noise else ("row", "rows")
     verdict = (
-        f"{subject} labels {percent(figures.accuracy)} of {counted(figures.rows, 'row')} correctly "
+        f"{subject} labels {percent(figures.accuracy)} of {counted(figures.rows, *unit)} correctly "
         f"(95% interval {percent(low)} to {percent(high)}), and flags "
         f"{percent(figures.unknown_rate)} as unknown."
     )

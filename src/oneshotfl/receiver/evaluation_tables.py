@@ -14,6 +14,15 @@ _RATES = {
 }
 _AREAS = {"roc_auc": "ROC AUC", "pr_auc": "Precision-recall AUC"}
 _SHARE, _NUMBER = ".2%", ".3f"
+NOISE_NOTE = (
+    "The counts have privacy noise, which the intervals allow for. They count people: all of a "
+    "person's rows weigh as one, except in an exact file. A class or an area under a curve that "
+    "does not show through the noise is left out."
+)
+
+
+def _unit(figures: Figures) -> str:
+    return "People" if figures.has_noise else "Rows"
 
 
 def summary_table(figures: Figures) -> Table:
@@ -36,7 +45,7 @@ def summary_table(figures: Figures) -> Table:
             ("true_unknown_rate", "Flagged unknown, of other classes", _SHARE),
             ("auroc", "AUROC, its classes against others", _NUMBER),
         ]
-    rows = [("Rows", f"{figures.rows:,}", "")]
+    rows = [(_unit(figures), f"{figures.rows:,}", "")]
     if isinstance(figures, Evaluation) and figures.groups:
         rows.append(("Groups, which the intervals allow for", f"{figures.groups:,}", ""))
     for name, title, form in measures:
@@ -57,7 +66,7 @@ def class_tables(figures: Figures) -> list[Table]:
         "Labels",
         (
             "Class",
-            "Rows",
+            _unit(figures),
             "Recall (sensitivity)",
             "Specificity",
             "Precision (PPV)",
@@ -77,7 +86,7 @@ def class_tables(figures: Figures) -> list[Table]:
     )
     probabilities = Table(
         "Probabilities",
-        ("Class", "Rows", "Expected", *_AREAS.values()),
+        ("Class", _unit(figures), "Expected", *_AREAS.values()),
         [
             (
                 name,
@@ -105,7 +114,8 @@ def sites_table(sites: Mapping[str, Figures]) -> Table:
         (site, f"{own.rows:,}", *(_value(getattr(own, name), form) for name, _, form in shown))
         for site, own in sites.items()
     ]
-    return Table("Each site", ("Site", "Rows", *(title for _, title, _ in shown)), rows)
+    unit = " or ".join(sorted(set(map(_unit, sites.values())))).capitalize()
+    return Table("Each site", ("Site", unit, *(title for _, title, _ in shown)), rows)
 
 
 def _value(value: float | None, form: str) -> str:

@@ -146,6 +146,8 @@ class Figures(ProbabilityFigures, Rates, CountFigures):
 
     positive: str | None
     """The class that `sensitivity`, `specificity`, `ppv` and `npv` are about."""
+    has_noise: bool = False
+    """Whether private files of counts went into it. Each person in those counts as one row."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

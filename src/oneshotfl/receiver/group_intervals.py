@@ -24,13 +24,23 @@ _LOSSES = ("log_loss", "brier")
 
 
 def widened(figures: Widened, effects: Effects) -> Widened:
+    def widen(name: str, of: str | None, value: float, interval: list[float]) -> list[float]:
+        wider = _wider_mean if name in _LOSSES else _wider_share
+        return wider(value, interval, effects(name, of))
+
+    return with_other_intervals(figures, widen)
+
+
+def with_other_intervals(
+    figures: Widened, change: Callable[[str, str | None, float, list[float]], list[float]]
+) -> Widened:
+    """`change` takes a figure's name, the class that it is about, its value and its interval."""
+
     def widen(part: Any, of: str | None) -> Any:
         changes = {}
         for name in (field.name.removesuffix("_interval") for field in fields(part)):
             if (interval := getattr(part, f"{name}_interval", None)) is not None:
-                wider = _wider_mean if name in _LOSSES else _wider_share
-                own = effects(name, of)
-                changes[f"{name}_interval"] = wider(getattr(part, name), interval, own)
+                changes[f"{name}_interval"] = change(name, of, getattr(part, name), interval)
         return replace(part, **changes)
 
     whole: Widened = widen(figures, figures.positive)

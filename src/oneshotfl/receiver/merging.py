@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +14,16 @@ from oneshotfl.formats.container import ASK_AGAIN
 from oneshotfl.receiver.counts import Counts
 from oneshotfl.receiver.decision import positive_class
 from oneshotfl.receiver.evaluation_page import merged_page
-from oneshotfl.receiver.figures import Figures, ProbabilityFigures, count_figures
+from oneshotfl.receiver.figures import Figures, ProbabilityFigures, count_figures, with_intervals
 from oneshotfl.receiver.group_intervals import widened
-from oneshotfl.receiver.noisy_counts import NoisyCounts, NoisyTotal, noise_effects
+from oneshotfl.receiver.noisy_counts import NoisyCounts
+from oneshotfl.receiver.noisy_totals import NoisyTotal
 from oneshotfl.receiver.probability_figures import ProbabilitySums, probability_figures
 from oneshotfl.report import Outputs
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
+
+_NO_AREAS = dict.fromkeys(("roc_auc", "pr_auc"), (None, None))
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class MergedEvaluation(Figures):
     """The figures that one evaluation on all the sites' rows together would give.
 
     The areas under the curves are close, not equal: rows in one band of probability count as tied.
+    With `has_noise`, all figures are only close, and their intervals allow for that.
     """
 
     sites: dict[str, Figures]
@@ -110,14 +114,20 @@ def _pooled(
     if len(held) == len(every):
         sums = sum((one.sums() for one in held[1:]), held[0].sums())
         by_class = dict(zip(classes, sums.one_vs_rest(), strict=True))
+        if noisy is not None:
+            by_class = {
+                name: noisy.areas(by_class[name], place, sums.bands[place])
+                for place, name in enumerate(classes)
+            }
         scored = probability_figures(sums.losses, by_class, positive)
+        if any(own.rows and own.roc_auc is None for own in by_class.values()):
+            # A mean of only the classes that show through the noise would be another figure.
+            scored = replace(scored, **with_intervals(_NO_AREAS))
     figures = count_figures(classes, names, confusion, unknown, positive, scored)
     effect = sum(np.sum(one.confusion) * (one.design_effect or 1) for one in every) / figures.rows
     if effect > 1:
         figures = widened(figures, lambda *_: float(effect))
-    if noisy is not None:
-        figures = widened(figures, noise_effects(noisy.variances, names, classes, confusion))
-    return figures, sums
+    return figures if noisy is None else noisy.widened(figures), sums
 
 
 def _read(path: PathLike) -> Counts | NoisyCounts:
