@@ -31,7 +31,8 @@ if __name__ == "__main__":
     used, unused = (of_each_class(rows, slice(n, n + ROWS), CLASSES) for n in (0, ROWS))
     for title in given.methods:
         options = METHODS[title]
-        for epsilon in (None, 8.0, 1.0) if "exact" not in options else (None,):
+        # Without an ε, a network's weights have no guarantee, and `ridge` takes 8.
+        for epsilon in {"ridge": (8.0, 1.0), "ridge, exact": (None,)}.get(title, (None, 8.0, 1.0)):
             with (
                 tempfile.TemporaryDirectory() as scratch,
                 mock.patch.dict(os.environ, ONESHOTFL_STATE=scratch),

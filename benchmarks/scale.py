@@ -43,7 +43,7 @@ def one_class_site(method: str, folder: Path, encoder: str) -> oneshotfl.FileInf
         "fedadav": "epochs = 1\n[recipe]\nrotation_check = 0",
     }
     task.write_text(f'method = "{method}"\n' + settings.get(method, "epochs = 1"))
-    options = {"task": task, "device": "cpu", "exact": method == "ridge"}
+    options = {"task": task, "device": "cpu", "exact": True}  # noise may hide a class of eight
     return oneshotfl.train((colour_noise(8), [0] * 8), folder / method, **options)
 
 
@@ -62,7 +62,7 @@ def more_rows(rows: int, folder: Path, encoder: str) -> None:
 
     grow("ridge train", training(encoder=encoder, exact=True))
     grow("ridge predict", predicting(oneshotfl.combine(folder / "site", folder / "model")))
-    grow("msp train, one epoch", training(method="msp", epochs=1))
+    grow("msp train, one epoch", training(method="msp", epochs=1, exact=True))
     for method in ("fedov", "monoclass"):
         sites = copies_of(one_class_site(method, folder, encoder), 2, folder)
         model = oneshotfl.combine(sites, folder / "model")

@@ -46,7 +46,8 @@ def test_contributions_tell_a_needed_a_spare_and_a_harmful_site_apart(federation
     files = [
         *federation("ridge").files,
         spare,
-        oneshotfl.train(swapped, "bad", site="bad", encoder=SMALL),
+        # Without "none", both copies of a row are one person, and the site only ties with b.
+        oneshotfl.train(swapped, "bad", site="bad", encoder=SMALL, group="none"),
     ]
     test = digits.test(0, 1, 2, 3, 4)
     sites = {site.site: site for site in oneshotfl.contributions(files, test)}

@@ -66,7 +66,7 @@ def test_an_evaluation_shows_its_figures_and_names_stay_text(browser, digits, wi
         )
         for site, held in ((SITE, (0, 1)), ("plain", (2,)))
     ]
-    x, y = digits.test(0, 1, 2, 3)
+    x, y = digits.test(0, 1, 2)  # a few true threes would pass for ones
     y[np.flatnonzero(y == 2)[:9]] = 3  # so that the site of 2 speaks up wrongly
     data = x, y, NAMES
     figures = oneshotfl.evaluate(
