@@ -174,5 +174,3 @@ def cli(capsys):
         return (ended.value.code, *capsys.readouterr())
 
     return run
-
-

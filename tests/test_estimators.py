@@ -90,6 +90,7 @@ def test_a_covariance_for_each_class_does_as_quadratic_discriminant_analysis():
     assert oneshotfl.evaluate(model, new).accuracy > theirs - 0.03 > straight + 0.2
 
 
+@may_warn("is blank in every row")
 def test_one_blank_or_odd_cell_makes_no_row_unknown_and_many_do():
     model, new = model_of(shapes(6000, 1), sites=3), shapes(600, 2)
     for changed in (new, new.assign(a=np.nan), new.assign(a=np.nan, b=np.nan), new.assign(c=15)):
@@ -135,12 +136,7 @@ def test_drowned_sums_never_give_certainty(rows, state):
         (state / "noise.key").write_bytes(bytes([draw]) * 32)
         x, y = embeddings(2 * rows, draw, 2, 500, gap=3)
         files = [oneshotfl.train((x[y == k], y[y == k]), f"{k}", task=task) for k in (0, 1)]
-        try:
-            model = oneshotfl.combine(files, "model")
-        except oneshotfl.OneShotError as error:
-            assert "no class shows through the noise" in error.cause  # noqa: PT017
-            continue
-        found = oneshotfl.predict(model, new[0])
+        found = oneshotfl.predict(oneshotfl.combine(files, "model"), new[0])
         assert np.mean(found.confidence) < np.mean(np.array(found.labels, int) == new[1]) + 0.2
 
 

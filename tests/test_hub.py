@@ -113,7 +113,7 @@ def downloads(monkeypatch):
 def site(name, *classes, revision=1, seed=0, **options):
     x, y = vectors(240, 6, seed)
     rows, path = np.isin(y, classes), f"{name}-{revision}-{seed}.safetensors"
-    options |= {"site": name, "revision": revision, "group": "none"}
+    options |= {"site": name, "revision": revision}
     return oneshotfl.train((x[rows], y[rows]), path, **options)
 
 

@@ -48,7 +48,7 @@ def test_check_foresees_the_size_of_a_file_that_lists_every_class():
 
 
 def simulated(**options):
-    options |= {"partition": "groups:0/1", "baselines": False, "exact": True, "group": "none"}
+    options |= {"partition": "groups:0/1", "baselines": False, "exact": True}
     x, y = vectors(1200)
     rows = np.flatnonzero((y == 0) | (np.arange(1200) < 60))
     overlapping = vectors(1000, seed=1)[0] + np.random.default_rng(0).normal(0, 0.3, (1000, 40))

@@ -368,14 +368,15 @@ def test_a_private_site_measures_its_teachers_through_the_accountant():
     assert oneshotfl.combine(file, "model").classes == ["0", "1"]
 
 
-def test_sums_too_faint_alone_are_sent_all_the_same_and_the_receiver_decides():
+def test_sums_too_faint_alone_are_sent_all_the_same_and_give_no_certainty():
     options = {"task": write_task(LISTED), "epsilon": 0.5, "group": "none"}
     report = oneshotfl.check(vectors(10), **options)
     assert report.problems == []
-    assert "people in all, and these may be left out: 0, 1" in " ".join(report.warnings)
+    assert "the noise will drown" in " ".join(report.warnings)
     file = oneshotfl.train(vectors(10), "site", **options)
-    with pytest.raises(OneShotError, match=r"^combine: no class shows through the noise"):
-        oneshotfl.combine(file, "model")
+    with pytest.warns(OneShotWarning, match="^Noise is large beside the sums of 0, 1"):
+        model = oneshotfl.combine(file, "model")
+    assert max(oneshotfl.predict(model, vectors(10)[0]).confidence) < 0.8
 
 
 @pytest.mark.slow

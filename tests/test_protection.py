@@ -410,13 +410,7 @@ def test_whatever_train_accepts_combines(
         assert not is_listed
         assert "no class that can be named" in error.cause  # noqa: PT017
         return
-    try:
-        model = oneshotfl.combine(file, folder / "model")
-    except OneShotError as error:  # the file is sound, and waits for other sites' rows
-        assert is_listed
-        assert "no class shows through the noise" in error.cause  # noqa: PT017
-        assert max(file.rows.values()) <= 4 * file.card["privacy"]["noise"]["counts"] + 1
-        return
+    model = oneshotfl.combine(file, folder / "model")
     assert np.isfinite(oneshotfl.predict(model, x[:5]).familiarity).all()
 
 

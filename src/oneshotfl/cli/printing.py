@@ -66,12 +66,14 @@ def written(info: "FileInfo") -> None:
 def _size_of_site(info: "FileInfo") -> str:
     """A private file counts people, who may have many rows each."""
     total = sum(info.rows.values())
-    if info.card["privacy"].get("unit", "").startswith("one person"):
+    if _unit(info) == "person":
         return f"about {counted(total, 'person', 'people')}"
     return counted(total, _unit(info))
 
 
 def _unit(info: "FileInfo") -> str:
+    if info.card["privacy"].get("unit", "").startswith("one person"):
+        return "person"
     return "group" if info.card["task"]["group"] else "row"
 
 
@@ -247,7 +249,9 @@ def file_info(info: "FileInfo") -> None:
     show()
     if info.rows:
         counts = ((name, f"{count:,}") for name, count in info.rows.items())
-        show_table(("Class", f"{_unit(info).title()}s"), counts)
+        show_table(
+            ("Class", {"person": "People", "group": "Groups", "row": "Rows"}[_unit(info)]), counts
+        )
     else:
         show(f"Classes: {', '.join(info.classes)}")
     if info.sources:

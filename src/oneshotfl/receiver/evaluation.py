@@ -13,7 +13,7 @@ from oneshotfl.data import Data, Dataset, Grouping, sourced
 from oneshotfl.data.overlap import RowPrints, warn_of_overlap
 from oneshotfl.data.source import DataSource
 from oneshotfl.exchange.cohorts import cohort_of, identity_of, survey, with_people
-from oneshotfl.formats.task import Level, read_task
+from oneshotfl.formats.task import DEFAULT_LEVEL, Level, read_task
 from oneshotfl.methods.interface import Scores
 from oneshotfl.models.encoders import Running
 from oneshotfl.privacy.accountant import Accountant
@@ -91,10 +91,12 @@ def evaluate(
         for name, value in ({"labels-only": labels_only} | noise).items():
             if value and counts is None:
                 raise OneShotError(f"--{name}", "only limits a file of counts", "Add --counts FILE")
-        terms = read_task(None, **noise)
-        terms.check_noise()
         check_site_name(site)
         opened = Model(model, device, Running(fast=fast))
+        if not exact and epsilon is None:  # a task's stricter level holds for counts too
+            noise["epsilon"] = min(opened.card.task.level.epsilon, DEFAULT_LEVEL.epsilon)
+        terms = read_task(None, **noise)
+        terms.check_noise()
         usual = singled_out(opened.card)
         sought = positive_class(opened.card.classes, positive, usual)
         source = sourced(data, label, read, skip_unreadable, group=group)

@@ -55,4 +55,4 @@ def _point_out_unnamed(data: Dataset, sent: tuple[str, ...], least: float) -> No
     if not sent:
         raise OneShotError(data.name, f"has no class that can be named, since {why}", LIST_CLASSES)
     if lost := absent(data.labels.classes, sent):
-        warn(f"{data.name}: left out {listing(lost)}, since {why}. {LIST_CLASSES}.")
+        warn(f"{data.name}: left out {listing(lost)}, since {why}.")

@@ -104,6 +104,7 @@ def train(
         plan = Plan.of(options.source(data, ClassChoice.of(classes, without)), options)
         path = check_binary_output(output, data, task, outside, encoder, key)
         check_site_name(site)
+        seed = whole_number(seed, "--seed", least=0)
         sender = Sender(site, whole_number(revision, "--revision", least=1), seed, key)
         written = carry_out(plan, sender, path, ray)
         for warning in written.warnings:

@@ -133,12 +133,6 @@ class Ridge(Family):
             )
         is_held, least = sites.held()
         held = [name for name, is_one in zip(sites.classes, is_held, strict=True) if is_one]
-        if not held:
-            raise OneShotError(
-                "combine",
-                f"no class shows through the noise, for which one needs about {least:.0f} rows",
-                "Use more rows, or a larger ε",
-            )
         if lost := absent(sites.classes, held):
             why = f"under about {least:.0f} rows, too few for the noise" if least > 1 else "no rows"
             warn(f"The model leaves out {listing(lost)}: in the total, each has {why}.")

@@ -16,8 +16,8 @@ from oneshotfl.methods.ridge.shrinkage import Floats, denoised, shrunk_means, sp
 from oneshotfl.methods.ridge.solution import OwnScores, Solution, random_directions
 from oneshotfl.methods.ridge.sums import unpack
 
-_SOFTNESS, _NOISE_PENALTY = 0.2, 0.04
-"""In edges: how gently eigenvalues ease to zero below half of one, and what is added to each."""
+_SOFTNESS, _NOISE_PENALTIES = 0.2, np.array([0.04, 0.15, 0.4, 1])
+"""In edges: how gently eigenvalues ease to zero below half of one, and what may be added to all."""
 _ROW_PENALTIES = 0.3 * 3.0 ** np.arange(-6, 7)
 """To choose among, in shares of one row's variance."""
 _DISTANCE_PENALTY = 2
@@ -55,11 +55,11 @@ class _Spectrum:
 
     @property
     def eased(self) -> Floats:
-        """The eigenvalues to solve with, before the penalty for sampling."""
+        """The eigenvalues to solve with, before the penalties."""
         if not (edge := self.edge):
             return self.variances
         softplus = np.logaddexp(0, (self.seen / edge - 0.5) / _SOFTNESS)
-        return np.asarray(edge * (_SOFTNESS * softplus + _NOISE_PENALTY))
+        return np.asarray(edge * _SOFTNESS * softplus)
 
 
 def discriminant(pool: Pool) -> Solution:
@@ -73,8 +73,17 @@ def discriminant(pool: Pool) -> Solution:
     centre, centre_doubts, offsets, kept = shrunk_means(means, noise, priors, _CAUTION)
     doubts = kept * noise
 
+    def separation(metric: Floats) -> float:
+        """Fisher's criterion, as new rows would have it."""
+        along = offsets * metric - (offsets * metric).mean(0)
+        bias = (kept @ (variances * metric) / pool.rows).sum() * (1 - 1 / classes)
+        gap = (offsets * along).sum() - bias
+        variance = _score_variances(spectrum, variances + doubts.mean(0), metric, along.T).sum()
+        return float(gap * abs(gap) / max(variance, 1e-300))
+
     penalty = _cross_validated(spectrum, means, pool.rows) * spread / rows
-    metric = 1 / (spectrum.eased + penalty)
+    penalties = np.unique(penalty + spectrum.edge * _NOISE_PENALTIES)
+    metric = max((1 / (spectrum.eased + own) for own in penalties), key=separation)
     weights = (offsets * metric).T
     contrasts = weights - weights.mean(1, keepdims=True)
     # The sites' own rows are fitted better than new ones will be, by their mean leverage.
@@ -201,7 +210,7 @@ def _sketch(spectrum: _Spectrum, rows: float, offsets: Floats, doubts: Floats) -
     axes, clear, variances = spectrum.axes, spectrum.clear, spectrum.variances
     floor = (
         _DISTANCE_PENALTY * variances.sum() / rows
-        + _NOISE_PENALTY * spectrum.edge
+        + _NOISE_PENALTIES[0] * spectrum.edge
         + variances.min()
     )
     leverage = min(_MOST_LEVERAGE, (clear / (clear + floor)).sum() / max(1, rows - len(offsets)))

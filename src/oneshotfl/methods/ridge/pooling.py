@@ -25,7 +25,7 @@ Floats = NDArray[np.float64]
 
 _EVIDENT = 3.5
 """Noise alone takes a count this many deviations above zero once in 4,000 draws."""
-_LIKELY = 2
+_LIKELY, _DROWNED = 2, 8
 _TOLERATED_NOISE = 4
 USUAL_SPREAD = 0.5
 
@@ -111,9 +111,7 @@ class Sites:
 
     def held(self) -> tuple[NDArray[np.bool_], float]:
         """Which classes show, at one site or in the total; and about how many rows that takes."""
-        rows, deviation = self._faint()
-        least = np.maximum(0.5, _EVIDENT * deviation)
-        return self._is_evident_somewhere() | (rows > least), float(least.max())
+        return self._shows() | self._is_drowned(), max(0.5, _EVIDENT * self._faint()[1].max())
 
     def pooled(self, features: int, cap: int | None = None, *, as_sent: bool = False) -> Pool:
         """One file at a time. A site of more than `cap` rows counts as only that many.
@@ -169,10 +167,11 @@ class Sites:
         if class_triangles is not None:
             triangle = class_triangles.sum(0)
             noise |= {"gram": float(triangle_noise.sum()) ** 0.5} if noise else {}
-        mean_counts = np.where(mean_counts > 0, mean_counts, np.inf)
+        # Noise may leave a class no rows. Its mean is then as good as unknown.
+        mean_counts = np.maximum(mean_counts, np.sqrt(mean_variances) + 1e-100)
         return Pool(
             Totals(triangle, class_sums, counts, noise),
-            all_rows,
+            all_rows.clip(min=np.sqrt(count_noise)),
             mean_sums / mean_counts[:, None],
             mean_variances / mean_counts**2,
             sites,
@@ -201,6 +200,19 @@ class Sites:
         evident = np.sum([p.by_class(p.is_evident, len(self.classes)) for p in self.parts], 0)
         return np.asarray(evident > 0)
 
+    def _shows(self) -> NDArray[np.bool_]:
+        rows, deviation = self._faint()
+        return self._is_evident_somewhere() | (rows > np.maximum(0.5, _EVIDENT * deviation))
+
+    def _is_drowned(self) -> bool:
+        """Whether no class shows, or just one, so faintly that the noise may hide others.
+
+        All are then kept, since a model of that one alone would be certain of it.
+        """
+        rows = sum(part.counts.sum() for part in self.parts)
+        noise = np.linalg.norm(self._faint()[1] * any(part.lists_all for part in self.parts))
+        return bool(self._shows().sum() < 1 + (noise > 0 and rows < _DROWNED * noise))
+
     def _faint(self) -> tuple[Floats, Floats]:
         """For each class, the total of the counts that are not evident alone, and its deviation."""
         rows, variances = np.zeros((2, len(self.classes)))
@@ -214,7 +226,7 @@ class Sites:
     def _counted(self) -> list[NDArray[np.bool_]]:
         """A class's sum at a site that seems not to hold it would add nothing but noise."""
         rows, deviation = self._faint()
-        is_spread = rows > _LIKELY * deviation
+        is_spread = (rows > _LIKELY * deviation) | (self._is_drowned() & ~self._shows())
         return [(p.is_evident | is_spread[p.places]) & (p.places >= 0) for p in self.parts]
 
     def _scatter_weights(self, rows: Sequence[float], caps: Sequence[float]) -> Floats:

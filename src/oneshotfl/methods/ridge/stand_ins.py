@@ -12,7 +12,12 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from oneshotfl.methods.ridge.pooling import Pool
-from oneshotfl.methods.ridge.shrinkage import Floats, chance_of_a_gap, shrunk_covariance, shrunk_means
+from oneshotfl.methods.ridge.shrinkage import (
+    Floats,
+    chance_of_a_gap,
+    shrunk_covariance,
+    shrunk_means,
+)
 from oneshotfl.methods.ridge.solution import Gaussians, Solution, random_directions
 from oneshotfl.methods.ridge.sums import unpack
 from oneshotfl.models.encoders.columns import Layout
