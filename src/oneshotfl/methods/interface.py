@@ -66,7 +66,7 @@ class SiteOptions:
         """The size of site to train for. DP-SGD may know only the noisy one."""
         if task.exact:
             self.accountant.release_exact("rows", len(data))
-        return self.accountant.released.people if task.epsilon else len(data)
+        return self.accountant.released.people if task.epsilon else max(1, len(data))
 
     def private_sgd(self, task: Task, schedule: Schedule, trainings: int = 1) -> PrivateSgd | None:
         if task.epsilon is None:

@@ -50,7 +50,8 @@ class ScoreTable:
         bins = np.flatnonzero(weights).tolist()
         bounds = [np.linspace(edges[place], edges[place + 1], len(LEVELS)) for place in bins]
         quantiles = mixed_quantiles(bounds, weights[bins].tolist())
-        return cls(quantiles, float(quantiles.mean()), float(quantiles.std()))
+        inner = quantiles[1:-1]  # the ends stand wherever the last bin of noise was read
+        return cls(quantiles, float(inner.mean()), float(inner.std()))
 
     @classmethod
     def unpacked(cls, stored: NDArray[Any]) -> "ScoreTable":
@@ -112,7 +113,7 @@ def held_out_rows(
 ) -> NDArray[np.bool_]:
     """A tenth of each class, in whole groups, or nothing."""
     held_out = np.zeros(len(labels.indices), bool)
-    if bar_rows == "held-out":
+    if bar_rows == "held-out" and len(held_out):
         units = labels.of_groups().indices
         by_class = [rng.permutation(np.flatnonzero(units == label)) for label in np.unique(units)]
         chosen = np.concatenate([own[: int(_HELD_OUT_SHARE * len(own))] for own in by_class])

@@ -68,7 +68,8 @@ def generalised_entropy_score(
 
 # Edges of bins for a noisy table, finest where a score saturates.
 _PROBABILITIES = tuple(1 / (1 + np.exp(-np.linspace(-6, 12, 49))))
-_LOSSES = tuple(-np.exp(np.linspace(2, -8, 49)))
+# A site's losses span many powers of ten, and narrower bins would each sink into the noise.
+_LOSSES = tuple(-np.exp(np.linspace(2, -16, 25)))
 _BELOW_ONE = tuple(1 + edge for edge in _LOSSES)
 
 
