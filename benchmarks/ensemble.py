@@ -17,7 +17,8 @@ SITES, ROWS = 100, 256
 def measure(method: str, turns: int, folder: Path) -> None:
     task = folder / "task.toml"
     task.write_text(f'method = "{method}"\nepochs = 1\n[recipe]\nrotation_check = 0')
-    site = oneshotfl.train((colour_noise(8), [0] * 8), folder / "site", task=task, device="cpu")
+    rows = colour_noise(8), [0] * 8
+    site = oneshotfl.train(rows, folder / "site", task=task, device="cpu", exact=True)
     model = Model(oneshotfl.combine(copies_of(site, SITES, folder), folder / "model"), "cpu")
     data = model.open(colour_noise(ROWS), labelled=False)
     members, images = [plain.lenet(2).eval() for _ in range(SITES)], torch.randn(ROWS, 3, 32, 32)

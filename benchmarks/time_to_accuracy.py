@@ -1,4 +1,4 @@
-"""Default `fedadav` on MNIST with one digit a site, against the paper's 200 plain epochs.
+"""`fedadav --exact` on MNIST with one digit a site, against the paper's 200 plain epochs.
 
 The baseline is 200 times one plain epoch, which is timed beside each site's training.
 """
@@ -14,6 +14,7 @@ from timing import heading, show, timed
 import oneshotfl
 
 PUBLISHED_ACCURACY, PUBLISHED_EPOCHS = 70.9, 200
+AS_PUBLISHED = {"method": "fedadav", "device": "cpu", "exact": True, "group": False}
 
 
 def measure(data_dir: str | None, seed: int, folder: Path) -> None:
@@ -22,8 +23,7 @@ def measure(data_dir: str | None, seed: int, folder: Path) -> None:
     files, ours, epoch = [], 0.0, 0.0
     for data in sorted((folder / "sites").iterdir()):
         files.append(file := folder / f"{data.stem}.safetensors")
-        train = partial(oneshotfl.train, data, file, method="fedadav", seed=seed, device="cpu")
-        ours += timed(train)()
+        ours += timed(partial(oneshotfl.train, data, file, seed=seed, **AS_PUBLISHED))()
         rows = sum(oneshotfl.inspect(file).rows.values())
         epoch += timed(partial(plain.epoch, plain.lenet(11), rows, plain.COPIES["fedadav"], 5))()
     ours += timed(partial(oneshotfl.combine, files, folder / "model"))()

@@ -61,7 +61,8 @@ def _now() -> float:
 
 
 def epoch_seconds(data: object, output: Path, **options: object) -> list[float]:
-    """Of each epoch of a site's training."""
+    """Of each epoch of a site's training, as published: with no noise, and every row alone."""
     seconds: list[float] = []
-    carry_out(Plan.of(data, Options(**options)), Sender(), output, epoch_seconds=seconds)
+    plan = Plan.of(data, Options(exact=True, group=False, **options))
+    carry_out(plan, Sender(), output, epoch_seconds=seconds)
     return seconds
