@@ -27,7 +27,7 @@ def trained(name, classes, settings="", x=None):
     text = 'method = "fedadav"\npreset = "authors"\nepochs = 1\nclasses = ["a", "b", "c"]\n'
     task = write_task(f"{text}[recipe]\nrotation_check = 0\n{settings}")
     x = noise(len(classes)) if x is None else x
-    return oneshotfl.train((x, classes), name, site=name, task=task).path
+    return oneshotfl.train((x, classes), name, site=name, task=task, exact=True, group=False).path
 
 
 def constant(name, classes, probabilities, *, threshold, settings=""):
@@ -129,7 +129,7 @@ def test_a_site_that_rejects_its_own_rows_always_votes_its_top_class_alone():
 @pytest.mark.parametrize("score", ["authors", "msp-rotation"])
 def test_a_site_that_dropped_rotation_always_votes(score):
     task = write_task('method = "fedadav"\npreset = "authors"\nepochs = 1\nclasses = ["a"]')
-    site = oneshotfl.train((noise(8), ["a"] * 8), "site", task=task)
+    site = oneshotfl.train((noise(8), ["a"] * 8), "site", task=task, exact=True)
     assert not site.card["details"]["rotation_kept"]
     (member,) = oneshotfl.combine(site, "model", score=score).card["details"]["members"]
     assert member["bar"] is None

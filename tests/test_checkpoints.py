@@ -70,7 +70,14 @@ def check_resumes(work, after):
 )
 def test_a_network_resumes_to_the_same_bytes(options, after):
     data = noise(64), np.arange(64) % 6
-    check_resumes(lambda: oneshotfl.train(data, "out", **options), after)
+    check_resumes(lambda: oneshotfl.train(data, "out", exact=True, **options), after)
+
+
+@pytest.mark.usefixtures("true_keying")
+@pytest.mark.parametrize("name", ["fedov", "monoclass"])
+def test_private_training_resumes_to_the_same_bytes(name):
+    data = np.random.default_rng(0).normal(size=(64, 40)), np.arange(64) % 2
+    check_resumes(lambda: oneshotfl.train(data, "out", method=name, epochs=2), after=11)
 
 
 @may_warn(EXACT_SUMS)

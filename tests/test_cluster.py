@@ -123,7 +123,7 @@ def test_a_simulation_from_folders_gives_the_same_files(address, digits):
 
 def test_a_study_gives_the_same_figures(address):
     for part, seed in (("train", 0), ("test", 1)):
-        np.savez(f"mine-{part}.npz", x=noise(60, seed=seed), y=np.arange(60) % 3)
+        np.savez(f"mine-{part}.npz", x=noise(180, seed=seed), y=np.arange(180) % 3)
     study = write_task(f"""title = "Mine"
 kind = "accuracy"
 data = ["mine"]
@@ -142,7 +142,13 @@ def test_a_refusal_at_a_node_arrives_as_it_was(address):
     oneshotfl.register_recipe("faulty", loss=lambda logits, *_: logits.sum())
     with pytest.raises(OneShotError, match=r"^register_recipe: loss did not give one value"):
         oneshotfl.simulate(
-            vectors(), vectors(seed=1), partition="iid", sites=2, method="faulty", ray=address
+            vectors(),
+            vectors(seed=1),
+            partition="iid",
+            sites=2,
+            method="faulty",
+            ray=address,
+            exact=True,
         )
 
 
@@ -162,7 +168,9 @@ def test_what_is_killed_in_the_middle_of_a_site_loses_nothing(address, cluster, 
     oneshotfl.register_recipe("mortal", "fedov", loss=loss)
     options = {"partition": "iid", "sites": 8, "method": "mortal", "epochs": 8, "baselines": False}
     for folder, one in (("here", None), ("there", address)):
-        oneshotfl.simulate(vectors(), vectors(seed=1), output=folder, ray=one, **options)
+        oneshotfl.simulate(
+            vectors(), vectors(seed=1), output=folder, ray=one, exact=True, **options
+        )
     assert Path(mark).exists()
     assert site_files("here") == site_files("there")
     if victim == "node":

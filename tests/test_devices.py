@@ -78,7 +78,7 @@ def test_training_works_beside_the_callers_precision_settings():
     before = cudnn.conv.fp32_precision, cudnn.benchmark
     cudnn.conv.fp32_precision, cudnn.benchmark = "ieee", True
     try:
-        oneshotfl.train((noise(4), [0, 1] * 2), "site", method="fedov", epochs=1)
+        oneshotfl.train((noise(4), [0, 1] * 2), "site", method="fedov", epochs=1, exact=True)
         assert (cudnn.conv.fp32_precision, cudnn.benchmark) == ("ieee", True)
     finally:
         cudnn.conv.fp32_precision, cudnn.benchmark = before

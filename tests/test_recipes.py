@@ -10,12 +10,14 @@ from torch import nn
 
 import oneshotfl
 from oneshotfl.formats.container import open_file
+from oneshotfl.methods.score_table import ScoreTable
 from oneshotfl.methods.voting import objective
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import RECIPES, first_trained_alike
 from oneshotfl.methods.voting.scores import SCORES, Activations, generalised_entropy_score
-from oneshotfl.methods.voting.voter import _activation_clip
+from oneshotfl.methods.voting.voter import _ACTIVATIONS, _activation_clip
 from oneshotfl.models.training import losses, pixmix
+from oneshotfl.privacy.accountant import Released
 
 HIDDEN = torch.tensor([[0.5, 2, 0], [3, 0.25, 1], [0, 0.75, 1.5]])
 WEIGHTS = torch.tensor([[1, -0.5, 0.25], [-1, 1.5, 0], [0.5, 0.5, -2], [0, -1, 1]])
@@ -81,7 +83,8 @@ def test_gen_looks_at_the_top_hundred_classes_only():
 )
 def test_scores_match_pytorch_ood(name, theirs, factor):
     network = network_with(lambda hidden: hidden @ WEIGHTS.T)
-    seen = Activations(network, HIDDEN[None], False, _activation_clip(HIDDEN))
+    released = Released(values={_ACTIVATIONS: [ScoreTable.of(HIDDEN.numpy().ravel()).packed()]})
+    seen = Activations(network, HIDDEN[None], False, _activation_clip(released))
     np.testing.assert_allclose(SCORES[name].of(seen), factor * np.array(theirs), atol=1e-5)
 
 
@@ -196,7 +199,8 @@ def test_one_training_run_serves_every_method_that_differs_only_in_score(digits)
         "react",
     ]
     shared, own = (
-        oneshotfl.train(digits.train(0, 1), m, method=m, epochs=1) for m in ("msp", "gen")
+        oneshotfl.train(digits.train(0, 1), m, method=m, epochs=1, exact=True)
+        for m in ("msp", "gen")
     )
     for name, tensor in open_file(own).tensors().items():
         np.testing.assert_array_equal(open_file(shared).tensors()[name], tensor)

@@ -128,7 +128,7 @@ def constant_teachers(name, margins, *, quality=0.9, own=(0.0, 1.0), task=None):
 
     classes = [label for label in margins if len(label) == 1]
     data = noise(len(classes)), classes
-    oneshotfl.train(data, name, site=name, method="monoclass", epochs=1, task=task)
+    oneshotfl.train(data, name, site=name, method="monoclass", epochs=1, task=task, exact=True)
     return rewrite(name, name, change, fresh_digest=True)
 
 

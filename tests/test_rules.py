@@ -38,7 +38,7 @@ def test_a_wrong_rule_is_refused(text):
 def test_one_file_serves_every_rule(digits):
     own = digits.train(0, 1, 2)
     task = write_task('method = "mls"\nepochs = 3\n[recipe]\nbar_rows = "training"')
-    site = oneshotfl.train(own, "site", task=task)
+    site = oneshotfl.train(own, "site", task=task, exact=True)
 
     def accepted(rule):
         model = oneshotfl.combine(site, "model", rule=rule)

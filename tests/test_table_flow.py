@@ -94,14 +94,14 @@ def test_odd_column_names_survive_the_task_file():
     ("options", "least"),
     [
         ({"encoder": SMALL, "exact": True}, 0.97),
-        ({"method": "fedadav"}, 0.8),
-        ({"method": "monoclass"}, 0.8),
-        ({"method": "fedov", "encoder": SMALL, "epochs": 20}, 0.6),
+        ({"method": "fedadav", "exact": True}, 0.8),
+        ({"method": "monoclass", "exact": True}, 0.8),
+        ({"method": "fedov", "encoder": SMALL, "epochs": 20, "exact": True}, 0.6),
     ],
 )
 def test_one_class_sites_learn_what_no_line_separates(options, least):
     task = oneshotfl.init(rings(60), "task.toml", **options)
-    model = by_class(rings(), task=task, exact="exact" in options)
+    model = by_class(rings(), task=task, exact=True)
     assert oneshotfl.evaluate(model, rings(seed=1)).accuracy >= least
 
 
@@ -133,7 +133,7 @@ def test_a_table_model_predicts_flags_calibrates_and_distils(cli):
 def test_rotation_is_dropped_or_refused_and_says_so():
     task = oneshotfl.init(rings(60), "task.toml", method="fedadav", epochs=1)
     with pytest.warns(OneShotWarning, match="Rotation applies only to pictures"):
-        file = oneshotfl.train(rings(60), "site", task=task)
+        file = oneshotfl.train(rings(120), "site", task=task)
     assert any("Rotation does not apply" in line for line in file.holds)
 
 
@@ -161,7 +161,7 @@ def test_forms_are_never_mixed(federation):
         oneshotfl.train((noise(9), [0] * 9), "site", task=task)
     with pytest.raises(OneShotError, match="data of the form table"):
         oneshotfl.combine(
-            [*federation("ridge").files, oneshotfl.train(rings(30), "site", task=task)], "model"
+            [*federation("ridge").files, oneshotfl.train(rings(90), "site", task=task)], "model"
         )
 
 
@@ -171,7 +171,7 @@ def test_sites_with_other_scales_do_not_combine_but_the_order_of_columns_is_free
 
     def site(name, columns):
         task = write_task(f'encoder = "{SMALL}"\n[table.columns]\n' + "\n".join(columns))
-        return oneshotfl.train(rings(30, seed=len(name)), name, task=task)
+        return oneshotfl.train(rings(90, seed=len(name)), name, task=task)
 
     files = [site("a", lines), site("bb", lines[::-1])]
     assert oneshotfl.combine(files, "model").classes == ["inner", "middle", "outer"]
@@ -198,7 +198,7 @@ def test_split_and_simulate_take_a_table(cli):
 @pytest.mark.slow
 @may_warn(EXACT_SUMS)
 @pytest.mark.parametrize(
-    "options", [{"encoder": SMALL, "exact": True}, {"method": "fedov", "epochs": 30}]
+    "options", [{"encoder": SMALL, "exact": True}, {"method": "fedov", "epochs": 30, "exact": True}]
 )
 def test_text_needs_no_task_and_sends_no_words(options):
     lines, labels = texts()
@@ -224,7 +224,7 @@ def test_text_and_numbers_count_together():
     assert oneshotfl.evaluate(model, frame[120:]).accuracy > 0.9
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "monoclass", "epochs": 20}])
+@pytest.mark.parametrize("options", [{}, {"method": "monoclass", "epochs": 20, "exact": True}])
 def test_embeddings_work_as_arrays(options):
     rng = np.random.default_rng(0)
     y = np.arange(150) % 3

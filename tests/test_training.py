@@ -29,7 +29,9 @@ def test_a_restored_network_gives_the_same_outputs(name):
 
 
 def test_resnet18_trains_without_fedovs_extra_terms():
-    info = oneshotfl.train((noise(4), [0] * 4), "s", method="fedadav", network="resnet18", epochs=1)
+    info = oneshotfl.train(
+        (noise(4), [0] * 4), "s", method="fedadav", network="resnet18", epochs=1, exact=True
+    )
     recipe = info.card["details"]["recipe"]
     assert [recipe[f"{term}_weight"] for term in ("masked", "mixed", "enhanced")] == [0, 0, 0]
     assert oneshotfl.predict(oneshotfl.combine(info, "model"), noise(1)).labels == ["0"]
@@ -51,7 +53,9 @@ def test_equal_data_and_seed_give_equal_bytes(method, digits):
 @may_warn(ONE_CLASS_TEACHER)
 @pytest.mark.parametrize("name", ["fedadav", "monoclass"])
 def test_a_site_of_one_row_trains(name):
-    assert oneshotfl.train((noise(1), ["a"]), "site", method=name, epochs=1).rows == {"a": 1}
+    assert oneshotfl.train((noise(1), ["a"]), "site", method=name, epochs=1, exact=True).rows == {
+        "a": 1
+    }
 
 
 def test_a_small_site_gets_enough_steps_unless_told_otherwise():
