@@ -127,6 +127,7 @@ def test_a_checkpoint_of_other_work_is_never_used(change):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("true_keying")
 def test_a_killed_process_resumes(monkeypatch):
     np.savez("data.npz", x=noise(64), y=np.arange(64) % 2)
     command = "train data.npz -o out --method msp --epochs 40"
