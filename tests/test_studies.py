@@ -162,8 +162,11 @@ def test_a_study_can_mix_families_and_states_each_ones_settings():
         'encoder = "patches-small-v1"\n[recipe]\ndecay = "none"\n[reduced.recipe]\nbatch_size = 50'
     )
     assert (
-        result.facts["digits, ridge"] == "encoder: patches-small-v1; sums: with the default noise"
+        result.facts["digits, ridge"]
+        == "encoder: patches-small-v1; noise: ε = 8, δ = 1e-05; groups: none"
     )
     assert result.facts["digits, msp"].startswith("network: lenet")
     assert result.facts["digits, monoclass"].startswith("network: small")
-    assert result.facts["digits, msp"].endswith("decay = none, batch_size = 50")
+    assert result.facts["digits, msp"].endswith(
+        "decay = none, batch_size = 50; noise: none (exact); groups: none"
+    )
