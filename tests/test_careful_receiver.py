@@ -110,7 +110,7 @@ def test_a_cap_tames_a_site_that_inflates_its_counts_too(exact):
     test = vectors(150, 3, seed=8)
     assert oneshotfl.evaluate(oneshotfl.combine(files, "model"), test).accuracy < 0.4
     capped = oneshotfl.predict(oneshotfl.combine(files, "capped", cap=90), test[0])
-    usual = oneshotfl.predict(oneshotfl.combine([*honest, swapped], "usual"), test[0])
+    usual = oneshotfl.predict(oneshotfl.combine([*honest, swapped], "usual", cap=90), test[0])
     np.testing.assert_allclose(capped.probabilities, usual.probabilities, atol=1e-3)
     pool = Sites([open_file(file) for file in files], "012").pooled(40, 90)
     assert pool.total.counts == pytest.approx([4 * 30] * 3, abs=1e-6 if exact else 12)

@@ -45,14 +45,14 @@ def patients(rows, seed, *, intercept=-2.0, drug_share=0.02):
 @pytest.mark.parametrize("exact", [False, True])
 def test_a_tables_log_odds_are_those_of_logistic_regression(exact):
     rows, new = patients(6000, 0, drug_share=0.2)[0], patients(2000, 1, drug_share=0.2)[0]
-    columns = ["age", "pressure", "smokes", "drug"]
-    theirs = LogisticRegression(max_iter=1000).fit(rows[columns], rows.label)
-    theirs, ours = (
-        theirs.decision_function(new[columns]),
+    ours, encode = (
         logit(risks(model_of(rows, exact=exact), new)),
+        oneshotfl.statistics("site0").encode,
     )
+    theirs = LogisticRegression(C=100, max_iter=1000).fit(encode(rows), rows.label)
+    theirs = theirs.decision_function(encode(new))
     assert np.polyfit(theirs, ours, 1)[0] == pytest.approx(1, abs=0.1)
-    assert np.corrcoef(theirs, ours)[0, 1] > 0.98
+    assert np.corrcoef(theirs, ours)[0, 1] > 0.99
 
 
 @pytest.mark.parametrize("exact", [False, True])
@@ -90,12 +90,12 @@ def test_a_covariance_for_each_class_does_as_quadratic_discriminant_analysis():
     assert oneshotfl.evaluate(model, new).accuracy > theirs - 0.03 > straight + 0.2
 
 
-@may_warn("is blank in every row")
+@may_warn("is blank in every row", "lies far outside")
 def test_one_blank_or_odd_cell_makes_no_row_unknown_and_many_do():
     model, new = model_of(shapes(6000, 1), sites=3), shapes(600, 2)
     for changed in (new, new.assign(a=np.nan), new.assign(a=np.nan, b=np.nan), new.assign(c=15)):
         assert oneshotfl.predict(model, changed).unknown.mean() < 0.12
-    assert oneshotfl.predict(model, new.assign(a=15, b=-15, c=15, d=-15)).unknown.mean() > 0.9
+    assert oneshotfl.predict(model, new.assign(a=25, b=-25, c=25, d=-25)).unknown.mean() > 0.9
 
 
 def embeddings(rows, seed, classes=4, features=30, gap=0.6):

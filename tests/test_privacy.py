@@ -135,8 +135,9 @@ def test_a_network_leaves_out_a_faint_class_at_the_site():
 
 def test_without_a_list_a_name_needs_about_ten_people():
     x, y = vectors(63)[0], ["cat"] * 30 + ["dog"] * 30 + ["Zebra"] * 3
-    with pytest.warns(OneShotWarning, match=r"left out Zebra, .*about 1[01] people.*--classes"):
+    with pytest.warns(OneShotWarning, match=r"left out Zebra, .*about 1[01] people") as caught:
         file = oneshotfl.train((x, y), "site")
+    assert "init --classes" in str(caught[-1].message)
     assert (file.classes, file.card["privacy"]["class_list"]) == (["cat", "dog"], "protected")
     assert 9 < file.card["privacy"]["class_threshold"] < 11
     assert b"zebra" not in file.path.read_bytes().lower()
@@ -356,7 +357,7 @@ def test_check_foresees_that_no_class_will_show():
     options = {"task": write_task(LISTED), "epsilon": 1, "method": "fedov", "group": "none"}
     report = oneshotfl.check(vectors(10), **options)
     assert report.problems == []
-    assert "people, and these may be left out: 0, 1" in " ".join(report.warnings)
+    assert "the noise will drown these: 0 (5), 1 (5)" in " ".join(report.warnings)
 
 
 @pytest.mark.slow

@@ -70,7 +70,8 @@ def test_gradients_pass_and_change_no_feature(name, mirror, photographs):
 
 def test_encode_takes_tensors_as_it_takes_pictures(photographs):
     x, _ = rows = part(photographs, 0, 5)
-    found = oneshotfl.statistics(oneshotfl.train(rows, "site", encoder=SMALL))
+    task = write_task(f'encoder = "{SMALL}"\nclasses = {np.unique(rows[1]).tolist()}')
+    found = oneshotfl.statistics(oneshotfl.train(rows, "site", task=task))
     tensor = (torch.from_numpy(x).permute(0, 3, 1, 2).double() / 255).requires_grad_()
     assert found.encode(tensor).requires_grad
     torch.testing.assert_close(found.encode(tensor), found.encode(x), atol=1e-4, rtol=0)
@@ -80,7 +81,7 @@ def test_encode_takes_tensors_as_it_takes_pictures(photographs):
 
 
 def test_statistics_refuses_what_holds_no_sums(federation):
-    network = oneshotfl.train((noise(4), [0, 0, 1, 1]), "site", method="msp", epochs=1)
+    network = oneshotfl.train((noise(40), [0, 1] * 20), "site", method="msp", epochs=1)
     masked = Path(__file__).parent / "fixtures" / "release-1" / "a.safetensors"
     for file, cause in [
         (federation("ridge").model, "is a model"),

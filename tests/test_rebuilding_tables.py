@@ -135,7 +135,7 @@ def test_guesses_that_know_nothing_seldom_raise_an_alarm():
 def test_a_new_task_gets_an_encoder_of_unit_length(epsilon):
     task = Task(table={"label": "kind", "columns": COLUMNS}, epsilon=epsilon)
     task = task.model_copy(update={"encoder": modality_of(task).default_encoder})
-    assert task.encoder == ("table-linear-v1" if epsilon else "table-v2")
+    assert task.encoder == "table-v3"
     encoder = load_encoder(task, torch.device("cpu"))
     _, rows = next(open_data(saved(text_of()), task, labelled=True).batches("Reading"))
     features = encoder.encode(rows)

@@ -129,7 +129,8 @@ def test_a_file_cannot_have_more_copies_than_rows():
 
 def test_check_points_out_near_duplicates():
     report = oneshotfl.check(repeated(*rows(60)))
-    assert (report.groups, len(report.warnings)) == (60, 1)
+    assert report.groups == 60
+    assert "the noise will drown" in report.warnings[1], "600 rows would have been enough"
     assert "600 rows are from 60 people, by their likeness" in report.warnings[0]
     assert oneshotfl.check(rows(600)).warnings == []
 

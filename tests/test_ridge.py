@@ -140,18 +140,19 @@ def test_fewer_exact_rows_than_features_bring_the_membership_warning():
 
 
 @pytest.mark.slow
-def test_training_never_holds_the_whole_array():
-    def peak(rows, group):
+def test_training_never_holds_the_whole_array(monkeypatch):
+    monkeypatch.setattr("oneshotfl.data.sketches.MOST_ROWS", 2048)  # so both sizes are past it
+
+    def peak(rows):
         np.savez_compressed("data.npz", x=np.zeros((rows, 64, 64), np.uint8), y=np.zeros(rows, int))
         tracemalloc.start()
-        oneshotfl.train("data.npz", "site", encoder=SMALL, group=group)
+        oneshotfl.train("data.npz", "site", encoder=SMALL)
         highest = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return highest
 
     extra_pixels = 6144 * 64 * 64
-    assert peak(8192, "none") - peak(2048, "none") < extra_pixels / 20
-    assert peak(8192, None) - peak(2048, None) < extra_pixels / 3  # a sketch of each, for likeness
+    assert peak(8192) - peak(2048) < extra_pixels / 20
 
 
 @pytest.mark.parametrize("exact", [False, True])

@@ -98,8 +98,8 @@ def _near_sets(prints: RowPrints, distinct: Indices, equal: Indices) -> Found:
 def _is_class(sets: Indices, labels: Indices, spared: Indices | None = None) -> NDArray[np.bool_]:
     """For each set, whether it is a tight class, and so no person.
 
-    It then holds nearly whole classes, other than the `spared`, and little else. Beside people who have
-    about as many rows, such a set is rather a class with one patient.
+    It then holds nearly whole classes, other than the `spared`, and little else. Beside people
+    who have about as many rows, such a set is rather a class with one patient.
     """
     classes, sizes = labels.max() + 1, np.bincount(sets)
     keys, shared = np.unique(sets * classes + labels, return_counts=True)
@@ -113,15 +113,15 @@ def _is_class(sets: Indices, labels: Indices, spared: Indices | None = None) -> 
 
 def _tighter_classes(sketches: Sketches) -> Indices:
     """The classes that are much tighter than the others, as a class of one person is."""
-    view, labels = sketches.views[0], sketches.labels
-    classes = np.unique(labels)
-    spreads = np.zeros(len(classes))
-    for place, label in enumerate(classes):
-        own = view[labels == label]
-        spreads[place] = np.median(np.linalg.norm(own - np.median(own, 0), axis=1))
-    if len(classes) < 2:
+    labels = sketches.labels
+    if len(classes := np.unique(labels)) < 2:
         return classes[:0]
-    is_tight = sketches.gaps[0] ** 2 * spreads < np.quantile(spreads, 0.75, method="higher")
+    spreads = np.zeros((len(classes), len(sketches.views)))
+    for place, label in enumerate(classes):
+        own = sketches.views[:, labels == label]
+        spreads[place] = np.median(np.linalg.norm(own - np.median(own, 1)[:, None], axis=2), 1)
+    usual = np.quantile(spreads, 0.75, 0, method="higher")
+    is_tight = (sketches.gaps[0] ** 2 * spreads < usual).any(1)
     return classes[is_tight & (np.bincount(labels)[classes] <= _MOST_OF_ONE_PERSON)]
 
 

@@ -20,8 +20,9 @@ _SOFTNESS, _NOISE_PENALTIES = 0.2, np.array([0.04, 0.15, 0.4, 1])
 """In edges: how gently eigenvalues ease to zero below half of one, and what may be added to all."""
 _ROW_PENALTIES = 0.3 * 3.0 ** np.arange(-6, 7)
 """To choose among, in shares of one row's variance."""
+_LEVEL = 1.007
 _DISTANCE_PENALTY = 2
-"""Likewise, for the distance that tells unknown rows. A larger one steadies it."""
+"""In such shares, for the distance that tells unknown rows. A larger one steadies it."""
 _MOST_LEVERAGE, _MOST_BIAS = 0.9, 0.9
 _POWERS = (0, 0.5, 1, 1.5)
 _BETWEEN = 0.07
@@ -135,6 +136,9 @@ def _spectrum(pool: Pool) -> _Spectrum:
     squares = (np.square(pool.means).sum(1) - features * pool.mean_noise).clip(0, 1)
     trust = _SPREAD_DOUBT**2 / (_SPREAD_DOUBT**2 + features * deviation**2)
     spread = trust * seen.sum() + (1 - trust) * (1 - np.average(squares, weights=pool.rows))
+    # A spread that came out too small would make own rows look far, so two errors join it.
+    doubt = np.average(pool.mean_noise + squares**2 * pool.count_noise / counts**2, None, pool.rows)
+    spread = math.hypot(max(0, spread), 2 * (1 - trust) * math.sqrt(4 * doubt / len(counts)))
     spread = float(np.clip(spread, _LEAST_SPREAD if deviation else _ROUNDING, 1))
     clear = spikes(seen, deviation * math.sqrt(2 * features))
     clear *= spread / max(spread, clear.sum())
@@ -169,13 +173,12 @@ def _cross_validated(spectrum: _Spectrum, means: Floats, counts: Floats) -> floa
     usual = float(np.median(_ROW_PENALTIES))
     if spectrum.deviation or len(shares) < 2:  # noise then asks for more than sampling does
         return usual
-    # The nearest minimum, since repeated rows make a false one where the fit is exact.
-    errors, place = [math.inf, *map(error, _ROW_PENALTIES), math.inf], len(_ROW_PENALTIES) // 2 + 1
-    while (step := int(np.argmin(errors[place - 1 : place + 2])) - 1) and errors[
-        place + step
-    ] < errors[place]:
-        place += step
-    return float(_ROW_PENALTIES[place - 1])
+    # Repeated rows make a false minimum where the fit is exact, so go down only while errors fall.
+    errors, least = [*map(error, _ROW_PENALTIES)], len(_ROW_PENALTIES) // 2
+    while least and errors[least - 1] < errors[least]:
+        least -= 1
+    # Where errors are level, the larger penalty gives the better probabilities.
+    return float(_ROW_PENALTIES[np.array(errors) <= _LEVEL * min(errors[least:])].max())
 
 
 def _score_variances(

@@ -19,7 +19,7 @@ _DEVIATIONS = 3.5
 _LEAST_ROWS = 5
 _MOST_ODD_SITES = 3
 _VALUE_SPREAD, _SHARE_SPREAD = 1.5, 0.5
-_FAR_IN_A_CLASS, _FAR_IN_ALL = 0.8, 3
+_FAR_IN_A_CLASS, _FAR_IN_ALL = 0.7, 3
 """In asinh of scales. Sites that hold different classes may well lie several scales apart."""
 _FAR_IN_RADII = 0.8
 """No mean lies further out than the radius to which rows are clipped."""

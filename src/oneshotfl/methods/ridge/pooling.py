@@ -131,6 +131,8 @@ class Sites:
             (6, size)
         )
         sites, class_triangles = [], None
+        # Under a cap, a site must not gain weight by declaring less noise than is usual.
+        least_variance = 0 if cap is None else np.median(self._deviations("class_sums")) ** 2
         with working("Adding sums", len(self.parts)) as advance:
             for part, used, capped, weight in zip(self.parts, counted, caps, weights, strict=True):
                 own, variance = part.read(), part.sum_variances
@@ -151,7 +153,9 @@ class Sites:
                 # A site's mean errs by its noise as well as by its sample.
                 least = max(1, _EVIDENT * part.noise.get("counts", 0))
                 sample = USUAL_SPREAD * part.counts.clip(min=least)
-                trust = capped * used * sample / (sample + features * variance)
+                trust = (
+                    capped * used * sample / (sample + features * variance.clip(min=least_variance))
+                )
                 mean_sums += part.by_class(trust[:, None] * own.class_sums, size)
                 mean_counts += part.by_class(trust * part.counts, size)
                 mean_variances += part.by_class(trust**2 * variance, size)
