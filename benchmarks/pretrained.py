@@ -35,7 +35,9 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             folder, kind = Path(scratch), "ridge" if method in ("exact", "default") else method
             task = oneshotfl.init(train[0][:1], folder / "task.toml", method=kind, **shared)
-            files = train_sites(train, folder, task=task, exact=method == "exact", fast=given.fast)
+            files = train_sites(
+                train, folder, task=task, exact=method != "default", fast=given.fast
+            )
             model = oneshotfl.combine(files, folder / "model")
             figures = oneshotfl.evaluate(model, test, fast=given.fast)
         low, high = figures.accuracy_interval

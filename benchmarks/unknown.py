@@ -10,10 +10,10 @@ import oneshotfl
 
 KNOWN = range(6)
 SETTINGS = {
-    "ridge": {"exact": True},
+    "ridge": {},
     "fedadav": {"method": "fedadav"},
     "monoclass": {"method": "monoclass", "preset": "remedied"},
-    "ridge-dinov2": {"exact": True, "encoder": "facebook/dinov2-small"},
+    "ridge-dinov2": {"encoder": "facebook/dinov2-small"},
     "fedov-dinov2": {"encoder": "facebook/dinov2-small", "method": "fedov"},
     "monoclass-dinov2": {"encoder": "facebook/dinov2-small", "method": "monoclass"},
 }
@@ -34,7 +34,7 @@ def run(name: str, folder: Path, with_student: bool) -> None:
     at_sites, calibrating, tested = (200, 100, 100) if "encoder" in options else (1500, 500, 1000)
     calibration = of_each_class(train, slice(-calibrating, None), KNOWN)
     test = of_each_class(test, slice(tested))
-    files = train_sites(of_each_class(train, slice(at_sites), KNOWN), folder, **options)
+    files = train_sites(of_each_class(train, slice(at_sites), KNOWN), folder, exact=True, **options)
     report(f"{name}, estimated", oneshotfl.combine(files, folder / "estimated"), test)
     model = oneshotfl.combine(files, folder / "model", calibrate=calibration)
     report(f"{name}, calibrated", model, test)
