@@ -31,6 +31,7 @@ from federations import FEDERATIONS, HALVES, Federation, Rows, Split
 from sklearn.exceptions import ConvergenceWarning
 
 import oneshotfl
+from oneshotfl.formats.container import open_file, tensors_digest
 from oneshotfl.models.encoders import ENCODERS
 from oneshotfl.models.encoders.row_cache import RowCache
 
@@ -103,6 +104,8 @@ def federate(
         if not files:
             raise RuntimeError(f"Every site was refused: {refusals}")
         priors = "equal" if federation.equal_priors else None
+        # Exact sites of one patient can have equal sums, which `combine` takes for one file twice.
+        files = list({tensors_digest(open_file(file).tensors()): file for file in files}.values())
         model = oneshotfl.combine(files, scratch / "model.safetensors", priors=priors)
         found = oneshotfl.predict(model, given(split.test, labelled=False))
     probabilities = pd.DataFrame(found.probabilities, columns=found.classes)
