@@ -22,6 +22,7 @@ _LEAST_ROWS, _MOST_ROWS = 50, 2000
 _PENALTIES = (0.01, 0.1, 1, 10)
 _CLEAR_SHARE, _CLEAR_GAIN = 0.25, 0.1
 """Of the plain encoder's squared error, and of the labels' variance, that curves must remove."""
+_SLIGHT = 0.1
 _SMALL_SAMPLE = 1000
 """A larger one shows that there are rows enough to outweigh noise, so a smaller gain will do."""
 
@@ -31,8 +32,8 @@ def with_suited_model(task: Task, sample: Dataset | None) -> Task:
     if task.table is None or task.table.texts or not family_of(task.method).sends_sums:
         return task
     columns = task.model_copy(update={"encoder": modality_of(task).default_encoder})
-    if task.exact:  # random features then cost little, so any gain will do
-        return task if sample is None or _curves_gain(columns, sample) > 0 else columns
+    if task.exact:  # random features then cost little, so a slight gain will do
+        return task if sample is None or _curves_gain(columns, sample) > _SLIGHT else columns
     classes = max(len(task.classes), len(sample.labels.classes) if sample else 0)
     if suits_quadratic(task) and (classes > 2 or (sample and _curves_gain(task, sample) > 1)):
         return task.model_copy(update={"classifier": "quadratic"})

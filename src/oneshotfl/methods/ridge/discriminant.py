@@ -29,7 +29,7 @@ _BETWEEN = 0.07
 """A first guess at the variance between classes, over that within them."""
 _SPREAD_DOUBT = 0.1
 _LEAST_SPREAD, _ROUNDING = 1e-3, 1e-6
-_TEMPERATURE, _TEMPERED_GAP = 1.3, 25
+_TEMPERATURE, _TEMPERED_GAP, _CLEAR_SHARE = 1.3, 25, 1 / 3
 """Real classes have longer tails than Gaussians, most of all where they are far apart."""
 _OWN_SPREAD, _HIDDEN_SPREAD = 0.15, 0.2
 """A class's rows vary most in its own score: by this share, and more where that is hidden."""
@@ -102,7 +102,9 @@ def discriminant(pool: Pool) -> Solution:
     # The slope of Gaussian log-odds is the scores' gap over their variance.
     gap, variance = np.trace(scores) - scores.sum() / classes, score_variances(contrasts).sum()
     slope = float(gap / variance) if variance > 1e-300 else 1
-    slope /= _TEMPERATURE + slope * _nearest_gap(scores) / _TEMPERED_GAP
+    # Where little of the means is kept, noise also hides how much rows vary along their offsets.
+    most_gap = _TEMPERED_GAP * min(1, kept.mean() / _CLEAR_SHARE)
+    slope /= _TEMPERATURE + slope * _nearest_gap(scores) / most_gap
 
     own, lengths = scores.diagonal() + mean_bias / classes, np.square(weights).sum(0)
     own_variances = score_variances(weights) + ((doubts + centre_doubts) * weights.T**2).sum(1)
