@@ -90,9 +90,9 @@ def test_every_family_rejects_what_is_asked(federation, method, digits, reject):
 
 @pytest.mark.slow
 def test_without_data_the_rate_is_estimated_and_said_to_be(federation, method, digits, cli):
-    rates = []
+    rates, files = [], federation(method, exact=method == "ridge").files  # noise lowers the rate
     for reject in (0.02, 0.5):
-        _, printed, _ = cli("combine", *federation(method).files, "-o", "model", "--reject", reject)
+        _, printed, _ = cli("combine", *files, "-o", "model", "--reject", reject)
         assert "an estimate" in printed
         rates.append(oneshotfl.evaluate("model", digits.test(*KNOWN)).unknown_rate)
     assert rates[0] < 0.2 < 0.3 < rates[1] < 0.85

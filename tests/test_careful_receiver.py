@@ -180,7 +180,7 @@ def test_an_audit_finds_a_network_that_learned_its_rows_by_heart(method):
     used, unused = (
         (np.random.default_rng(seed).normal(size=(200, 64)), np.arange(200) % 2) for seed in (0, 1)
     )
-    file = oneshotfl.train(used, "site", method=method, epochs=15)
+    file = oneshotfl.train(used, "site", method=method, epochs=15, exact=True)
     assert oneshotfl.audit(file, used, unused).auc > 0.7
 
 

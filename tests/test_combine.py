@@ -89,7 +89,7 @@ def test_two_files_of_one_site_are_not_both_counted(federation, digits):
     ("task", "remedy"),
     [
         ('method = "fedov"\nepochs = 1', "--method fedov.*again with --method ridge"),
-        ('method = "ridge"', f"--encoder layers-v1.*again with --encoder {SMALL}"),
+        ('method = "ridge"', f"--encoder layers-v2.*again with --encoder {SMALL}"),
         (f'encoder = "{SMALL}"\n[images]\nmirror = true', "images.mirror true.*same --task"),
         (f'encoder = "{SMALL}"\n[aliases]\nx = "y"', "aliases.*same --task"),
     ],

@@ -180,7 +180,7 @@ def test_embeddings():
 @may_warn(DROWNED)
 @pytest.mark.parametrize(
     "options",
-    [{"encoder": name} for name in ("table-small-v1", "table-v2", "table-linear-v1")]
+    [{"encoder": name} for name in ("table-small-v1", "table-v2", "table-v3")]
     + [{"method": "fedov", "epochs": 3}],
 )
 def test_a_table_takes_its_columns_by_name(options):
@@ -191,7 +191,8 @@ def test_a_table_takes_its_columns_by_name(options):
     frame["size"] += 1.7e9
     frame["place"] = frame["place"].replace({"north": "macOS Straße", "south": "İzmir"})
     task = oneshotfl.init(frame, "task.toml", **options)
-    model = oneshotfl.combine(oneshotfl.train(frame, "site", task=task), "model")
+    site = oneshotfl.train(frame, "site", task=task, exact="method" in options)
+    model = oneshotfl.combine(site, "model")
     feed = {
         "size": frame["size"].to_numpy(),
         **{n: frame[n].fillna("").to_numpy(object) for n in ("place", "note") if n in frame},

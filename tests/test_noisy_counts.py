@@ -271,3 +271,10 @@ def test_the_most_extreme_valid_file_still_gives_figures(model, value, deviation
     fields["privacy"]["noise"] = dict.fromkeys(RELEASES, deviation)
     merged = oneshotfl.merge([resealed(fields, "north")], report="r.html")
     json.dumps(merged.to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize(("agreed", "expected"), [(2, 2), (20, 8)])
+def test_counts_keep_a_tasks_smaller_epsilon_and_never_its_larger(agreed, expected):
+    task = oneshotfl.init(rows := clinic(2000), "task.toml", epsilon=agreed)
+    model = oneshotfl.combine(oneshotfl.train(rows, "site", task=task, epsilon=agreed), "model")
+    assert sent(model, clinic(300, seed=5))["privacy"]["epsilon"] == expected

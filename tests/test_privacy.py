@@ -387,7 +387,7 @@ def test_a_class_that_is_faint_at_every_site_shows_in_the_total_and_an_absent_on
     for seed in range(60):
         x, y = vectors(200, seed=seed)
         kept = (y == 0) | (np.arange(200) < 24)
-        files.append(oneshotfl.train((x[kept], y[kept]), f"site{seed}", task=task))
+        files.append(oneshotfl.train((x[kept], y[kept]), f"site{seed}", task=task, site=f"{seed}"))
     faint = [f for f in files if f.rows["1"] < 3 * f.card["privacy"]["noise"]["counts"]]
     assert oneshotfl.combine(faint[0], "alone").classes == ["0"]
     with pytest.warns(OneShotWarning, match="leaves out 2: in the total"):

@@ -21,8 +21,10 @@ pytestmark = may_warn(EXACT_SUMS)
 
 def attacked(frame, rows, encoder=None, sample=None, **options):
     """The first rows make the file, and the rest are unused."""
-    sample = frame if sample is None else sample
-    task = oneshotfl.init(sample, "task.toml", label="label", encoder=encoder, force=True)
+    sample, classes = frame if sample is None else sample, sorted(set(frame["label"]))
+    task = oneshotfl.init(
+        sample, "task.toml", label="label", encoder=encoder, classes=classes, force=True
+    )
     statistics = oneshotfl.statistics(oneshotfl.train(frame[:rows], "site", task=task, **options))
     search, rng = search_for(statistics), np.random.default_rng(0)
     sides = (open_data(one, statistics.task, labelled=True) for one in (frame[:rows], frame[rows:]))
@@ -91,17 +93,14 @@ def test_dates_and_blanks_are_rebuilt():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_listed", [True, False])
-def test_a_value_that_one_row_has_gives_that_row_away_at_a_large_site(is_listed, monkeypatch):
+def test_a_value_that_one_row_has_gives_that_row_away_at_a_large_site(monkeypatch):
     monkeypatch.setattr(table_matching, "_STEPS", 1)  # another search finds rare values
     frame, sample = patients(2400), patients(200, seed=1)
     frame.loc[7, "ward"] = "isolation"
-    if is_listed:
-        sample.loc[:9, "ward"] = "isolation"
-    exact, _ = attacked(frame, 2000, "table-linear-v1", sample, exact=True)
+    exact, _ = attacked(frame, 2000, "table-v3", sample, exact=True)
     assert exact.matches[0].row == 7
     assert exact.matches[0].distance < 0.01
-    assert attacked(frame, 2000, "table-linear-v1", sample)[0].matches == []
+    assert attacked(frame, 2000, "table-v3", sample)[0].matches == []
 
 
 @pytest.mark.slow

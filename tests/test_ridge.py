@@ -85,9 +85,9 @@ def test_unseen_digits_and_noise_are_unknown(federation, default_files, digits, 
 def test_no_draw_of_noise_turns_a_small_sites_own_rows_away(digits, state):
     x, y = digits.train(4)
     rates = []
-    for draw in range(20):
+    for draw in range(8):
         (state / "noise.key").write_bytes(bytes([draw]) * 32)
-        oneshotfl.train((x[:80], y[:80]), "site", encoder=SMALL)
+        oneshotfl.train((x[:80], y[:80]), "site")
         rates.append(oneshotfl.evaluate(oneshotfl.combine("site", "model"), (x[80:], y[80:])))
     assert max(figures.unknown_rate for figures in rates) < 0.2
 

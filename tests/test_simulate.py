@@ -24,13 +24,14 @@ def three(digits):
 @pytest.mark.slow
 @may_warn(MODEL_LACKS)
 def test_simulating_equals_doing_it_by_hand(three):
-    options = {"method": "fedov", "epochs": 1}
+    options = {"method": "fedov", "epochs": 1, "exact": True}  # a site's noise is its own secret
     result = oneshotfl.simulate(*three, partition="classes:2", sites=3, seeds=[4], **options)
     sites = oneshotfl.split(three[0], "data", partition="classes:2", sites=3, seed=4)
     files = [oneshotfl.train(site, site.name, site=site.name, seed=4, **options) for site in sites]
     (run,) = result.runs
     assert run.combined.evaluation == oneshotfl.evaluate(oneshotfl.combine(files, "m"), three[1])
-    assert result.bytes_sent == sum(file.bytes for file in files)
+    # A simulated file's card has no origin, which is about 40 bytes.
+    assert 0 < sum(file.bytes for file in files) - result.bytes_sent <= 3 * 48
     alone = oneshotfl.evaluate(oneshotfl.combine(files[1], "m"), three[1])
     assert (run.sites[1].rows, run.sites[1].accuracy_alone) == (sites[1].rows, alone.accuracy)
 
@@ -150,10 +151,9 @@ def test_the_paper_preset_gets_the_whole_class_list(three):
 
 @pytest.mark.slow
 def test_tiny_classes_are_simulated_with_one_warning(digits):
+    options = {"encoder": SMALL, "partition": "iid", "sites": 2, "exact": True}
     with pytest.warns(OneShotWarning, match="--allow-small-classes") as caught:
-        oneshotfl.simulate(
-            (digits.x[:20], digits.y[:20]), digits.test(), encoder=SMALL, partition="iid", sites=2
-        )
+        oneshotfl.simulate((digits.x[:20], digits.y[:20]), digits.test(), **options)
     assert len(caught) == 1
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -91,7 +91,7 @@ def sourced(
     choice: ClassChoice | None = None,
 ) -> DataSource:
     if isinstance(data, DataSource):
-        return data
+        return replace(data, is_ungrouped=True) if switches_off(group) else data
     remedy = (
         "Give map=, sheet=, encoding=, files=, masks=keep, quotes=text, rows=named, decimal=point "
         "or comma, or dates=dmy, mdy or ymd"

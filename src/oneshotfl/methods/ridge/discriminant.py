@@ -28,6 +28,8 @@ _POWERS = (0, 0.5, 1, 1.5)
 _BETWEEN = 0.07
 """A first guess at the variance between classes, over that within them."""
 _SPREAD_DOUBT = 0.1
+_MOST_PRECISE = 2048
+"""Features. With more, double precision would double a long wait."""
 _LEAST_SPREAD, _ROUNDING = 1e-3, 1e-6
 _TEMPERATURE, _TEMPERED_GAP, _CLEAR_SHARE = 1.3, 25, 1 / 3
 """Real classes have longer tails than Gaussians, most of all where they are far apart."""
@@ -39,7 +41,7 @@ _CAUTION = 1
 
 @dataclass(frozen=True)
 class _Spectrum:
-    axes: NDArray[np.float32]
+    axes: NDArray[np.floating]
     """d × r. Exact sums of few rows vary along no others."""
     seen: Floats
     """The eigenvalues, for one row."""
@@ -125,10 +127,11 @@ def _spectrum(pool: Pool) -> _Spectrum:
     total, features = pool.total, pool.means.shape[1]
     rows, counts = float(total.counts.sum()), total.counts.clip(min=1)
     deviation = total.noise.get("gram", 0) / rows
-    scatter = unpack(total.triangle, features, np.float32)
+    precision = np.float32 if deviation or features > _MOST_PRECISE else np.float64
+    scatter = unpack(total.triangle, features, precision)
     # Subtracting a noisy mean's outer product would bias the covariance downwards along its noise.
     sums = denoised(total.class_sums, pool.mean_noise * counts**2, counts)
-    sums = (sums / np.sqrt(counts)[:, None]).astype(np.float32)
+    sums = (sums / np.sqrt(counts)[:, None]).astype(precision)
     span = None if deviation else _span(scatter)
     scatter -= sums.T @ sums
     seen, axes = eigh(scatter if span is None else span.T @ scatter @ span, driver="evd")
@@ -147,7 +150,7 @@ def _spectrum(pool: Pool) -> _Spectrum:
     return _Spectrum(axes, seen, clear, clear + (spread - clear.sum()) / len(seen), deviation)
 
 
-def _span(gram: NDArray[np.float32]) -> NDArray[np.float32] | None:
+def _span(gram: NDArray[np.floating]) -> NDArray[np.floating] | None:
     """Of the rows, where they are far fewer than the features. Eigenvectors are then quick."""
     factor, pivots, rank, _ = get_lapack_funcs("pstrf", (gram,))(
         gram, tol=_ROUNDING * gram.diagonal().max(), lower=True

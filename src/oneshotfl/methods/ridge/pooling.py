@@ -174,7 +174,7 @@ class Sites:
         # Noise may leave a class no rows. Its mean is then as good as unknown.
         mean_counts = np.maximum(mean_counts, np.sqrt(mean_variances) + 1e-100)
         return Pool(
-            Totals(triangle, class_sums, counts, noise),
+            Totals(triangle, class_sums, counts.clip(min=1) if weigh else counts, noise),
             all_rows.clip(min=np.sqrt(count_noise)),
             mean_sums / mean_counts[:, None],
             mean_variances / mean_counts**2,
