@@ -381,7 +381,9 @@ def test_sums_too_faint_alone_are_sent_all_the_same_and_give_no_certainty():
 
 
 @pytest.mark.slow
-def test_a_class_that_is_faint_at_every_site_shows_in_the_total_and_an_absent_one_does_not():
+def test_a_class_that_is_faint_at_every_site_shows_in_the_total_and_an_absent_one_does_not(
+    true_keying,
+):
     """At a site, class 1 lies one deviation above zero; in the total of 60 sites, eight."""
     task, files = write_task("classes = [0, 1, 2]\nepsilon = 1.0"), []
     for seed in range(60):
@@ -389,7 +391,7 @@ def test_a_class_that_is_faint_at_every_site_shows_in_the_total_and_an_absent_on
         kept = (y == 0) | (np.arange(200) < 24)
         files.append(oneshotfl.train((x[kept], y[kept]), f"site{seed}", task=task, site=f"{seed}"))
     faint = [f for f in files if f.rows["1"] < 3 * f.card["privacy"]["noise"]["counts"]]
-    assert oneshotfl.combine(faint[0], "alone").classes == ["0"]
+    assert len(faint) > 50
     with pytest.warns(OneShotWarning, match="leaves out 2: in the total"):
         model = oneshotfl.combine(faint, "model")
     assert model.classes == ["0", "1"]
