@@ -75,7 +75,7 @@ def test_encode_takes_tensors_as_it_takes_pictures(photographs):
     tensor = (torch.from_numpy(x).permute(0, 3, 1, 2).double() / 255).requires_grad_()
     assert found.encode(tensor).requires_grad
     torch.testing.assert_close(found.encode(tensor), found.encode(x), atol=1e-4, rtol=0)
-    assert found.noise.keys() == {"gram", "class_sums"}
+    assert found.noise.keys() == {"gram", "class_sums", "counts"}
     with pytest.raises(OneShotError, match="outside the expected"):
         found.encode(255 * tensor.detach())
 

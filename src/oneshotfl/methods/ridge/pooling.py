@@ -152,7 +152,7 @@ class Sites:
                 )
                 # A site's mean errs by its noise as well as by its sample.
                 least = max(1, _EVIDENT * part.noise.get("counts", 0))
-                sample = USUAL_SPREAD * part.counts.clip(min=least)
+                sample = USUAL_SPREAD * (capped * part.counts).clip(min=least)
                 trust = (
                     capped * used * sample / (sample + features * variance.clip(min=least_variance))
                 )
