@@ -31,6 +31,8 @@ from oneshotfl.models.training.monitor import UNMONITORED, Monitor
 from oneshotfl.models.training.private import PrivateSgd
 from oneshotfl.privacy.accountant import Accountant, Released
 
+DROWNED = 0.5
+"""The length of the noise on a class's mean, from which sites and the receiver are warned."""
 EVIDENT = 4
 """A network is taught a listed class whose noisy count is this many deviations above zero."""
 

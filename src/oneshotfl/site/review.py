@@ -14,6 +14,7 @@ from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.tables.cells import is_missing
 from oneshotfl.data.tables.outcomes import unsupported_labels
 from oneshotfl.formats.task import Task
+from oneshotfl.methods.interface import DROWNED
 from oneshotfl.methods.photographs import wants_photo_encoder
 from oneshotfl.models.encoders import ENCODERS, Running, load_encoder
 from oneshotfl.privacy.randomness import Secret
@@ -23,8 +24,8 @@ from oneshotfl.site.plan import Plan
 _FEW_PEOPLE, _FEW_FOR_NETWORKS = 20, 1000
 _SAFELY = 1.5
 """Times the people with whom a class is as likely to be left out as not."""
-_SUMS_SHARE, _DROWNED = 0.75, 0.5
-"""About what class sums get of μ²; and the length of noise that drowns a mean, as in `combine`."""
+_SUMS_SHARE = 0.75
+"""About what class sums get of μ²."""
 _SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
 _CONTRAST_SAMPLE = 32
 _FAINT = 0.1
@@ -121,7 +122,7 @@ def _people_to_learn(plan: Plan) -> int:
     if not plan.family.sends_sums:
         return 0
     deviation = plan.accountant(Secret(b"")).deviation_at(_SUMS_SHARE) * _of_total(plan.task)
-    return math.ceil(deviation * math.sqrt(_features(plan)) / _DROWNED)
+    return math.ceil(deviation * math.sqrt(_features(plan)) / DROWNED)
 
 
 def _of_total(task: Task) -> float:

@@ -20,6 +20,7 @@ from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.container import Shapes, StoredFile, Tensors
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import (
+    DROWNED,
     Choices,
     Description,
     Family,
@@ -231,7 +232,7 @@ class Ridge(Family):
 def _warn_of_drowned(pool: Pool, held: Sequence[str], classes: Sequence[str]) -> None:
     """No row is longer than one, and so neither is a class's mean."""
     lengths = np.sqrt(pool.mean_noise * pool.means.shape[1])[positions(classes, held)]
-    if drowned := [name for name, length in zip(classes, lengths, strict=True) if length > 0.5]:
+    if drowned := [name for name, own in zip(classes, lengths, strict=True) if own > DROWNED]:
         warn(
             f"Noise is large beside the sums of {listing(drowned)}, so the model may miss many of "
             "their rows. More rows would help, or an encoder with fewer features."

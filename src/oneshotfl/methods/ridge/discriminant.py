@@ -75,13 +75,14 @@ def discriminant(pool: Pool) -> Solution:
     noise = pool.mean_noise[:, None]
     centre, centre_doubts, offsets, kept = shrunk_means(means, noise, priors, _CAUTION)
     doubts = kept * noise
+    unsure = variances + doubts.mean(0)  # of a row about its class's estimated mean
 
     def separation(metric: Floats) -> float:
         """Fisher's criterion, as new rows would have it."""
         along = offsets * metric - (offsets * metric).mean(0)
         bias = (kept @ (variances * metric) / pool.rows).sum() * (1 - 1 / classes)
         gap = (offsets * along).sum() - bias
-        variance = _score_variances(spectrum, variances + doubts.mean(0), metric, along.T).sum()
+        variance = _score_variances(spectrum, unsure, metric, along.T).sum()
         return float(gap * abs(gap) / max(variance, 1e-300))
 
     penalty = _cross_validated(spectrum, means, pool.rows) * spread / rows
@@ -98,7 +99,7 @@ def discriminant(pool: Pool) -> Solution:
     scores = offsets @ weights - np.diag(mean_bias)
 
     def score_variances(along: Floats) -> Floats:
-        own = _score_variances(spectrum, variances + doubts.mean(0), metric, along)
+        own = _score_variances(spectrum, unsure, metric, along)
         return own / (1 - leverage) ** 2
 
     # The slope of Gaussian log-odds is the scores' gap over their variance.

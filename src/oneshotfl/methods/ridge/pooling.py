@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,7 +111,7 @@ class Sites:
 
     def held(self) -> tuple[NDArray[np.bool_], float]:
         """Which classes show, at one site or in the total; and about how many rows that takes."""
-        return self._shows() | self._is_drowned(), max(0.5, _EVIDENT * self._faint()[1].max())
+        return self._shows | self._is_drowned, max(0.5, _EVIDENT * self._faint[1].max())
 
     def pooled(self, features: int, cap: int | None = None, *, as_sent: bool = False) -> Pool:
         """One file at a time. A site of more than `cap` rows counts as only that many.
@@ -145,8 +145,9 @@ class Sites:
                         used * (weight * part.noise.get("gram", 0)) ** 2, size
                     )
                 class_sums += weight * part.by_class(used[:, None] * own.class_sums, size)
-                counts += weight * part.by_class(used * part.counts, size)
-                all_rows += capped * part.by_class(used * part.counts, size)
+                by_class = part.by_class(used * part.counts, size)
+                counts += weight * by_class
+                all_rows += capped * by_class
                 count_noise += part.by_class(
                     used * (capped * part.noise.get("counts", 0)) ** 2, size
                 )
@@ -159,7 +160,6 @@ class Sites:
                 mean_sums += part.by_class(trust[:, None] * own.class_sums, size)
                 mean_counts += part.by_class(trust * part.counts, size)
                 mean_variances += part.by_class(trust**2 * variance, size)
-                by_class = part.by_class(used * part.counts, size)
                 sites.append(
                     SiteTotal(own.class_sums[used].sum(0), by_class, float(used @ variance))
                 )
@@ -200,23 +200,23 @@ class Sites:
     def _deviations(self, name: str) -> Floats:
         return np.array([part.noise.get(name, 0) for part in self.parts])
 
-    def _is_evident_somewhere(self) -> NDArray[np.bool_]:
-        evident = np.sum([p.by_class(p.is_evident, len(self.classes)) for p in self.parts], 0)
-        return np.asarray(evident > 0)
-
+    @cached_property
     def _shows(self) -> NDArray[np.bool_]:
-        rows, deviation = self._faint()
-        return self._is_evident_somewhere() | (rows > np.maximum(0.5, _EVIDENT * deviation))
+        rows, deviation = self._faint
+        evident = np.sum([p.by_class(p.is_evident, len(self.classes)) for p in self.parts], 0)
+        return np.asarray((evident > 0) | (rows > np.maximum(0.5, _EVIDENT * deviation)))
 
+    @cached_property
     def _is_drowned(self) -> bool:
         """Whether no class shows, or just one, so faintly that the noise may hide others.
 
         All are then kept, since a model of that one alone would be certain of it.
         """
         rows = sum(part.counts.sum() for part in self.parts)
-        noise = np.linalg.norm(self._faint()[1] * any(part.lists_all for part in self.parts))
-        return bool(self._shows().sum() < 1 + (noise > 0 and rows < _DROWNED * noise))
+        noise = np.linalg.norm(self._faint[1] * any(part.lists_all for part in self.parts))
+        return bool(self._shows.sum() < 1 + (noise > 0 and rows < _DROWNED * noise))
 
+    @cached_property
     def _faint(self) -> tuple[Floats, Floats]:
         """For each class, the total of the counts that are not evident alone, and its deviation."""
         rows, variances = np.zeros((2, len(self.classes)))
@@ -229,8 +229,8 @@ class Sites:
 
     def _counted(self) -> list[NDArray[np.bool_]]:
         """A class's sum at a site that seems not to hold it would add nothing but noise."""
-        rows, deviation = self._faint()
-        is_spread = (rows > _LIKELY * deviation) | (self._is_drowned() & ~self._shows())
+        rows, deviation = self._faint
+        is_spread = (rows > _LIKELY * deviation) | (self._is_drowned & ~self._shows)
         return [(p.is_evident | is_spread[p.places]) & (p.places >= 0) for p in self.parts]
 
     def _scatter_weights(self, rows: Sequence[float], caps: Sequence[float]) -> Floats:
