@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oneshotfl.methods.monoclass import teachers
-from oneshotfl.models.networks import BODIES, bodies, stacked
+from oneshotfl.networks import BODIES, bodies, stacked
 
 LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 GROUP = LANES // 4

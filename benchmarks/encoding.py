@@ -3,7 +3,7 @@
 import torch
 from timing import colour_noise, heading, race, show, timed
 
-from oneshotfl.models.encoders.layers import LayerEncoder
+from oneshotfl.encoders.pictures.layers import LayerEncoder
 
 ROWS, ROUNDS = 1024, 5
 SIZES = {"layers-v1": "full", "layers-small-v1": "small"}

@@ -9,7 +9,7 @@ from copies import copies_of
 from timing import colour_noise, heading, race, show, timed
 
 import oneshotfl
-from oneshotfl.receiver.model import Model
+from oneshotfl.scoring.model import Model
 
 SITES, ROWS = 100, 256
 

@@ -23,8 +23,8 @@ from timing import heading, race, show, timed
 
 import oneshotfl
 from oneshotfl.data import open_data
+from oneshotfl.encoders import Running, load_encoder
 from oneshotfl.formats.task import read_task
-from oneshotfl.models.encoders import Running, load_encoder
 
 
 def speed(name: str, task: Path, x: np.ndarray, rounds: int) -> None:

@@ -25,7 +25,7 @@ from torch.nn import functional
 import oneshotfl
 from oneshotfl.data import open_data
 from oneshotfl.formats.task import Task
-from oneshotfl.models.networks import Architecture, Network
+from oneshotfl.networks import Architecture, Network
 
 SITES, VALIDATION_ROWS, BATCH = 10, 5000, 64
 RATES, PROXIMAL_WEIGHTS = (0.003, 0.01, 0.03), (0.01, 0.1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from oneshotfl.models.networks import bodies
+from oneshotfl.networks import bodies
 
 BATCH = 64
 COPIES = {"fedov": 3, "fedadav": 6}

@@ -10,11 +10,12 @@ from PIL import Image
 from timing import colour_noise, heading, race, show, timed
 
 from oneshotfl.data import Data, dataset, open_data
+from oneshotfl.encoders import ENCODERS
+from oneshotfl.encoders.batches import Encoding
+from oneshotfl.encoders.pictures import patches
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.ridge.accumulation import summed
-from oneshotfl.models.encoders import ENCODERS, patches
-from oneshotfl.models.encoders.batches import Encoding
-from oneshotfl.models.training.checkpoints import Stage
+from oneshotfl.storage.checkpoints import Stage
 
 ROWS, SIDE, PHOTO = 4096, 2048, (160, 120)
 CPU = torch.device("cpu")

@@ -31,9 +31,9 @@ from federations import FEDERATIONS, HALVES, Federation, Rows, Split
 from sklearn.exceptions import ConvergenceWarning
 
 import oneshotfl
+from oneshotfl.encoders import ENCODERS
+from oneshotfl.encoders.pretrained.row_cache import RowCache
 from oneshotfl.formats.container import open_file, tensors_digest
-from oneshotfl.models.encoders import ENCODERS
-from oneshotfl.models.encoders.row_cache import RowCache
 
 SAMPLE_ROWS = 2000
 LARGE_SITE = 100

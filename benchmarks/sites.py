@@ -16,8 +16,8 @@ import torch
 
 import oneshotfl
 from oneshotfl.data import open_data
+from oneshotfl.encoders import load_encoder
 from oneshotfl.methods import settle_task
-from oneshotfl.models.encoders import load_encoder
 
 MIXES = {
     "even": lambda classes: np.ones(classes),

@@ -11,8 +11,9 @@ from sklearn.datasets import load_digits
 
 import oneshotfl
 from oneshotfl.cli import main
+from oneshotfl.methods import METHODS
 from oneshotfl.methods.voting.recipes import HOOKS, RECIPES
-from oneshotfl.models.networks import BODIES
+from oneshotfl.networks import BODIES
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.training import carry_out
 
@@ -143,7 +144,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _forget_registrations():
-    before = [(registry, dict(registry)) for registry in (RECIPES, HOOKS, BODIES)]
+    before = [(registry, dict(registry)) for registry in (METHODS, RECIPES, HOOKS, BODIES)]
     yield
     for registry, entries in before:
         registry.clear()

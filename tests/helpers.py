@@ -36,7 +36,6 @@ SHORT_EMBEDDINGS = "numbers are read as embeddings"
 SKIPPED = r"skipped \d+ of its"
 OTHER_FILES = "of a type that is not read"
 MIDDLE_SLICE = "read by its middle slice alone"
-OLD_SCALING = "scaled as in the first release"
 UNLISTED_PICTURES = "pictures? that .* does not list"
 
 
@@ -142,7 +141,7 @@ def noise(rows, side=8, seed=0):
 
 
 def pictures(dataset):
-    return torch.cat([images for _, images in dataset.batches("Reading")])
+    return torch.from_numpy(np.concatenate([rows for _, rows in dataset.batches("Reading")]))
 
 
 def prepared(path, preparation="rgb-v2", **settings):

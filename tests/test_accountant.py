@@ -10,7 +10,7 @@ from test_privacy import vectors
 
 import oneshotfl
 from oneshotfl.formats.task import DEFAULT_LEVEL, Level
-from oneshotfl.methods import FAMILIES
+from oneshotfl.methods import family_of
 from oneshotfl.methods.ridge import Ridge
 from oneshotfl.privacy.accountant import Accountant
 from oneshotfl.privacy.randomness import Secret
@@ -80,7 +80,7 @@ def test_the_code_that_writes_a_file_is_given_no_rows():
     assert [*inspect.signature(site_file).parameters] == [
         *("task", "released", "terms", "public", "sender", "origin")
     ]
-    for family in FAMILIES.values():
+    for family in map(family_of, ("ridge", "fedadav", "monoclass")):
         assert [*inspect.signature(family.payload).parameters] == ["task", "released", "public"]
         assert inspect.signature(family.fit).return_annotation is None
 

@@ -9,8 +9,8 @@ from helpers import SMALL, noise, write_task
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data import sourced
+from oneshotfl.encoders import weights
 from oneshotfl.methods import settle_task
-from oneshotfl.models.encoders import weights
 
 
 def settled(task, encoder, **options):

@@ -14,10 +14,10 @@ from test_pretrained import CPU, STAGES, few, first_fingerprint, save_model
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.common.silence import silenced
+from oneshotfl.common.extras import silenced
 from oneshotfl.data import open_data
+from oneshotfl.encoders import Running, load_encoder
 from oneshotfl.formats.task import read_task
-from oneshotfl.models.encoders import Running, load_encoder
 
 pytestmark = may_warn(EXACT_SUMS)
 CAT = photographs.chelsea()

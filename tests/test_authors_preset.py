@@ -10,13 +10,12 @@ from helpers import noise, rewrite, write_task
 
 import oneshotfl
 from oneshotfl import OneShotError
-from oneshotfl.data import destruction
 from oneshotfl.formats.container import open_file
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.voting.recipes import recipe_for
 from oneshotfl.methods.voting.scores import SCORES
-from oneshotfl.models.networks import Architecture, Network
-from oneshotfl.models.training import augmentation
+from oneshotfl.networks import Architecture, Network
+from oneshotfl.networks.training import augmentation, destruction
 
 
 def recipe(method, network="lenet"):

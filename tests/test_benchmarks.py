@@ -13,7 +13,7 @@ import pytest
 import torch
 from helpers import DROWNED, EXACT_SUMS, ONE_CLASS_TEACHER, SMALL, may_warn
 
-from oneshotfl.models.networks import bodies
+from oneshotfl.networks import bodies
 
 
 @pytest.fixture

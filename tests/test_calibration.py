@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
+from oneshotfl.evaluation.figures import calibration_error
 from oneshotfl.methods.interface import Scores
 from oneshotfl.methods.score_table import LEVELS, mixed_quantiles
-from oneshotfl.receiver import calibration
-from oneshotfl.receiver.figures import calibration_error
+from oneshotfl.scoring import calibration
 
 KNOWN = (0, 1, 2, 3, 4)
 

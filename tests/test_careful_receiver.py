@@ -19,12 +19,12 @@ from test_privacy import vectors
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
+from oneshotfl.auditing.attacks import rates
 from oneshotfl.formats.container import open_file
 from oneshotfl.methods.ridge.discriminant import discriminant
 from oneshotfl.methods.ridge.plausibility import impossibility
 from oneshotfl.methods.ridge.pooling import Pool, Sites
 from oneshotfl.methods.ridge.sums import Totals
-from oneshotfl.site.attacks import rates
 
 
 def scaled(gram=1, class_sums=1, rows=1):

@@ -16,7 +16,7 @@ from tables import rings
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.common.lookalikes import lookalikes
+from oneshotfl.common.names import lookalikes
 
 
 def test_check_finds_what_is_wrong_with_pictures_and_writes_nothing(cli):

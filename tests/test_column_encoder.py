@@ -13,8 +13,8 @@ from tables import COLUMNS, HEADER, ROWS, clinic, opened, patients, rings
 
 import oneshotfl
 from oneshotfl import OneShotError
+from oneshotfl.encoders import load_encoder
 from oneshotfl.formats.task import Task, read_task
-from oneshotfl.models.encoders import load_encoder
 
 NUMBER = {"type": "number", "centre": 0, "scale": 1}
 

@@ -3,8 +3,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from oneshotfl.data import destruction
-from oneshotfl.models.training import augmentation
+from oneshotfl.networks.training import augmentation, destruction
 
 COUNT = 300
 # Channel 0 holds each pixel's row and channel 1 its column, so a result shows where it came from.

@@ -16,8 +16,8 @@ from oneshotfl.methods.monoclass.objective import TeacherObjective
 from oneshotfl.methods.monoclass.recipes import teacher_recipe
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import RECIPES, first_trained_alike
-from oneshotfl.models.networks import Architecture, Network, NetworkStack
-from oneshotfl.models.training import loop
+from oneshotfl.networks import Architecture, Network, NetworkStack
+from oneshotfl.networks.training import loop
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 TRAININGS = [*dict.fromkeys(map(first_trained_alike, RECIPES)), "monoclass"]

@@ -10,7 +10,7 @@ import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.methods.interface import DEFAULT_STUDENT
 from oneshotfl.methods.student_training import SoftLabels, StudentObjective
-from oneshotfl.models.networks import Architecture
+from oneshotfl.networks import Architecture
 
 QUICK = {"network": "lenet", "epochs": 15}
 ANSWERS = torch.tensor([[0.9, 0.1], [0.8, 0.2], [0.6, 0.4], [0.3, 0.7]])

@@ -10,14 +10,14 @@ import typer.main
 
 import oneshotfl
 from oneshotfl.cli import app
+from oneshotfl.encoders import ENCODERS, registry
 from oneshotfl.formats.card import Card
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.studies.protocol import Protocol, built_in_studies
-from oneshotfl.methods import families_by_method
+from oneshotfl.methods import METHODS
 from oneshotfl.methods.interface import StudentRecipe
 from oneshotfl.methods.monoclass.recipes import TeacherRecipe
 from oneshotfl.methods.voting.recipes import Recipe
-from oneshotfl.models.encoders import ENCODERS, registry
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -155,7 +155,7 @@ def test_every_source_file_that_is_named_exists(page):
     [
         ("api.md", [*oneshotfl.__all__, *COMMANDS.commands]),
         ("formats.md", [*Task.model_fields, *Card.model_fields]),
-        ("methods.md", [*families_by_method(), *Recipe.model_fields.keys() - {"own_code"}]),
+        ("methods.md", [*METHODS, *Recipe.model_fields.keys() - {"own_code"}]),
         ("methods.md", TeacherRecipe.model_fields),
         ("students.md", StudentRecipe.model_fields),
         ("encoders.md", ENCODERS),

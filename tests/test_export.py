@@ -22,9 +22,9 @@ from torch import nn
 
 import oneshotfl
 from oneshotfl import OneShotError
+from oneshotfl.exporting.inputs.arrays import VectorInputs
 from oneshotfl.methods import stored_networks
 from oneshotfl.methods.voting.scores import SCORES
-from oneshotfl.receiver.exporting.inputs.arrays import VectorInputs
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -32,7 +32,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
 @pytest.fixture(autouse=True, scope="module")
 def _quicker_tracing():
     """Each export would list the operators again, and its garbage collections walk every import."""
-    import oneshotfl.receiver.exporting.tracing  # noqa: F401
+    import oneshotfl.exporting.tracing  # noqa: F401
 
     gc.collect()
     gc.freeze()
@@ -240,7 +240,7 @@ def test_a_tokenizer_without_a_true_twin_is_not_exported(bert, cause, monkeypatc
         bert[1].pre_tokenizer = tokenizers.pre_tokenizers.Digits()
         bert[1].save("bert/tokenizer.json")
     else:
-        monkeypatch.setattr("oneshotfl.receiver.exporting.strings.tokenizing.split", lambda x, _: x)
+        monkeypatch.setattr("oneshotfl.exporting.strings.tokenizing.split", lambda x, _: x)
     model = oneshotfl.combine(oneshotfl.train(texts(), "site", encoder="bert", exact=True), "m")
     with pytest.raises(OneShotError, match=f"^m: .*tokenizer {cause}.*distill"):
         oneshotfl.export(model, "model.onnx")

@@ -8,12 +8,12 @@ import pytest
 
 from oneshotfl.data.tables.preparation import prepare_table
 from oneshotfl.data.tables.values import read_words
+from oneshotfl.exporting.inputs.tables import WORDS
+from oneshotfl.exporting.strings.expressions import serialised
+from oneshotfl.exporting.strings.tables import table_reader
+from oneshotfl.exporting.strings.texts import alphabet
+from oneshotfl.exporting.trial import Session
 from oneshotfl.formats.columns import Category, Table, Text
-from oneshotfl.receiver.exporting.inputs.made_up import WORDS
-from oneshotfl.receiver.exporting.strings.expressions import serialised
-from oneshotfl.receiver.exporting.strings.tables import table_reader
-from oneshotfl.receiver.exporting.strings.texts import alphabet
-from oneshotfl.receiver.exporting.trial import Session
 
 AWKWARD = [
     *WORDS,

@@ -10,9 +10,9 @@ from tokenizers import pre_tokenizers as splitters
 
 from oneshotfl.data.tables.ngrams import as_letters, from_letters
 from oneshotfl.data.tables.values import read_words
+from oneshotfl.exporting.strings.tables import table_reader
+from oneshotfl.exporting.strings.tokenizing import token_matrices
 from oneshotfl.formats.columns import Table, Text
-from oneshotfl.receiver.exporting.strings.tables import table_reader
-from oneshotfl.receiver.exporting.strings.tokenizing import token_matrices
 
 SPECIAL = [
     "<unk>",

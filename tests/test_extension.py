@@ -10,7 +10,7 @@ from torch import nn
 import oneshotfl
 from oneshotfl import OneShotError
 from oneshotfl.lab.keys import key_of
-from oneshotfl.models.networks import BODIES
+from oneshotfl.networks import BODIES
 
 GUIDE = Path(__file__).parents[1] / "docs" / "extending.md"
 

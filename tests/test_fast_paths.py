@@ -11,19 +11,20 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
+from oneshotfl import networks
+from oneshotfl.encoders import ENCODERS
+from oneshotfl.encoders.pictures import layers, mirrored
+from oneshotfl.encoders.registry import ids_for
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.monoclass.objective import TeacherObjective
 from oneshotfl.methods.monoclass.recipes import teacher_recipe
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import RECIPES
-from oneshotfl.models import networks
-from oneshotfl.models.encoders import ENCODERS, layers, mirrored
-from oneshotfl.models.encoders.registry import ids_for
-from oneshotfl.models.networks import Architecture, Network, NetworkStack, hidden_together, stacked
-from oneshotfl.models.networks.ascent import is_by_hand
-from oneshotfl.models.networks.folded import convolve_and_pool, pictures_first, pictures_last
-from oneshotfl.models.training.losses import enhance, unknown_loss
+from oneshotfl.networks import Architecture, Network, NetworkStack, hidden_together, stacked
+from oneshotfl.networks.ascent import is_by_hand
+from oneshotfl.networks.folded import convolve_and_pool, pictures_first, pictures_last
+from oneshotfl.networks.training.losses import enhance, unknown_loss
 
 
 @pytest.fixture(autouse=True)

@@ -16,10 +16,9 @@ from tables import clinic, clinic_model
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.receiver.counts import Counts
-from oneshotfl.receiver.ranking import Ranking
-from oneshotfl.report.blocks import Plot, Series
-from oneshotfl.report.geometry import axes
+from oneshotfl.evaluation.counts import Counts
+from oneshotfl.evaluation.ranking import Ranking
+from oneshotfl.report.blocks import Plot, Series, axes
 
 ROWS = clinic(600, seed=5)
 IS_SICK = (ROWS.label == "sick").to_numpy()

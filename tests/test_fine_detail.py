@@ -11,8 +11,8 @@ from helpers import EXACT_SUMS, SMALL, may_warn, rewrite, save_folders
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data import open_data
+from oneshotfl.encoders import load_encoder
 from oneshotfl.formats.task import read_task
-from oneshotfl.models.encoders import load_encoder
 
 pytestmark = may_warn(EXACT_SUMS)
 

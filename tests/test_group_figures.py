@@ -8,7 +8,7 @@ from test_groups import saved, visits
 
 import oneshotfl
 from oneshotfl import OneShotError
-from oneshotfl.receiver.calibration import conformal_bound
+from oneshotfl.scoring.calibration import conformal_bound
 
 RNG = np.random.default_rng
 INTERVALS = ["accuracy", "sensitivity", "ppv", "roc_auc", "log_loss", "brier"]

@@ -23,7 +23,7 @@ from oneshotfl.data import open_data, sourced
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.partitions import sample_rows
 from oneshotfl.methods.score_table import held_out_rows
-from oneshotfl.models.training import private
+from oneshotfl.networks.training import private
 from oneshotfl.privacy.accountant import Accountant, Released
 
 RNG = np.random.default_rng

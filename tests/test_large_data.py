@@ -14,7 +14,7 @@ from oneshotfl import OneShotError
 from oneshotfl.data import dataset, store
 from oneshotfl.methods import stored_networks
 from oneshotfl.receiver import prediction
-from oneshotfl.receiver.model import Model
+from oneshotfl.scoring.model import Model
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 import oneshotfl
+from oneshotfl.encoders import ENCODERS
+from oneshotfl.encoders.pictures.layers import stored_constants
+from oneshotfl.encoders.registry import ids_for
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task
-from oneshotfl.models.encoders import ENCODERS
-from oneshotfl.models.encoders.layers import stored_constants
-from oneshotfl.models.encoders.registry import ids_for
 
 CPU = torch.device("cpu")
 

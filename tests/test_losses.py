@@ -6,8 +6,8 @@ import torch
 
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import RECIPES
-from oneshotfl.models.networks import Architecture, Network
-from oneshotfl.models.training import losses
+from oneshotfl.networks import Architecture, Network
+from oneshotfl.networks.training import losses
 
 
 def logits_of(*rows):

@@ -9,7 +9,7 @@ from helpers import MODEL_LACKS, SMALL, may_warn
 
 import oneshotfl
 from oneshotfl import OneShotError
-from oneshotfl.receiver.figures import ProbabilityFigures
+from oneshotfl.evaluation.figures import ProbabilityFigures
 
 
 def test_withdrawing_a_site_gives_the_model_that_never_had_it(federation, method):

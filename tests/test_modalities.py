@@ -15,9 +15,9 @@ from oneshotfl.common.errors import OneShotError, OneShotWarning
 from oneshotfl.common.names import printable
 from oneshotfl.data import open_data, sheet_of, sourced, tables
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.encoders import ENCODERS
+from oneshotfl.encoders.registry import BuiltIn
 from oneshotfl.formats.task import Task, toml_value
-from oneshotfl.models.encoders import ENCODERS
-from oneshotfl.models.encoders.registry import BuiltIn
 
 TASKS = {
     "pictures": Task(),

@@ -6,10 +6,10 @@ from helpers import MODEL_LACKS, may_warn, pictures
 import oneshotfl
 from oneshotfl import OneShotWarning
 from oneshotfl.data import open_data
+from oneshotfl.encoders import Running
 from oneshotfl.formats.container import open_file
 from oneshotfl.methods import open_checked
-from oneshotfl.models.encoders import Running
-from oneshotfl.models.networks import Architecture
+from oneshotfl.networks import Architecture
 
 CPU = torch.device("cpu")
 

@@ -16,17 +16,17 @@ from tables import clinic, clinic_model
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data.dataset import Labels
-from oneshotfl.formats.task import DEFAULT_LEVEL
-from oneshotfl.privacy.accountant import Accountant
-from oneshotfl.privacy.randomness import Secret
-from oneshotfl.receiver import merging
-from oneshotfl.receiver.noisy_counts import (
+from oneshotfl.evaluation import merging
+from oneshotfl.evaluation.noisy_counts import (
     OTHERS,
     NoisyCounts,
     file_fields,
     release_counts,
     true_classes,
 )
+from oneshotfl.formats.task import DEFAULT_LEVEL
+from oneshotfl.privacy.accountant import Accountant
+from oneshotfl.privacy.randomness import Secret
 
 ROWS = clinic(600, seed=5)
 RELEASES = ("rows", "confusion", "unknown", "losses", "expected", "bands")

@@ -9,7 +9,6 @@ import pytest
 import torch
 from helpers import (
     EXACT_SUMS,
-    OLD_SCALING,
     OTHER_FILES,
     SKIPPED,
     SMALL,
@@ -183,7 +182,7 @@ def test_dicom_is_never_clipped_by_the_first_preparation():
         pictures(opened(scan("a.dcm", 4095, **CT), PLAIN, False))
 
 
-@may_warn(OLD_SCALING, SMALL_CLASSES, EXACT_SUMS)
+@may_warn(SMALL_CLASSES, EXACT_SUMS)
 def test_dicom_without_a_suffix_is_found_and_its_tags_stay_behind():
     for name in ("IM0001", "1.2.840.1", "c.DCM", "DICOMDIR"):
         scan(f"data/lung/{name}", len(name), PatientName="Doe^Jane")

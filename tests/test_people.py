@@ -229,7 +229,7 @@ def test_the_order_of_the_rows_has_no_say():
 
 
 def test_equal_rows_are_found_beyond_those_that_are_sketched(monkeypatch):
-    monkeypatch.setattr("oneshotfl.data.sketches.MOST_ROWS", 50)
+    monkeypatch.setattr("oneshotfl.data.near_copies.MOST_ROWS", 50)
     assert is_division(people((RNG(0).normal(size=(30, 40))[OWNERS], OWNERS % 2)), OWNERS)
 
 

@@ -16,12 +16,12 @@ from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data import sourced
 from oneshotfl.data.joined import Joined
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.encoders import weights
+from oneshotfl.encoders.weights import DINOV2, DINOV2_FINGERPRINT
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task, read_task
 from oneshotfl.methods import family_of, settle_task
-from oneshotfl.methods.photographs import wants_photo_encoder
-from oneshotfl.models.encoders import weights
-from oneshotfl.models.encoders.weights import DINOV2, DINOV2_FINGERPRINT
+from oneshotfl.methods.encoder_choice import wants_photo_encoder
 
 BUILT_IN = modality_of(Task()).default_encoder
 

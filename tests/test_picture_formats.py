@@ -11,9 +11,9 @@ from helpers import prepared, python
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-import oneshotfl.data.tiff
+import oneshotfl.data.pictures.tiff
 from oneshotfl import OneShotError
-from oneshotfl.data.pictures import decode
+from oneshotfl.data.pictures.decoding import decode
 from oneshotfl.formats.images import Images
 
 SHARES = np.random.default_rng(0).random((32, 32, 4))
@@ -125,7 +125,7 @@ def test_a_tiff_asks_for_the_extra_only_if_its_compression_needs_it():
         "decode = runpy.run_path(sys.argv[1])['decode']\n"  # its package would import PyTorch
         "for name in 'b.tif', 'a.tif': print(decode(pathlib.Path(name), False)[0].shape)"
     )
-    ran = python("-c", program, oneshotfl.data.tiff.__file__)
+    ran = python("-c", program, oneshotfl.data.pictures.tiff.__file__)
     assert (ran.stdout.strip(), "Install the extra [tiff]" in ran.stderr) == ("(32, 32, 3)", True)
 
 

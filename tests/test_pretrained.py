@@ -14,9 +14,10 @@ from helpers import EXACT_SUMS, THREE_PICTURES, may_warn, rewrite, save_folders
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data import open_data
+from oneshotfl.encoders import load_encoder, pinned, weights
+from oneshotfl.encoders.pretrained import pictures as pretrained
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task
-from oneshotfl.models.encoders import load_encoder, pinned, pretrained, weights
 
 CPU = torch.device("cpu")
 TRANSFORMER = {

@@ -31,8 +31,8 @@ from oneshotfl.methods.ridge.accumulation import clipped
 from oneshotfl.methods.ridge.sums import diagonal_places, unpack
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import recipe_for
-from oneshotfl.models.networks import Architecture, Network, NetworkStack
-from oneshotfl.models.training import private
+from oneshotfl.networks import Architecture, Network, NetworkStack
+from oneshotfl.networks.training import private
 from oneshotfl.privacy.randomness import Secret
 
 pytestmark = may_warn(FAINT_CLASSES)

@@ -14,15 +14,15 @@ from test_report import browser  # noqa: F401
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
+from oneshotfl.auditing.page import verdict
+from oneshotfl.auditing.rebuilding.judging import beyond_chance, judge
+from oneshotfl.auditing.rebuilding.matching import MomentMatching, Spectrum
+from oneshotfl.encoders import ENCODERS
+from oneshotfl.encoders.registry import ids_for
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.ridge.rebuilding.judging import beyond_chance, judge
-from oneshotfl.methods.ridge.rebuilding.matching import MomentMatching, Spectrum
-from oneshotfl.models.encoders import ENCODERS
-from oneshotfl.models.encoders.registry import ids_for
 from oneshotfl.report import render
 from oneshotfl.report.blocks import Page, Pair, Pairs, Section
-from oneshotfl.site.audit_page import verdict
 
 
 @pytest.fixture(scope="module")

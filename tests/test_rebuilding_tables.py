@@ -9,12 +9,12 @@ from sklearn.datasets import load_breast_cancer, load_diabetes
 from tables import COLUMNS, saved, text_of
 
 import oneshotfl
+from oneshotfl.auditing.rebuilding import search_for, table_matching
+from oneshotfl.auditing.rebuilding.judging import judge
 from oneshotfl.data import open_data
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.encoders import load_encoder
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.ridge.rebuilding import search_for, table_matching
-from oneshotfl.methods.ridge.rebuilding.judging import judge
-from oneshotfl.models.encoders import load_encoder
 
 pytestmark = may_warn(EXACT_SUMS)
 

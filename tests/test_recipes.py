@@ -16,7 +16,7 @@ from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import RECIPES, first_trained_alike
 from oneshotfl.methods.voting.scores import SCORES, Activations, generalised_entropy_score
 from oneshotfl.methods.voting.voter import _ACTIVATIONS, _activation_clip
-from oneshotfl.models.training import losses, pixmix
+from oneshotfl.networks.training import losses, pixmix
 from oneshotfl.privacy.accountant import Released
 
 HIDDEN = torch.tensor([[0.5, 2, 0], [3, 0.25, 1], [0, 0.75, 1.5]])

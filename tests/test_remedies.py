@@ -15,13 +15,13 @@ from torch.nn import functional
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.data.destruction import scramble
 from oneshotfl.formats.container import open_file
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.monoclass.objective import TeacherObjective
 from oneshotfl.methods.monoclass.recipes import OTHERS, teacher_recipe
-from oneshotfl.models.networks import Architecture, Network, NetworkStack
-from oneshotfl.models.training import losses, outliers
+from oneshotfl.networks import Architecture, Network, NetworkStack
+from oneshotfl.networks.training import losses, outliers
+from oneshotfl.networks.training.destruction import scramble
 
 IMAGES = torch.rand(6, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 LABELS = torch.tensor([0, 1, 0, 1, 0, 0])

@@ -12,7 +12,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 import oneshotfl
-from oneshotfl.report.geometry import round_ticks
+from oneshotfl.report.blocks import round_ticks
 
 NAMES = ["<script>document.title='x'</script>", '"><img src=x>', "{{ 7*7 }} &amp; 猫", "=1+1"]
 SITE = "</table><h1>site"

@@ -20,10 +20,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data import open_data
+from oneshotfl.encoders import ENCODERS
+from oneshotfl.encoders.pictures.patches import filter_bank
 from oneshotfl.formats.container import open_file
 from oneshotfl.formats.task import Task
-from oneshotfl.models.encoders import ENCODERS
-from oneshotfl.models.encoders.patches import filter_bank
 
 CPU = torch.device("cpu")
 
@@ -141,7 +141,7 @@ def test_fewer_exact_rows_than_features_bring_the_membership_warning():
 
 @pytest.mark.slow
 def test_training_never_holds_the_whole_array(monkeypatch):
-    monkeypatch.setattr("oneshotfl.data.sketches.MOST_ROWS", 2048)  # so both sizes are past it
+    monkeypatch.setattr("oneshotfl.data.near_copies.MOST_ROWS", 2048)  # so both sizes are past it
 
     def peak(rows):
         np.savez_compressed("data.npz", x=np.zeros((rows, 64, 64), np.uint8), y=np.zeros(rows, int))

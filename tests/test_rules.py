@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import oneshotfl
 from oneshotfl import OneShotError
+from oneshotfl.evaluation.figures import split_loss, wilson_interval
 from oneshotfl.methods.score_table import ScoreTable
 from oneshotfl.methods.voting.ensemble import SiteVote, tally
-from oneshotfl.methods.voting.rules import parse_rule
-from oneshotfl.receiver.figures import split_loss, wilson_interval
+from oneshotfl.methods.voting.scores import parse_rule
 
 CLASSES = 4
 

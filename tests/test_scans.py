@@ -9,16 +9,16 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
-from helpers import MIDDLE_SLICE, OLD_SCALING, OTHER_FILES, SMALL, may_warn, prepared, told
+from helpers import MIDDLE_SLICE, OTHER_FILES, SMALL, may_warn, prepared, told, write_task
 from numpy.testing import assert_allclose
 from pydicom import uid
 from test_own_pictures import scan
 
 import oneshotfl
 from oneshotfl import OneShotError
+from oneshotfl.encoders.pretrained.own_preparation import OwnPreparation
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import read_task
-from oneshotfl.models.encoders.own_preparation import OwnPreparation
 
 BODY = np.random.default_rng(0).integers(0, 1000, (32, 32, 32))
 """Its axes lead to the patient's head, back and left."""
@@ -91,11 +91,17 @@ def test_ct_is_seen_through_one_window_and_its_padding_is_air(outside, is_declar
     close(grey("a.dcm", pixel_range=window), expected)
 
 
-def test_only_a_site_without_a_task_is_told_of_the_old_scaling():
+@pytest.mark.parametrize(
+    ("task", "preparation"),
+    [(None, "rgb-v2"), ("[images]", "rgb-v2"), ('images.preparation = "rgb32-v1"', "rgb32-v1")],
+)
+def test_scans_get_todays_scaling_unless_the_task_states_another(task, preparation):
     for number in range(4):
         dicom(BODY[number], name=f"data/{number % 2}/{number}.dcm")
-    Path("old.toml").write_text("[images]\n")
-    assert (times_told(OLD_SCALING), times_told(OLD_SCALING, task="old.toml")) == (1, 0)
+    file = oneshotfl.train(
+        "data", "site", task=task and write_task(task), method="msp", epochs=1, exact=True
+    )
+    assert file.card["task"]["images"]["preparation"] == preparation
 
 
 def lossless_jpeg(frame, bits):

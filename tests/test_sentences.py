@@ -17,10 +17,10 @@ from test_table_flow import TOPICS, texts
 
 import oneshotfl
 from oneshotfl import OneShotError
-from oneshotfl.common.silence import silenced
+from oneshotfl.common.extras import silenced
 from oneshotfl.data import open_data, sourced
+from oneshotfl.encoders import Running, load_encoder, weights
 from oneshotfl.methods import settle_task
-from oneshotfl.models.encoders import Running, load_encoder, weights
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from tables import rings, saved
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.data.tables.outliers import TableOutliers
+from oneshotfl.encoders.tables import TableEncoder
 from oneshotfl.formats.columns import Table
 from oneshotfl.formats.task import read_task
-from oneshotfl.models.encoders.tables import TableEncoder
+from oneshotfl.networks.training.outliers import TableOutliers
 
 SMALL = "table-small-v1"
 TOPICS = {

@@ -14,8 +14,8 @@ from tables import clinic, clinic_model
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.formats.card import Threshold
-from oneshotfl.receiver.decision import DecisionRule
 from oneshotfl.receiver.thresholds import _reaching
+from oneshotfl.scoring.decision import DecisionRule
 
 ROWS, CALIBRATION = clinic(2000, seed=5), clinic(1000, seed=6)
 

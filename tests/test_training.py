@@ -7,8 +7,8 @@ from helpers import ONE_CLASS_TEACHER, may_warn, noise, write_task
 
 import oneshotfl
 from oneshotfl import OneShotError
-from oneshotfl.models.networks import Architecture, Network
-from oneshotfl.models.training.loop import Schedule
+from oneshotfl.formats.schedule import Schedule
+from oneshotfl.networks import Architecture, Network
 
 
 @pytest.mark.parametrize(

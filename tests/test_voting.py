@@ -11,7 +11,7 @@ from oneshotfl.methods.voting.ensemble import site_vote
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import RECIPES
 from oneshotfl.methods.voting.scores import divergence_from_uniform
-from oneshotfl.models.networks import Architecture, Network
+from oneshotfl.networks import Architecture, Network
 
 
 def vote(files, **choices):

@@ -15,8 +15,8 @@ from make_patch_filters import dead_leaves
 from torch import Tensor
 from torch.nn import functional
 
-from oneshotfl.models.encoders import layers
-from oneshotfl.models.encoders.patches import PATCH
+from oneshotfl.encoders.pictures import layers
+from oneshotfl.encoders.pictures.patches import PATCH
 
 FILTERS = {"first": 128, "cell": 384, "area": 384}
 AXES = {"first": 160, "cell": 320, "area": 320}

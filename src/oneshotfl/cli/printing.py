@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         SiteData,
         Study,
     )
-    from oneshotfl.receiver.figures import Figures
+    from oneshotfl.evaluation.figures import Figures
     from oneshotfl.report.blocks import Table
 
 _KINDS = {"site": "site file", "model": "model", "student": "student"}
@@ -81,12 +81,12 @@ def task_file(path: Path) -> None:
     from oneshotfl.common.errors import OneShotError
     from oneshotfl.data.modalities import modality_of
     from oneshotfl.formats.task import read_task
-    from oneshotfl.storage.copies import local_copies
     from oneshotfl.storage.places import Place
+    from oneshotfl.storage.transfers import Transfers
 
     try:
-        with local_copies() as copies:
-            task = read_task(copies.fetched(Place(path)))
+        with Transfers() as transfers:
+            task = read_task(transfers.fetched(Place(path)))
     except OneShotError:  # a link that lets one write need not let one read
         show(f"Wrote {path}. Read it, then send the same copy to every site.")
         return
@@ -116,7 +116,7 @@ def check(report: "Check") -> None:
 
 
 def audit(result: "Audit") -> None:
-    from oneshotfl.site.audit_page import attacks_table, rebuilding_verdict, search_table, verdict
+    from oneshotfl.auditing.page import attacks_table, rebuilding_verdict, search_table, verdict
 
     print(textwrap.fill(rebuilding_verdict(result), 88))
     show()
@@ -149,7 +149,7 @@ def catalog(found: "Catalog") -> None:
 
 
 def export(result: "Export") -> None:
-    from oneshotfl.receiver.exporting.model_card import measures
+    from oneshotfl.exporting.model_card import measures
 
     show(f"Wrote {result.path}, and its model card, {result.card}.")
     show()
@@ -168,7 +168,7 @@ def _points(title: str, sentences: Sequence[str]) -> None:
 
 
 def distillation(student: "Distillation") -> None:
-    from oneshotfl.receiver.comparison import comparison_table, verdict
+    from oneshotfl.receiver.distillation.comparison import comparison_table, verdict
 
     written(student)
     show()
@@ -262,7 +262,7 @@ def file_info(info: "FileInfo") -> None:
 
 
 def evaluation(figures: "Figures", sites: "Mapping[str, Figures] | None" = None) -> None:
-    from oneshotfl.receiver.evaluation_tables import (
+    from oneshotfl.evaluation.tables import (
         NOISE_NOTE,
         class_tables,
         sites_table,
@@ -287,7 +287,7 @@ def evaluation(figures: "Figures", sites: "Mapping[str, Figures] | None" = None)
 
 
 def explanation(result: "Explanation") -> None:
-    from oneshotfl.receiver.explaining.page import drivers_table, reasons_table
+    from oneshotfl.explaining.page import drivers_table, reasons_table
 
     _table(drivers_table(result))
     show()

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-import torch
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from oneshotfl.common.errors import OneShotError, OneShotWarning, warn
 from oneshotfl.common.extras import needed
@@ -24,7 +25,7 @@ class Cluster:
     """Work is a function of its arguments alone, so Ray can repeat it if its worker is lost."""
 
     def __init__(self, ray: Any) -> None:
-        self._ray, self._threads = ray, torch.get_num_threads()
+        self._ray, self._threads = ray, thread_count()
         cores = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
         if not any(cores):
             raise OneShotError("--ray", "the cluster has no node with a CPU", "Start one")
@@ -73,12 +74,21 @@ class Cluster:
             yield waiting.popleft()()
 
 
+def thread_count() -> int:
+    """How many threads this process computes in."""
+    if torch := sys.modules.get("torch"):
+        return int(torch.get_num_threads())
+    return max((int(pool["num_threads"]) for pool in threadpool_info()), default=1)
+
+
 def _run(
     wanted: str, threads: int, work: Callable[..., Any], *arguments: object
 ) -> tuple[Any, list[str]]:
     if (found := version("oneshotfl")) != wanted:
         return OneShotError("--ray", f"a node has oneshotfl {found}", f"Install {wanted} there"), []
-    torch.set_num_threads(threads)  # rounding depends on it
+    threadpool_limits(threads)  # rounding depends on it
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(threads)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", OneShotWarning)
         try:

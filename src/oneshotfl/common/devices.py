@@ -1,31 +1,36 @@
-"""Choosing where the arithmetic runs."""
+"""Where PyTorch's arithmetic runs."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 
 import torch
 from torch import Tensor
 
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.arrays import Array
+from oneshotfl.common.extras import checked_device
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str | torch.device) -> torch.device:
     """`auto` takes CUDA when present; `cpu`, `cuda` and `cuda:N` mean what they say."""
-    name = str(name)  # a torch.device will do too
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cpu":
-        return torch.device(name)
-    match = re.fullmatch(r"cuda(?::(0|[1-9][0-9]?))?", name)
-    if match is None:
-        raise OneShotError("--device", f"'{name}' is not a device", "Use auto, cpu, cuda or cuda:N")
-    if int(match[1] or 0) >= torch.cuda.device_count():
-        raise OneShotError(
-            "--device", f"PyTorch finds no device '{name}' here", "Use --device cpu or auto"
-        )
-    return torch.device(name)
+    return torch.device(checked_device(name))
+
+
+@dataclass(frozen=True)
+class OnDevice:
+    """Lets a function of tensors take and give NumPy arrays as well."""
+
+    function: Callable[[Tensor], Tensor]
+    device: torch.device
+
+    def __call__(self, rows: Array) -> Array:
+        if isinstance(rows, Tensor):
+            return self.function(rows)
+        with torch.no_grad():
+            return self.function(torch.from_numpy(rows).to(self.device)).cpu().numpy()
 
 
 def sent(values: Tensor, device: torch.device) -> Tensor:

@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 _SECRET_NAME = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|CONNECTION_STRING")
 
@@ -19,6 +20,16 @@ def without_secrets(text: str) -> str:
     return text
 
 
+def as_path(location: str | os.PathLike[str]) -> Path:
+    """`Path(location)`, but a copy of a file in a store keeps the name that it is shown by."""
+    return location if isinstance(location, Path) else Path(location)
+
+
+def name_of(location: str | os.PathLike[str]) -> str:
+    """As messages and results show it."""
+    return f"{location}" if isinstance(location, Path) else os.fspath(location)
+
+
 class OneShotError(Exception):
     """Bad input. The message names the file or option, the cause and the remedy.
 
@@ -28,7 +39,7 @@ class OneShotError(Exception):
     def __init__(
         self, subject: str | os.PathLike[str], cause: str, remedy: str, details: Sequence[str] = ()
     ) -> None:
-        subject, cause, remedy = map(without_secrets, (os.fspath(subject), cause, remedy))
+        subject, cause, remedy = map(without_secrets, (name_of(subject), cause, remedy))
         super().__init__(subject, cause, remedy, tuple(details))
         self.details = tuple(details)
         self.subject = subject

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch.utils.data import Dataset as TorchDataset
+from typing_extensions import TypeAliasType
 
-from oneshotfl.common.errors import OneShotError, unreadable
+from oneshotfl.common.errors import OneShotError, as_path, name_of, unreadable
 from oneshotfl.data import npz, tables
 from oneshotfl.data.arrays import from_arrays, read_labels
 from oneshotfl.data.dataset import Dataset
@@ -33,20 +33,25 @@ class Frame(Protocol):
     def columns(self) -> Any: ...
 
 
+class TorchDataset(Protocol):
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
 Rows = ArrayLike | Frame
-Data = (
+Data = TypeAliasType(
+    "Data",
     str
     | os.PathLike[str]
     | Rows
     | tuple[Rows, ArrayLike]
     | tuple[Rows, ArrayLike, ArrayLike]
-    | TorchDataset[Any]
+    | TorchDataset
     | DataSource
-    | Joined
+    | Joined,
 )
 """A path, a PyTorch dataset, or `x`, `(x, y)` or `(x, y, classes)`."""
 
-__all__ = ["Data", "Dataset", "Grouping", "open_data", "sourced"]
+__all__ = ["Data", "Dataset", "Grouping", "as_path", "open_data", "sourced"]
 
 
 def open_data(data: Data, task: Task, *, labelled: bool) -> Dataset:
@@ -136,9 +141,9 @@ def _open_path(source: DataSource, path: Path, task: Task, labelled: bool) -> Da
     if path.is_dir():
         return modality_of(task).open_folder(source, path, labelled=labelled)
     if path.suffix.lower() == ".npy":
-        return _open_parts(source, Parts(npz.mapped_npy(path)), task, labelled, str(path))
+        return _open_parts(source, Parts(npz.mapped_npy(path)), task, labelled, name_of(path))
     if path.suffix.lower() == ".npz":
-        source.refuse_columns(str(path))
+        source.refuse_columns(name_of(path))
         arrays = npz.from_npz(path, task, labelled=labelled)
         groups = npz.group_array(path, source.group_setting, task.group if labelled else None)
         return _chosen(arrays, source, task, groups)

@@ -9,17 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import MOST_CLASSES, within
 from oneshotfl.common.names import join_names, positions
 from oneshotfl.common.progress import working
 from oneshotfl.data.groups import Groups
-from oneshotfl.data.preparation import SHAPE
 from oneshotfl.data.store import RowStore
+from oneshotfl.formats.images import SHAPE
 from oneshotfl.formats.task import Task
 
 Indices = NDArray[np.int64]
@@ -122,7 +121,7 @@ class Labels:
 class Dataset:
     name: str
     ids: Sequence[str] | range
-    read: Callable[[int, int], Iterator[Tensor]]
+    read: Callable[[int, int], Iterator[Prepared]]
     """Takes a size and a first row, and yields prepared rows in batches of at most that size."""
     write: Callable[[Indices, Labels, Path], Path]
     """Copies rows, unprepared, to a new data set of the same form; may add a suffix to the path."""
@@ -164,7 +163,7 @@ class Dataset:
 
     def batches(
         self, description: str, size: int = 512, start: int = 0
-    ) -> Generator[tuple[slice, Tensor], None, None]:
+    ) -> Generator[tuple[slice, Prepared], None, None]:
         """Each batch with the rows that it covers."""
         with working(description, len(self) - start) as advance:
             for images in _read_ahead(self.read(size, start)):
@@ -180,7 +179,7 @@ class Dataset:
         def column(name: str) -> list[str]:
             return list(compress(self.cells(name), is_kept))
 
-        def read(size: int, first: int) -> Iterator[Tensor]:
+        def read(size: int, first: int) -> Iterator[Prepared]:
             start = int(rows[first]) if first else 0
             for batch in self.read(size, start):
                 kept, start = batch[is_kept[start : start + len(batch)]], start + len(batch)
@@ -217,9 +216,9 @@ class Dataset:
     def save_rows(self, rows: Indices, path: Path) -> Path:
         return self.write(rows, self.labels.of_rows(rows), path)
 
-    def stored(self, device: torch.device) -> RowStore:
+    def stored(self) -> RowStore:
         """Every row, prepared once for the many passes of training."""
-        store = RowStore((len(self), *self.shape), device)
+        store = RowStore((len(self), *self.shape))
         for rows, batch in self.batches("Reading rows"):
             store.put(rows, batch)
         return store
@@ -242,11 +241,11 @@ class Dataset:
         return digest.hexdigest()
 
 
-def digests_of(rows: Tensor) -> list[bytes]:
-    return [hashlib.sha256(row.data).digest() for row in rows.contiguous().numpy()]
+def digests_of(rows: Prepared) -> list[bytes]:
+    return [hashlib.sha256(row.data).digest() for row in np.ascontiguousarray(rows)]
 
 
-def _read_ahead(batches: Iterator[Tensor]) -> Iterator[Tensor]:
+def _read_ahead(batches: Iterator[Prepared]) -> Iterator[Prepared]:
     """Decode the next batch in a thread while the caller computes with this one."""
     with ThreadPoolExecutor(1, "oneshotfl-reader") as reader:
         coming = reader.submit(next, batches, None)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from oneshotfl.common.errors import warn
+from oneshotfl.common.errors import name_of, warn
 from oneshotfl.data import existing, npz
 from oneshotfl.data.folders import walk
 from oneshotfl.data.items import Items
 from oneshotfl.data.joined import Joined
 from oneshotfl.data.memory import parts_of
-from oneshotfl.data.picture_lists import names_pictures
-from oneshotfl.data.pictures import is_picture_file
+from oneshotfl.data.pictures.decoding import is_picture_file
+from oneshotfl.data.pictures.lists import names_pictures
 from oneshotfl.data.source import DataSource, sourced
 from oneshotfl.data.tables.files import is_table
 from oneshotfl.data.tables.frames import is_frame
@@ -41,7 +41,7 @@ def with_form(task: Task, source: DataSource) -> Task:
     if source.path is None:
         name, settings = "the data", _settings_for(_first_rows(source))
     else:
-        name, settings = str(source.path), _settings_at(existing(source.path))
+        name, settings = name_of(source.path), _settings_at(existing(source.path))
     if (length := settings.get("embeddings", _LEAST_EMBEDDING)) < _LEAST_EMBEDDING:
         warn(
             f"{name}: rows of {length} numbers are read as embeddings, of which only the direction "

@@ -1,40 +1,45 @@
 """PyTorch datasets, whose items are a row, or a row and its label."""
 
+import sys
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
-from torch.utils import data as torch_data
 
+from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.data.arrays import Array, save_arrays
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.data.pictures import pixels_of
-from oneshotfl.data.preparation import rows_at_once
+from oneshotfl.data.pictures.decoding import pixels_of
+from oneshotfl.data.pictures.preparation import rows_at_once
 from oneshotfl.formats.task import Task
 
 NAME = "the dataset"
 
 
+def _is(value: Any, kind: str) -> bool:
+    """Whether it is of a class in `torch.utils.data`, which only its maker can have imported."""
+    module = sys.modules.get("torch.utils.data")
+    return module is not None and isinstance(value, getattr(module, kind))
+
+
 def is_dataset(data: Any) -> bool:
-    if isinstance(data, torch_data.DataLoader):
+    if _is(data, "DataLoader"):
         raise OneShotError(
             "the data", "is a DataLoader, which may shuffle or drop rows", "Give its .dataset"
         )
-    return isinstance(data, torch_data.Dataset)
+    return _is(data, "Dataset")
 
 
 class Items:
     """An iterable dataset is read once and held, since a second pass may come in another order."""
 
     def __init__(self, dataset: Any) -> None:
-        is_iterable = isinstance(dataset, torch_data.IterableDataset)
+        is_iterable = _is(dataset, "IterableDataset")
         self._items: Sequence[Any] = list(dataset) if is_iterable else dataset
         self._dataset = dataset
         if not hasattr(self._items, "__len__") or not len(self._items):
@@ -80,12 +85,12 @@ class Items:
 
 def _classes_at(dataset: Any, index: int) -> Any:
     """Joined datasets each number their own classes."""
-    if isinstance(dataset, torch_data.Subset):
+    if _is(dataset, "Subset"):
         return _classes_at(dataset.dataset, dataset.indices[index])
-    if isinstance(dataset, torch_data.ConcatDataset):
+    if _is(dataset, "ConcatDataset"):
         part = bisect_right(dataset.cumulative_sizes, index)
         return _classes_at(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
-    if isinstance(dataset, torch_data.ChainDataset):
+    if _is(dataset, "ChainDataset"):
         raise OneShotError(NAME, "is a chain, whose parts' labels may clash", "Give one dataset")
     return getattr(dataset, "classes", None)
 
@@ -93,15 +98,15 @@ def _classes_at(dataset: Any, index: int) -> Any:
 def from_items(items: Items, labels: Labels | None, task: Task) -> Dataset:
     modality = modality_of(task)
 
-    def prepared(index: int) -> Tensor:
+    def prepared(index: int) -> Prepared:
         row, name = np.asarray(items.row(index))[None], f"{NAME}'s item {index}"
         modality.check_array(row.shape, row.dtype, name)
         return modality.prepare_array(row, name)
 
-    def read(size: int, first: int) -> Iterator[Tensor]:
+    def read(size: int, first: int) -> Iterator[Prepared]:
         size = rows_at_once(size, task.images)
         for start in range(first, len(items), size):
-            yield torch.cat([prepared(row) for row in range(start, min(start + size, len(items)))])
+            yield np.concatenate(list(map(prepared, range(len(items))[start : start + size])))
 
     def write(rows: Indices, own: Labels, path: Path) -> Path:
         chosen = [items.row(row) for row in rows.tolist()]
@@ -115,6 +120,6 @@ def from_items(items: Items, labels: Labels | None, task: Task) -> Dataset:
 
 
 def _plain(value: Any) -> Any:
-    if not isinstance(value, Tensor):
+    if not ((torch := sys.modules.get("torch")) and torch.is_tensor(value)):
         return value
     return (value.float() if value.dtype == torch.bfloat16 else value).detach().cpu().numpy()

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
+from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.wording import listing
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.groups import Groups
@@ -45,7 +45,7 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
     tables = [part.values for part in parts if part.values]
     values = {name: np.concatenate([own[name] for own in tables]) for name in parts[0].values or ()}
 
-    def read(size: int, first: int) -> Iterator[Tensor]:
+    def read(size: int, first: int) -> Iterator[Prepared]:
         for part, start in zip(parts, starts.tolist(), strict=False):
             if first < start + len(part):
                 yield from part.read(size, max(0, first - start))

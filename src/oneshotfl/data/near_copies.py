@@ -4,16 +4,52 @@ No distance is fixed in advance, so this suits any kind of vector. Each row is j
 neighbours, and work grows with the rows, never with their pairs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from oneshotfl.common.names import positions
-from oneshotfl.data.dataset import Indices
-from oneshotfl.data.sketches import Sketches, Vectors
+from oneshotfl.data.dataset import Dataset, Indices, Labels, digests_of
+from oneshotfl.data.modalities import Modality
+
+Vectors = NDArray[np.float32]
+
+MOST_ROWS = 2**17
+"""Only so many are sketched, from the first on."""
+
+
+@dataclass(frozen=True)
+class Sketches:
+    views: Vectors
+    """V × N × D: copies are close in at least one view."""
+    classes: tuple[str, ...]
+    labels: Indices
+    gaps: tuple[float, ...]
+    """As `Modality.copy_gaps`."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sketches"], labels: Labels) -> "Sketches":
+        views = np.concatenate([part.views for part in parts], 1)[:, :MOST_ROWS]
+        return cls(views, labels.classes, labels.indices[:MOST_ROWS], parts[0].gaps)
+
+    def at(self, rows: Indices) -> "Sketches":
+        rows = rows[rows < len(self.labels)]
+        return replace(self, views=self.views[:, rows], labels=self.labels[rows])
+
+
+def digests_and_sketches(data: Dataset, modality: Modality) -> tuple[list[bytes], Sketches]:
+    """From one pass over the rows."""
+    digests, views = [], []
+    for rows, batch in data.batches("Checking rows"):
+        digests += digests_of(batch)
+        if rows.start < MOST_ROWS:
+            views.append(modality.sketches(batch[: MOST_ROWS - rows.start]))
+    classes, labels = data.labels.classes, data.labels.indices[:MOST_ROWS]
+    return digests, Sketches(np.concatenate(views, 1), classes, labels, modality.copy_gaps)
+
 
 MOST_COPIES = 100
 _BEYOND = 16
@@ -44,9 +80,9 @@ def copy_sets(view: Vectors, gap: float) -> list[Indices]:
     return [_closed_sets(_graph(np.hstack(found), len(view))) for found in links]
 
 
-def _closed_sets(within_gap: coo_array) -> Indices:
+def _closed_sets(within_gap: "scipy.sparse.coo_array") -> Indices:
     """Where a whole class has a faint gap, only some of its rows see it. They are no set."""
-    sets = connected_components(within_gap.multiply(within_gap.T))[1]
+    sets = scipy.sparse.csgraph.connected_components(within_gap.multiply(within_gap.T))[1]
     rows, others = within_gap.coords
     inside, every = (
         np.bincount(sets[rows], weights, len(sets))
@@ -58,7 +94,7 @@ def _closed_sets(within_gap: coo_array) -> Indices:
 
 def linked(pairs: Indices, rows: int) -> Indices:
     """For each row, a number that it shares with all that these 2 × N pairs connect it to."""
-    return np.asarray(connected_components(_graph(pairs, rows))[1], np.int64)
+    return np.asarray(scipy.sparse.csgraph.connected_components(_graph(pairs, rows))[1], np.int64)
 
 
 def copied_share(new: Sketches, old: Sketches) -> float:
@@ -126,5 +162,5 @@ def _cells(view: Vectors) -> Iterator[tuple[Indices, Indices]]:
             yield own[start : start + _AT_ONCE], others
 
 
-def _graph(pairs: Indices, rows: int) -> coo_array:
-    return coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(rows, rows))
+def _graph(pairs: Indices, rows: int) -> "scipy.sparse.coo_array":
+    return scipy.sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(rows, rows))

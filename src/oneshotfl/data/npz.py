@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from oneshotfl.common.errors import OneShotError, unreadable, warn
+from oneshotfl.common.errors import OneShotError, name_of, unreadable, warn
 from oneshotfl.common.limits import MOST_UNPACKED_BYTES, within
 from oneshotfl.common.wording import listing
 from oneshotfl.data.arrays import Array, from_chunks, in_chunks, read_labels
@@ -56,12 +56,12 @@ def layout_of_x(path: Path) -> tuple[tuple[int, ...], np.dtype[Any]]:
 
 def from_npz(path: Path, task: Task, *, labelled: bool) -> Dataset:
     (shape, dtype), labels = layout_of_x(path), None
-    modality_of(task).check_array(shape, dtype, str(path))
+    modality_of(task).check_array(shape, dtype, name_of(path))
     if labelled:
         y, classes = whole_arrays(path, "y", "classes")
-        labels = read_labels(y, classes, shape[0], task, str(path))
+        labels = read_labels(y, classes, shape[0], task, name_of(path))
     people = cache(partial(_named_people, path, shape[0]))
-    rows = from_chunks(str(path), shape, partial(_chunks, path), labels, task, people)
+    rows = from_chunks(name_of(path), shape, partial(_chunks, path), labels, task, people)
     return replace(rows, column=partial(_column, path, shape[0]))
 
 

@@ -11,8 +11,7 @@ from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.data.dataset import Dataset, Indices
 from oneshotfl.data.groups import Groups
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.data.near_copies import copied_share
-from oneshotfl.data.sketches import Sketches, digests_and_sketches
+from oneshotfl.data.near_copies import Sketches, copied_share, digests_and_sketches
 from oneshotfl.data.tables.cells import is_missing
 from oneshotfl.formats.task import Task
 

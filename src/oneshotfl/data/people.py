@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.groups import Groups
-from oneshotfl.data.near_copies import copy_sets, linked
+from oneshotfl.data.near_copies import Sketches, copy_sets, linked
 from oneshotfl.data.overlap import RowPrints
-from oneshotfl.data.sketches import Sketches
 from oneshotfl.data.tables.coincidence import beyond_chance
 from oneshotfl.data.tables.identifiers import tells_people
 from oneshotfl.formats.columns import Table

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.errors import OneShotError, as_path, warn
 from oneshotfl.common.validation import Record
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.class_choice import ClassChoice
@@ -46,8 +46,6 @@ class DataSource:
     choice: ClassChoice = field(default_factory=ClassChoice)
     usual_group: str | None = None
     """A model's column or pattern. Without a `group`, it is used if it names every row's."""
-    has_task: bool = True
-    """Whether a task or a model says how it is read."""
     is_ungrouped: bool = False
     """Whether every row is to be a person of its own, whatever the task or the data says."""
     is_sample: bool = False
@@ -57,7 +55,7 @@ class DataSource:
 
     @property
     def path(self) -> Path | None:
-        return Path(self.content) if isinstance(self.content, str | os.PathLike) else None
+        return as_path(self.content) if isinstance(self.content, str | os.PathLike) else None
 
     @property
     def group_setting(self) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.errors import OneShotError, name_of
 from oneshotfl.data import folders
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.source import DataSource
@@ -20,7 +20,7 @@ def is_text(name: str) -> bool:
 
 
 def from_text_folder(source: DataSource, folder: Path, task: Task, *, labelled: bool) -> Dataset:
-    source.refuse_columns(str(folder))
+    source.refuse_columns(name_of(folder))
     files = list(folders.walk(folder))
     names = list(filter(is_text, files))
     if not names:
@@ -31,14 +31,14 @@ def from_text_folder(source: DataSource, folder: Path, task: Task, *, labelled: 
         )
     labels = folders.folder_labels(folder, names, task) if labelled else None
     folders.warn_of_others(folder, [name for name in files if not is_text(name)], "text")
-    names, labels, faults = folders.chosen_files(source, str(folder), names, labels, task)
+    names, labels, faults = folders.chosen_files(source, name_of(folder), names, labels, task)
     texts, total = {}, len(names) + len(faults)
     for name in names:
         try:
             texts[name] = decoded(folder / name, source.spelling)
         except OneShotError as error:
             faults.append(f"{name} {error.cause}. {error.remedy}")
-    skipped = source.settle(str(folder), faults, "file", total)
+    skipped = source.settle(name_of(folder), faults, "file", total)
     ids, kept = list(texts), np.flatnonzero([name in texts for name in names])
 
     def write(rows: Indices, _: Labels, target: Path) -> Path:
@@ -46,7 +46,7 @@ def from_text_folder(source: DataSource, folder: Path, task: Task, *, labelled: 
         folders.copy_files(folder, chosen, [target / name for name in chosen])
         return target
 
-    sheet = sheet_of_texts(str(folder), list(texts.values()), task)
+    sheet = sheet_of_texts(name_of(folder), list(texts.values()), task)
     return replace(
         from_sheet(source, sheet, task, labelled=False),
         ids=ids,

@@ -5,13 +5,12 @@ listing shows is the whole state.
 """
 
 import hashlib
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.errors import OneShotError, name_of, warn
 from oneshotfl.common.names import name_key, natural_order
 from oneshotfl.common.progress import working
 from oneshotfl.exchange.privacy_words import privacy_warnings
@@ -112,7 +111,7 @@ def publish(file: PathLike, hub: PathLike) -> Offer:
 
         refuse_rivals()
         for warning in predictor.describe(stored).warnings:
-            warn(f"{os.fspath(file)}: {warning}")
+            warn(f"{name_of(file)}: {warning}")
         (folder / name).upload(stored.path)
         refuse_rivals()  # one that came at the same time
         return transfers.done(Entry(folder / name, stored, size).offer())

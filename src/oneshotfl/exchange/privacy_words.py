@@ -2,7 +2,7 @@
 
 import math
 
-from scipy.special import ndtr, ndtri
+import scipy
 
 from oneshotfl.common.wording import listing
 from oneshotfl.data.modalities import modality_of
@@ -73,7 +73,7 @@ def _meaning(card: Card, terms: Guarantee) -> str:
     if terms.mu is None:
         most = _LONG_SHOT * math.exp(terms.epsilon)
     else:
-        most = float(ndtr(ndtri(_LONG_SHOT) + terms.mu))
+        most = float(scipy.special.ndtr(scipy.special.ndtri(_LONG_SHOT) + terms.mu))
     odds = math.floor(1 / (most + terms.delta))  # μ leaves out the chance that a lone name passes
     limit = f"is right at most one time in {odds:,}" if odds > 1 else "may, at this ε, be right"
     return (

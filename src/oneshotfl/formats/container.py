@@ -15,7 +15,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from oneshotfl.common.errors import OneShotError, unreadable
+from oneshotfl.common.errors import OneShotError, as_path, name_of, unreadable
 from oneshotfl.common.limits import MOST_CARD_BYTES, within
 from oneshotfl.common.validation import Record
 from oneshotfl.formats.card import FORMAT_VERSION, Card, Signature, Site, Source
@@ -65,7 +65,7 @@ class StoredFile:
         )
 
     def details(self, record: type[Details]) -> Details:
-        return record.checked(self.card.details, str(self.path), ASK_AGAIN)
+        return record.checked(self.card.details, name_of(self.path), ASK_AGAIN)
 
     def expect_shapes(self, expected: Shapes) -> None:
         for name in sorted(expected.keys() | self.shapes.keys()):
@@ -146,7 +146,7 @@ def write_file(
 
 def open_file(location: PathLike) -> StoredFile:
     """Read and check the header alone."""
-    path = Path(location)
+    path = as_path(location)
     with _opened(path) as stream:
         metadata = stream.metadata() or {}
         slices = {name: stream.get_slice(name) for name in stream.keys()}  # noqa: SIM118
@@ -185,7 +185,7 @@ def _checked_header(
             path, "holds tensors that are not float32, or the type that their name gives", ASK_AGAIN
         )
     digested = {name: value for name, value in fields.items() if name not in _OUTSIDE_DIGEST}
-    card = Card.checked(digested, str(path), f"{ASK_AGAIN}; if it is newer, upgrade oneshotfl")
+    card = Card.checked(digested, name_of(path), f"{ASK_AGAIN}; if it is newer, upgrade oneshotfl")
     digest = str(fields.get("digest"))
     signer = _signer(path, digest, fields["signature"])
     return StoredFile(path, migrated(card), digest, shapes, _canonical(digested), signer)
@@ -195,7 +195,7 @@ def _signer(path: Path, digest: str, signature: Any) -> str | None:
     if signature is None:
         return None
     with suppress(OneShotError):
-        signed = Signature.checked(signature, str(path), ASK_AGAIN)
+        signed = Signature.checked(signature, name_of(path), ASK_AGAIN)
         if signed.plain() == signature and PublicKey.parse(signed.key).has_signed(
             digest, signed.value
         ):

@@ -17,6 +17,7 @@ from oneshotfl.common.validation import Record, Share
 
 SIDE = 32
 """What the built-in encoders and networks take."""
+SHAPE = (3, SIDE, SIDE)
 LEAST_CROP = 0.01
 _MOST_SLICES = 64
 _SIDES = {"rgb32-v1": SIDE, "rgb224-v1": 224, "rgb-v2": SIDE}

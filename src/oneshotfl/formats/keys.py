@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from pydantic import AfterValidator
 
-from oneshotfl.common.errors import OneShotError, unreadable
+from oneshotfl.common.errors import OneShotError, name_of, unreadable
 from oneshotfl.storage.guards import PRIVATE_START
 
 _PUBLIC_START = "oneshotfl1-"
@@ -69,7 +69,7 @@ class PrivateKey:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        if _PEM_START.decode() in os.fspath(path):  # an error must not repeat it
+        if _PEM_START.decode() in name_of(path):  # an error must not repeat it
             raise OneShotError("--key", "holds the key itself", "Give the path of its file")
         try:
             with Path(path).open("rb") as stream:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import tomli_w
 from pydantic import Field, StrictBool, field_validator, model_validator
 
-from oneshotfl.common.errors import OneShotError, unreadable
+from oneshotfl.common.errors import OneShotError, name_of, unreadable
 from oneshotfl.common.limits import MOST_CLASSES, MOST_FEATURES, MOST_TASK_BYTES, within
 from oneshotfl.common.names import join_names, name_key, printable
 from oneshotfl.common.validation import Count, Delta, Digest, Epsilon, Name, Record
@@ -141,7 +141,7 @@ class Task(Record):
         return bare.prepared_for(pretrained=False)
 
     def with_text_marks(self) -> "Task":
-        """For a new task, since one that was handed out must go on reading text as it did."""
+        """Text is then read by its form too. A stored task that does not say so is left alone."""
         if self.table is None or not self.table.texts:
             return self
         table = self.table.model_copy(update={"preparation": "hashed-v2"})
@@ -222,7 +222,7 @@ def read_roster(path: str | os.PathLike[str]) -> Roster:
     if isinstance(secure := settings.get("secure"), dict):
         settings = secure.get("sites", {})
     remedy = "Join the sites' .pub files from keygen into one"
-    return Roster.checked({"sites": settings}, os.fspath(path), remedy)
+    return Roster.checked({"sites": settings}, name_of(path), remedy)
 
 
 def read_task(path: str | os.PathLike[str] | None, **options: str | float | None) -> Task:
@@ -233,7 +233,7 @@ def read_task(path: str | os.PathLike[str] | None, **options: str | float | None
     """
     task = Task()
     if path is not None:
-        task = Task.checked(read_toml(path), os.fspath(path), "Correct the task file")
+        task = Task.checked(read_toml(path), name_of(path), "Correct the task file")
     for name, value in options.items():
         if value is None:
             continue

@@ -10,11 +10,11 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-from oneshotfl.common.errors import OneShotError, OneShotWarning
+from oneshotfl.common.errors import OneShotError, OneShotWarning, as_path
 from oneshotfl.common.progress import working
+from oneshotfl.evaluation.evaluating import evaluate
 from oneshotfl.receiver.combining import combine
 from oneshotfl.receiver.distillation import distill
-from oneshotfl.receiver.evaluation import evaluate
 from oneshotfl.receiver.prediction import predict
 from oneshotfl.site.task_file import init
 from oneshotfl.site.training import train
@@ -50,11 +50,11 @@ class Demo:
 def demo(output: PathLike | None = None) -> Demo:
     """Five sites hold two digits each. `output` is a folder in which to keep every file."""
     with Transfers() as transfers:
-        output = transfers.output(output)
+        output = transfers.output(output, is_folder=True)
         if output is None:
             with tempfile.TemporaryDirectory() as scratch:
                 return transfers.done(_run(Path(scratch), kept=False))
-        folder = check_folder(Path(output))
+        folder = check_folder(as_path(output))
         if holds_files(folder) and not (folder / _MARKER).exists():
             raise OneShotError(folder, "already holds other files", "Give a new or empty folder")
         return transfers.done(_run(folder, kept=True))

@@ -8,25 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from oneshotfl.common.arrays import generator
 from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.extras import need_torch
 from oneshotfl.common.names import name_key
 from oneshotfl.common.progress import working
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.groups import UNGROUPED
+from oneshotfl.evaluation.evaluating import evaluate
+from oneshotfl.evaluation.figures import Evaluation
 from oneshotfl.exchange.inspection import FileInfo, inspect
+from oneshotfl.formats.container import open_file
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.jobs import Job, Outside, Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import partition_rows, site_names
 from oneshotfl.lab.run_cache import RunCache, is_intact
 from oneshotfl.lab.site_figures import SiteFigures
-from oneshotfl.methods import family_of, supervised_task
+from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Choices
-from oneshotfl.models.training.loop import generator
 from oneshotfl.receiver.combining import combine
 from oneshotfl.receiver.distillation import distill
-from oneshotfl.receiver.evaluation import evaluate
-from oneshotfl.receiver.figures import Evaluation
 
 Made = tuple[FileInfo, float]
 """A model, and the seconds that it took."""
@@ -114,6 +116,8 @@ class Federation:
         self.design, self.test, self.seed, self.real = design, test, seed, real
         labels, family = train.pool.dataset.labels, family_of(design.task.method)
         self.task, self.choices = family.plan(design.task, design.choices, labels.classes)
+        if design.receiver_share:
+            need_torch("--distill")
         self.receiver, self.at_sites = _set_aside(train, design.receiver_share, seed)
         self.jobs = [
             Job(name, Share(train.pool, rows), self.task, seed, design.outside, design.fast)
@@ -236,6 +240,8 @@ class Federation:
         return self._measured(cache, key, make, test)
 
     def _student_and_reference(self, cache: RunCache) -> tuple[Outcome, Outcome | None]:
+        from oneshotfl.methods.student import supervised_task
+
         epochs, recipe = self.design.student_epochs, self.design.student_recipe
         key = key_of(self.key, self.receiver.key, self.seed, epochs, recipe)
         output = cache.path("students", key)
@@ -260,7 +266,7 @@ class Federation:
             return student, None
         if not is_intact(output):
             make()
-        reference = Job("receiver", self.receiver, supervised_task(output), self.seed)
+        reference = Job("receiver", self.receiver, supervised_task(open_file(output)), self.seed)
         return student, self._alone(cache, reference, Choices())
 
     def _measured(

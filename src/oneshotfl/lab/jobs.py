@@ -191,5 +191,4 @@ def train_site(
         )
         plan = Plan.of(data, options)
         file = carry_out(plan, sender, output, epoch_seconds=epoch_seconds)
-    has_small_classes = task.exact and bool(plan.family.exposed_classes(plan.data))
-    return Trained(file.bytes, time.perf_counter() - started, has_small_classes)
+    return Trained(file.bytes, time.perf_counter() - started, bool(plan.exposures()))

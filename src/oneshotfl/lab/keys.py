@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import secrets
+import sys
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +12,6 @@ from types import CodeType
 from typing import Any
 
 import numpy as np
-import torch
 
 from oneshotfl.common.validation import Record
 
@@ -27,7 +27,7 @@ def key_of(*parts: object) -> str:
 def _identity(part: Any) -> object:
     if isinstance(part, Record):
         return part.plain()
-    if isinstance(part, torch.Tensor):
+    if (torch := sys.modules.get("torch")) and torch.is_tensor(part):
         part = part.detach().cpu().numpy()
     if isinstance(part, np.ndarray | np.generic):
         return hashlib.sha256(part.tobytes()).hexdigest(), part.shape

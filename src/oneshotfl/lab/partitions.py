@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
+from oneshotfl.common.arrays import generator
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import within
 from oneshotfl.common.names import absent, is_name, join_names, positions
 from oneshotfl.common.validation import one_of, whole_number
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.dataset import Indices, Labels
-from oneshotfl.models.training.loop import generator
 
 DEFAULT_SITES = 10
 SETUPS = {

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from oneshotfl.common.arrays import generator
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.data import Data
 from oneshotfl.data.source import DataSource
@@ -17,7 +18,6 @@ from oneshotfl.lab.federation import RealSites
 from oneshotfl.lab.jobs import Pool, Share
 from oneshotfl.lab.partitions import check_site_count, site_column, sites_in
 from oneshotfl.lab.sources import SiteSources, Sources
-from oneshotfl.models.training.loop import generator
 from oneshotfl.site.plan import Options, Plan
 
 _HELD_BACK = 0.25

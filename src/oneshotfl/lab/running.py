@@ -4,17 +4,16 @@ import json
 import os
 import platform
 import shutil
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 
-from oneshotfl.common.cluster import connected
-from oneshotfl.common.devices import choose_device
-from oneshotfl.common.errors import OneShotWarning
+from oneshotfl.common.cluster import connected, thread_count
+from oneshotfl.common.errors import OneShotWarning, as_path
 from oneshotfl.common.folders import cache_folder
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.run_cache import RunCache
@@ -28,7 +27,7 @@ def run_cache(
     output: PathLike | None, key: str, device: str, ray: str | None
 ) -> Iterator[RunCache]:
     """Work in `output`, which is kept, or else in the cache until the run has finished."""
-    folder = cache_folder() / "runs" / key if output is None else Path(output) / "work"
+    folder = cache_folder() / "runs" / key if output is None else as_path(output) / "work"
     check_folder(folder)
     with connected(ray) as cluster, warnings.catch_warnings():
         warnings.simplefilter("ignore", OneShotWarning)  # advice for real sites, once for each
@@ -41,8 +40,8 @@ def keep_results(
     output: PathLike | None, name: str, whole: Mapping[str, Any], records: Records
 ) -> None:
     if output is not None:
-        write_text(Path(output) / f"{name}.json", json.dumps(whole, indent=2, allow_nan=False))
-        write_text(Path(output) / f"{name}.csv", records_csv(records))
+        write_text(as_path(output) / f"{name}.json", json.dumps(whole, indent=2, allow_nan=False))
+        write_text(as_path(output) / f"{name}.csv", records_csv(records))
 
 
 def task_facts(task: Task) -> dict[str, str]:
@@ -63,11 +62,10 @@ def task_facts(task: Task) -> dict[str, str]:
 
 
 def hardware(device: str, ray: str | None = None) -> str:
-    chosen = choose_device(device)
-    where = (
-        torch.cuda.get_device_name(chosen)
-        if chosen.type == "cuda"
-        else f"{platform.machine()} CPU, {torch.get_num_threads()} of {os.cpu_count()} threads"
-    )
-    sites = "; sites on the CPUs of a Ray cluster" if ray else ""
-    return f"{where}, PyTorch {torch.__version__}{sites}"
+    """Call it after the work, which loads PyTorch only if it needs it."""
+    torch, threads = sys.modules.get("torch"), f"{thread_count()} of {os.cpu_count()} threads"
+    where = f"{platform.machine()} CPU, {threads}"
+    if torch and device != "cpu" and torch.cuda.is_available():
+        where = torch.cuda.get_device_name(None if device == "auto" else device)
+    library = f"PyTorch {torch.__version__}" if torch else f"NumPy {np.__version__}"
+    return f"{where}, {library}" + "; sites on the CPUs of a Ray cluster" * bool(ray)

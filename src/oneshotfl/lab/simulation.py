@@ -20,8 +20,8 @@ from oneshotfl.lab.simulation_page import simulation_page
 from oneshotfl.lab.sources import SiteSources
 from oneshotfl.lab.summary import Simulation
 from oneshotfl.methods.interface import Choices
-from oneshotfl.receiver.calibration import checked_rate
 from oneshotfl.report import Outputs
+from oneshotfl.scoring.calibration import checked_rate
 from oneshotfl.site.plan import Options, Plan, unlisted_classes
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
@@ -86,16 +86,32 @@ def simulate(
         layout = Layout.of(train, test, partition, transfers.input)
         task, outside = transfers.input(task), transfers.input(outside)
         calibrate = transfers.input(calibrate)
-        output = transfers.output(output)
-        report = transfers.page(report)
+        output = transfers.output(output, is_folder=True)
+        report = transfers.output(report)
         csv = transfers.output(csv)
-        options, reject = Options.among(locals()), checked_rate(reject)
+        options = Options(
+            task=task,
+            method=method,
+            encoder=encoder,
+            network=network,
+            preset=preset,
+            epochs=epochs,
+            epsilon=epsilon,
+            delta=delta,
+            exact=exact,
+            allow_small_classes=allow_small_classes,
+            outside=outside,
+            label=label,
+            read=read,
+            skip_unreadable=skip_unreadable,
+            device=device,
+            fast=fast,
+            group=group,
+        )
+        reject = checked_rate(reject)
         plan = Plan.of(layout.train.parts[0], options, "simulate")
         settings = layout.without_site_column(plan.task, is_proposed=not read_task(task).table)
-        outputs, machine = (
-            Outputs.checked(report, csv, *layout.inputs, task, outside, calibrate),
-            hardware(device, ray),
-        )
+        outputs = Outputs.checked(report, csv, *layout.inputs, task, outside, calibrate)
         seeds = [whole_number(seed, "--seeds", least=0) for seed in seeds]
         if not seeds or len(set(seeds)) < len(seeds):
             raise OneShotError("--seeds", "must list each seed once", "Give them as in 0,1,2")
@@ -151,7 +167,7 @@ def simulate(
             **splits[0].facts(),
             **_design_facts(federations[0]),
             "Seeds": ", ".join(map(str, seeds)),
-            "Hardware": machine,
+            "Hardware": hardware(device, ray),
         }
         result = Simulation.of(settings.method or "", design.partition, runs, facts)
         keep_results(output, "simulation", result.to_dict(), result.records())

@@ -1,10 +1,10 @@
 """A simulation as the parts of a report."""
 
 from oneshotfl.common.wording import counted, listing, percent, size
+from oneshotfl.evaluation.figures import wilson_interval
+from oneshotfl.evaluation.page import detail_blocks, holdings_grid
 from oneshotfl.lab.federation import Run
 from oneshotfl.lab.summary import Simulation, Spread
-from oneshotfl.receiver.evaluation_page import detail_blocks, holdings_grid
-from oneshotfl.receiver.figures import wilson_interval
 from oneshotfl.report.blocks import Bar, Bars, Block, Page, Section, Table
 
 _POOLED = "Pooled training"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from oneshotfl.common.names import absent
-from oneshotfl.receiver.figures import Evaluation
+from oneshotfl.evaluation.figures import Evaluation
 
 
 @dataclass(frozen=True)

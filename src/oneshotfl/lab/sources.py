@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.errors import OneShotError, as_path, name_of
 from oneshotfl.common.names import absent, check_site_name, join_names, overlap
 from oneshotfl.data import Data, existing
 from oneshotfl.data.folders import entries
-from oneshotfl.data.pictures import is_picture_file
+from oneshotfl.data.pictures.decoding import is_picture_file
 from oneshotfl.data.tables.files import is_table
 from oneshotfl.data.text_files import is_text
 from oneshotfl.lab.partitions import site_names
@@ -73,12 +73,12 @@ class Sources:
 
     def _inside(self) -> "Sources | None":
         (data,) = self.parts
-        if not isinstance(data, str | os.PathLike) or not existing(Path(data)).is_dir():
+        if not isinstance(data, str | os.PathLike) or not existing(as_path(data)).is_dir():
             return None
-        paths = [Path(data, name) for name, _ in entries(Path(data))]
+        paths = [as_path(data) / name for name, _ in entries(as_path(data))]
         if not (paths := [path for path in paths if _is_a_site(path)]):
             return None
-        return Sources.of({_stem(path): path for path in paths}, str(data), lambda path: path)
+        return Sources.of({_stem(path): path for path in paths}, name_of(data), lambda path: path)
 
 
 def _is_whole_data(part: object) -> bool:
@@ -109,4 +109,4 @@ def _names_of(parts: Sequence[Any]) -> list[str]:
     paths = [Path(os.path.abspath(part)) for part in parts]  # noqa: PTH100 - links keep their names
     steps = [[_stem(path), *reversed(path.parent.parts)] for path in paths]
     telling = (names for names in zip(*steps, strict=False) if len(join_names(names)) == len(paths))
-    return list(next(telling, map(str, paths)))
+    return list(next(telling, map(name_of, paths)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.errors import OneShotError, as_path
 from oneshotfl.common.names import join_names
 from oneshotfl.common.progress import working
 from oneshotfl.data import Data, Grouping, open_data, sourced
@@ -60,8 +60,8 @@ def split(
     """
     with Transfers() as transfers:
         data = transfers.input(data)
-        output = transfers.output(output)
-        folder = check_folder(Path(output))
+        output = transfers.output(output, is_folder=True)
+        folder = check_folder(as_path(output))
         if holds_files(folder):
             raise OneShotError(folder, "already holds files", "Give a new or empty folder")
         check_outside(folder, data)

@@ -1,44 +1,61 @@
 """The families of methods. Nothing outside this package branches on a method's name."""
 
-from oneshotfl.common.errors import OneShotError
+from importlib import import_module
+from typing import cast
+
+from oneshotfl.common.errors import OneShotError, name_of
+from oneshotfl.common.errors import as_path as as_path
+from oneshotfl.common.extras import need_torch
 from oneshotfl.common.validation import one_of
 from oneshotfl.data.forms import holds_table, with_form
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.source import DataSource
+from oneshotfl.encoders import pinned
+from oneshotfl.encoders.columns import COLUMNS
 from oneshotfl.formats.columns import Table
 from oneshotfl.formats.container import StoredFile, open_file
 from oneshotfl.formats.images import Images
-from oneshotfl.formats.task import Task, read_task
-from oneshotfl.methods.agreed_encoder import check_encoder_option
+from oneshotfl.formats.schedule import Schedule as Schedule
+from oneshotfl.formats.task import Task, read_task, read_toml
+from oneshotfl.methods.encoder_choice import (
+    check_encoder_option,
+    wants_photo_encoder,
+    with_photo_encoder,
+)
 from oneshotfl.methods.interface import Family, Predictor
-from oneshotfl.methods.monoclass import Monoclass
-from oneshotfl.methods.photographs import wants_photo_encoder, with_photo_encoder
-from oneshotfl.methods.ridge import Ridge
-from oneshotfl.methods.student import Learned, Student
-from oneshotfl.methods.voting import Voting
-from oneshotfl.models.encoders import pinned
-from oneshotfl.models.training.loop import Schedule
 from oneshotfl.storage.output import PathLike
 
 DEFAULT_METHOD = "ridge"
-FAMILIES: dict[str, Family] = {family.name: family for family in (Ridge(), Voting(), Monoclass())}
-PREDICTORS: dict[str, Predictor] = {**FAMILIES, Student.name: Student()}
+_VOTING = (
+    *("fedadav", "fedov", "rotpred", "msp", "mls", "gen", "react", "logitnorm", "regmixup"),
+    *("pixmix", "rotpred+pixmix", "logitnorm+pixmix"),
+)
+METHODS = {"ridge": "ridge", **dict.fromkeys(_VOTING, "voting"), "monoclass": "monoclass"}
+"""Each method's family. Users' recipes are added to it."""
+_PREDICTORS = ("ridge", "voting", "monoclass", "student")
+"""Each is a module here, with a class of that name. All but the first need PyTorch."""
 
 
-def families_by_method() -> dict[str, Family]:
-    return {method: family for family in FAMILIES.values() for method in family.methods()}
+def predictor_named(name: str, subject: PathLike) -> Predictor:
+    if name not in _PREDICTORS:
+        raise OneShotError(subject, f"belongs to an unknown family, '{name}'", "Upgrade oneshotfl")
+    if name != "ridge":
+        need_torch(subject)
+    return cast(Predictor, getattr(import_module(f"{__name__}.{name}"), name.title())())
 
 
 def family_of(method: str | None) -> Family:
-    families = families_by_method()
-    return families[one_of(method or DEFAULT_METHOD, families, "method", "--method")]
+    method = one_of(method or DEFAULT_METHOD, METHODS, "method", "--method")
+    return cast(Family, predictor_named(METHODS[method], f"the method {method}"))
 
 
-def complete_task(task: Task, *, is_new: bool = False) -> tuple[Task, Family]:
-    """The task with its method's defaults filled in, and the family that runs it.
+def family_for(site: StoredFile) -> Family:
+    """Of a site's file that `open_checked` has passed."""
+    return cast(Family, predictor_named(site.card.family, site.path))
 
-    A new task gets today's preparation and encoder. One that was handed out keeps its defaults.
-    """
+
+def complete_task(task: Task) -> tuple[Task, Family]:
+    """The task with its method's defaults filled in, and the family that runs it."""
     method = task.method or DEFAULT_METHOD
     family = family_of(method)
     if task.table is not None and not task.table.columns:
@@ -58,12 +75,8 @@ def complete_task(task: Task, *, is_new: bool = False) -> tuple[Task, Family]:
                 f"the setting '{name}' does not apply to the method {method}",
                 "Leave it out, or choose another method",
             )
-    if is_new and task.form == "pictures":
-        images = task.images.model_copy(update={"preparation": "rgb-v2"})
-        task = task.model_copy(update={"images": images})
-    if family.sends_sums and (is_new or not (task.encoder or task.exact)):
-        task = task.with_text_marks()
-    return pinned(family.complete(task.model_copy(update={"method": method}))), family
+    task = family.complete(task.model_copy(update={"method": method}))
+    return pinned(task.with_text_marks() if task.encoder == COLUMNS else task), family
 
 
 def settle_task(
@@ -71,7 +84,6 @@ def settle_task(
     data: DataSource | None = None,
     table: Table | None = None,
     *,
-    is_new: bool = False,
     images: Images | None = None,
     **options: str | float | None,
 ) -> tuple[Task, Family]:
@@ -82,7 +94,7 @@ def settle_task(
     task = read_task(path, **options)
     if table is not None:
         settings = task.plain() | {"table": table.plain()}
-        task = Task.checked(settings, str(path), "Give a task made from a table")
+        task = Task.checked(settings, name_of(path), "Give a task made from a table")
     elif data is not None and task.form == "pictures":
         if holds_table(data):
             raise OneShotError(
@@ -92,12 +104,13 @@ def settle_task(
                 "to every site as --task",
             )
         task = with_form(task, data)
-    if images is not None and task.form == "pictures":
+    if task.form == "pictures" and not _fixes_preparation(path):
+        images = (images or task.images).model_copy(update={"preparation": "rgb-v2"})
         task = task.model_copy(update={"images": images})
     try:
         if wants_photo_encoder(task, family_of(task.method), data):
             task = with_photo_encoder(task)
-        task, family = complete_task(task, is_new=is_new or table is not None)
+        task, family = complete_task(task)
     except OneShotError as error:
         is_setting = error.subject.startswith(("--", "["))  # not an encoder's name or folder
         if path is None or not is_setting or options.get(error.subject[2:]) is not None:
@@ -108,19 +121,10 @@ def settle_task(
     return task, family
 
 
-def supervised_task(student: PathLike) -> Task:
-    """A task that trains a student's network on its schedule, with labels instead of a model."""
-    file, _ = open_checked(student)
-    recipe = file.details(Learned).recipe
-    schedule = recipe.model_dump(include=set(Schedule.model_fields))
-    return Task(
-        method="msp",
-        network=recipe.network,
-        aliases=file.card.task.aliases,
-        exact=True,
-        recipe=schedule | {"bar_rows": "training", "shift": recipe.shift},
-        **file.card.task.form_settings(),
-    )
+def _fixes_preparation(path: PathLike | None) -> bool:
+    """A pretrained encoder's fingerprint does so too."""
+    settings = {} if path is None else read_toml(path)
+    return "fingerprint" in settings or "preparation" in settings.get("images", {})
 
 
 def open_checked(path: PathLike) -> tuple[StoredFile, Predictor]:
@@ -129,11 +133,7 @@ def open_checked(path: PathLike) -> tuple[StoredFile, Predictor]:
 
 
 def fitting(file: StoredFile) -> tuple[StoredFile, Predictor]:
-    predictor = PREDICTORS.get(file.card.family)
-    if predictor is None:
-        raise OneShotError(
-            file.path, f"belongs to an unknown family, '{file.card.family}'", "Upgrade oneshotfl"
-        )
+    predictor = predictor_named(file.card.family, file.path)
     if (file.card.kind == "student") == isinstance(predictor, Family):
         raise file.refusal(
             f"its card mixes the kind {file.card.kind} with the family {predictor.name}"

@@ -11,13 +11,13 @@ from torch import nn
 
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.validation import one_of
-from oneshotfl.data.preparation import SHAPE
-from oneshotfl.methods import families_by_method
+from oneshotfl.formats.images import SHAPE
+from oneshotfl.methods import METHODS
 from oneshotfl.methods.voting.recipes import HOOKS, RECIPES, Augment, ExtraLoss, Hooks
-from oneshotfl.models.networks import BODIES, BUILT_IN_NETWORKS, Body, stored_state
+from oneshotfl.networks import BODIES, BUILT_IN_NETWORKS, Body, stored_state
 
 _MOST_BRIGHTNESS = 5
-_BUILT_IN_METHODS = frozenset(families_by_method())
+_BUILT_IN_METHODS = frozenset(METHODS)
 
 
 def register_recipe(
@@ -41,7 +41,7 @@ def register_recipe(
     settings = start.plain() | fields | {"own_code": hooks != Hooks()}
     recipe = start.checked(settings, f"the recipe {name}", "Correct that field")
     _try_hooks(hooks, f"the recipe {name}")
-    RECIPES[name], HOOKS[name] = recipe, hooks
+    METHODS[name], RECIPES[name], HOOKS[name] = "voting", recipe, hooks
 
 
 def register_network(name: str, build: Callable[[], nn.Module]) -> None:

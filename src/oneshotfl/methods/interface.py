@@ -1,35 +1,30 @@
 """What every family of methods offers: fit at a site, combine at the receiver, score."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
-import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
-from torch import Tensor, nn
 
+from oneshotfl.common.arrays import Array, Floats
 from oneshotfl.common.cluster import Cluster
-from oneshotfl.common.errors import OneShotError, SmallClassError, warn
+from oneshotfl.common.errors import OneShotError, name_of, warn
 from oneshotfl.common.limits import MOST_ROWS
 from oneshotfl.common.names import join_names, natural_order
 from oneshotfl.common.validation import Record, Weight
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import Dataset
-from oneshotfl.data.modalities import modality_of
+from oneshotfl.encoders import USUAL, Encode, Running
+from oneshotfl.encoders.batches import Encoding
 from oneshotfl.formats.card import Card
 from oneshotfl.formats.container import Shapes, StoredFile, Tensors
+from oneshotfl.formats.schedule import Schedule
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.anchors import Anchors
-from oneshotfl.models.encoders import USUAL, Running
-from oneshotfl.models.encoders.batches import Encoding
-from oneshotfl.models.networks import Network, body_of
-from oneshotfl.models.training.loop import Schedule
-from oneshotfl.models.training.monitor import UNMONITORED, Monitor
-from oneshotfl.models.training.private import PrivateSgd
 from oneshotfl.privacy.accountant import Accountant, Released
+from oneshotfl.storage.checkpoints import UNMONITORED, Monitor
 
 DROWNED = 0.5
 """The length of the noise on a class's mean, from which sites and the receiver are warned."""
@@ -52,7 +47,7 @@ class Payload:
 @dataclass(frozen=True)
 class SiteOptions:
     rng: Generator
-    device: torch.device
+    device: str
     accountant: Accountant
     """It has already released the classes and their counts."""
     outside: Dataset | None = None
@@ -69,13 +64,6 @@ class SiteOptions:
         if task.exact:
             self.accountant.release_exact("rows", len(data))
         return self.accountant.released.people if task.epsilon else max(1, len(data))
-
-    def private_sgd(self, task: Task, schedule: Schedule, trainings: int = 1) -> PrivateSgd | None:
-        if task.epsilon is None:
-            return None
-        batches = schedule.batches(self.accountant.released.people)
-        terms = self.accountant.plan_sgd(1 / batches, trainings * schedule.epochs * batches)
-        return PrivateSgd(terms, self.accountant.secret)
 
 
 def stated_rows(task: Task, released: Released) -> int:
@@ -124,19 +112,6 @@ _TAKERS = {
 
 
 @dataclass(frozen=True)
-class SiteGap:
-    """From a site's rows to other sites' of the same classes. 1 is the distance between classes."""
-
-    size: float
-    least_seen: float
-    """What sampling and noise could explain."""
-
-    @property
-    def is_clear(self) -> bool:
-        return self.size > self.least_seen
-
-
-@dataclass(frozen=True)
 class EnsembleMember:
     """A part of a model that can claim a picture: a site, or one of its teachers."""
 
@@ -148,43 +123,54 @@ class EnsembleMember:
 class Scores:
     """A model's answer for N pictures, its K classes and its V members."""
 
-    probabilities: Tensor
+    probabilities: Array
     """N × K, float64, summing to one. The largest entry is the label."""
-    familiarity: Tensor
+    familiarity: Array
     """N. Higher is more like the known classes; the scale is the model's own."""
-    unknown: Tensor
-    targets: Mapping[str, Tensor] = field(default_factory=dict)
+    unknown: Array
+    targets: Mapping[str, Array] = field(default_factory=dict)
     """N × K values that a student regresses in place of `probabilities`, by `--targets` name."""
-    claims: Tensor | None = None
+    claims: Array | None = None
     """N × V: which members claimed the row. None where members do not judge for themselves."""
-    votes: Tensor | None = None
+    votes: Array | None = None
     """N × K, in a vote: Σ uᵢ fᵢ."""
-    weights: Tensor | None = None
+    weights: Array | None = None
     """N × V, in a vote: each site's familiarity uᵢ."""
-    positions: Tensor | None = None
+    positions: Array | None = None
     """Of the rows among the scorer's `anchors`, where it has any."""
 
-    def on_cpu(self) -> "Scores":
-        moved = {name: item.cpu() for name, item in vars(self).items() if isinstance(item, Tensor)}
-        return Scores(**moved, targets={name: item.cpu() for name, item in self.targets.items()})
+    def converted(self, convert: Callable[[Array], Array]) -> "Scores":
+        arrays = {name: one for name, one in vars(self).items() if hasattr(one, "shape")}
+        targets = {name: convert(one) for name, one in self.targets.items()}
+        return Scores(**{name: convert(one) for name, one in arrays.items()}, targets=targets)
 
 
-class Scorer(nn.Module, ABC):
-    """From prepared rows to scores. `predict` runs it, and `export` traces it.
+@dataclass(frozen=True)
+class Anchors:
+    """The classes' means, in a space where a row's squared distance from the centre is about 1."""
 
-    So `forward` may not branch on a tensor's values, or on the number of rows: use `shape[0]`,
-    since `len` fixes it. Its parameters are the learned weights, each with one row an output.
+    means: Floats
+    errors: Floats
+    """The squared length that sampling and noise add to each."""
+    reach: float
+    """The largest shift of any site's own rows."""
+
+
+class Scorer(ABC):
+    """From prepared rows to scores. `predict` gives it NumPy arrays, and `export` traces tensors.
+
+    So it may not branch on values, or on the number of rows: use `shape[0]`, since `len` fixes it.
     """
 
-    __call__: Callable[..., Scores]
     anchors: Anchors | None = None
+    encode: Encode | None = None
 
     @abstractmethod
-    def forward(self, rows: Tensor) -> Scores: ...
+    def __call__(self, rows: Array) -> Scores: ...
 
-
-MembershipAttack = Callable[[Tensor, Tensor], dict[str, Tensor]]
-"""From prepared rows and their classes' places to named signs, each higher for a used row."""
+    def learned(self) -> list[NDArray[Any]]:
+        """Matrices with one row an output, which `export --int8` may round."""
+        return []
 
 
 @dataclass(frozen=True)
@@ -248,15 +234,11 @@ class Predictor(ABC):
     def describe(self, file: StoredFile) -> Description: ...
 
     @abstractmethod
-    def scorer(self, model: StoredFile, device: torch.device, running: Running) -> Scorer:
+    def scorer(self, model: StoredFile, device: str, running: Running) -> Scorer:
         """`running` applies to a pretrained encoder."""
 
     def student_recipe(self, model: StoredFile) -> StudentRecipe:
         return DEFAULT_STUDENT
-
-    def site_network(self, file: StoredFile, device: torch.device) -> Network | None:
-        """The network in a site's file, where there is exactly one and it takes pictures."""
-        return None
 
     def members(self, model: StoredFile) -> list[EnsembleMember]:
         return [EnsembleMember(source.title, source.classes) for source in model.card.sources]
@@ -271,9 +253,6 @@ class Family(Predictor):
     sends_sums = False
     counts_share = 1 / 3
     """Of μ², for the class counts. As much again goes to any names that the task does not list."""
-
-    @abstractmethod
-    def methods(self) -> Collection[str]: ...
 
     @abstractmethod
     def complete(self, task: Task) -> Task:
@@ -298,35 +277,9 @@ class Family(Predictor):
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> Payload: ...
 
-    def adapt(
-        self,
-        files: Sequence[StoredFile],
-        classes: Sequence[str],
-        choices: Choices,
-        sources: Sequence[Dataset],
-        device: torch.device,
-    ) -> Payload:
-        """As `combine`, with unlabelled rows from each place where the model will be used."""
-        raise OneShotError(
-            "--unlabelled",
-            f"applies to ridge, not to {files[0].card.task.method or self.name}",
-            "Leave it out; distill can train a student on such rows",
-        )
-
     def schedule(self, task: Task, rows: int) -> Schedule | None:
         """For a site of this size, where the family trains networks."""
         return None
-
-    def exposed_classes(self, data: Dataset) -> list[SmallClassError]:
-        """The refusal of data whose file would expose it, if there is one."""
-        return []
-
-    def check_received(self, file: StoredFile, tensors: Tensors) -> None:
-        """Refuse a site's file that no real rows could have given."""
-
-    def differences(self, files: Sequence[StoredFile]) -> Iterable[str]:
-        """Signs that a site has written its data otherwise than the rest."""
-        return ()
 
     def usable(self, files: Sequence[StoredFile]) -> Sequence[StoredFile]:
         """A network that saw nothing but noise would only mislead the others."""
@@ -335,23 +288,13 @@ class Family(Predictor):
         if len(faint) in (0, len(files)):
             return files
         warn(
-            f"The model leaves out {listing(str(file.path) for file in faint)}, where no class has "
-            "rows enough to show through the noise. The method ridge can use such small sites."
+            f"The model leaves out {listing(name_of(file.path) for file in faint)}, where no class "
+            "has enough rows to show through the noise. The method ridge can use such small sites."
         )
         return [file for file in files if file not in faint]
 
     def offered(self, files: Sequence[StoredFile]) -> tuple[str, ...]:
         return join_names(name for file in files for name in file.card.classes)
-
-    def site_gaps(
-        self, files: Sequence[StoredFile], classes: Sequence[str]
-    ) -> Sequence[SiteGap | None]:
-        """For each file, where the family's files can be compared."""
-        return [None] * len(files)
-
-    @abstractmethod
-    def membership_attack(self, file: StoredFile, device: torch.device) -> MembershipAttack:
-        """What someone who holds a site's file can learn from it about a given row."""
 
     def can_rename(self, before: Card, after: Card) -> bool:
         """Whether a site's file stays right under other class names, of which some may be equal."""
@@ -368,12 +311,7 @@ class Family(Predictor):
 
     def definition(self, task: Task) -> list[object]:
         """The records and functions that a task's ids stand for, which users may redefine."""
-        has_body = modality_of(task).networks_see_pictures
-        return [body_of(task.network).build] if task.network and has_body else []
-
-    def fold(self, files: Sequence[StoredFile], classes: Sequence[str]) -> Payload | None:
-        """One site file that stands for several, where the family's files add up."""
-        return None
+        return []
 
 
 def in_fixed_order(files: Sequence[StoredFile]) -> list[StoredFile]:

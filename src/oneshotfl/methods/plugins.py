@@ -1,24 +1,32 @@
-"""Users' recipes and networks, as a value that can be taken to another process."""
+"""What users have registered, as a value that can be taken to another process."""
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
 
-from oneshotfl.methods.voting.recipes import HOOKS, RECIPES, Hooks, Recipe
-from oneshotfl.models.networks import BODIES, BUILT_IN_NETWORKS, Body
+_REGISTRIES = {
+    "METHODS": "oneshotfl.methods",
+    "RECIPES": "oneshotfl.methods.voting.recipes",
+    "HOOKS": "oneshotfl.methods.voting.recipes",
+    "BODIES": "oneshotfl.networks",
+}
 
 
 @dataclass(frozen=True)
 class Plugins:
-    recipes: dict[str, tuple[Recipe, Hooks]]
-    bodies: dict[str, Body]
+    entries: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @classmethod
     def registered(cls) -> "Plugins":
-        return cls(
-            {name: (RECIPES[name], hooks) for name, hooks in HOOKS.items()},
-            {name: body for name, body in BODIES.items() if name not in BUILT_IN_NETWORKS},
-        )
+        if "oneshotfl.methods.extension" not in sys.modules:  # so nothing was, and PyTorch can wait
+            return cls()
+        return cls({name: dict(_registry(name)) for name in _REGISTRIES})
 
     def install(self) -> None:
-        for name, (recipe, hooks) in self.recipes.items():
-            RECIPES[name], HOOKS[name] = recipe, hooks
-        BODIES.update(self.bodies)
+        for name, entries in self.entries.items():
+            _registry(name).update(entries)
+
+
+def _registry(name: str) -> Any:
+    return getattr(import_module(_REGISTRIES[name]), name)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy.optimize import isotonic_regression
 
 from oneshotfl.data.dataset import Labels
 from oneshotfl.privacy.accountant import Accountant, Released
@@ -45,7 +45,7 @@ class ScoreTable:
         start = int(gains[:end].argmin())
         is_read = counts > _CLEAR_BIN * deviation
         is_read[start:end] = True
-        totals = isotonic_regression(np.cumsum(counts * is_read)).x.clip(min=0)
+        totals = scipy.optimize.isotonic_regression(np.cumsum(counts * is_read)).x.clip(min=0)
         weights = np.diff(totals, prepend=0) * is_read + 1e-9 * is_read
         bins = np.flatnonzero(weights).tolist()
         bounds = [np.linspace(edges[place], edges[place + 1], len(LEVELS)) for place in bins]

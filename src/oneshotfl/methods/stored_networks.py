@@ -8,9 +8,12 @@ from typing import cast
 import torch
 from torch import nn
 
-from oneshotfl.common.devices import gpu_room
+from oneshotfl.common.arrays import Array
+from oneshotfl.common.devices import choose_device, gpu_room
+from oneshotfl.common.errors import name_of
 from oneshotfl.formats.container import StoredFile
-from oneshotfl.models.networks import Architecture, Network
+from oneshotfl.methods.interface import Scorer, Scores
+from oneshotfl.networks import Architecture, Network
 
 MOST_RESIDENT_BYTES = 2**29
 _MOST_STACK_BYTES = 2**25
@@ -33,7 +36,7 @@ class StoredNetworks(nn.Module):
         super().__init__()
         self._read, self._device = model.reader(), device
         self._entries = list(architectures.items())
-        self._path = str(model.path)
+        self._path = name_of(model.path)
         alike = defaultdict(list)
         for place, built in enumerate(architectures.values()):
             alike[built.body(), built.pixel_scale, kinds[place] if kinds else None].append(place)
@@ -72,3 +75,20 @@ class StoredNetworks(nn.Module):
             name for prefix, built in entries for name in built.shapes(prefix, self._path)
         )
         return [built.restore(tensors, prefix, self._device) for prefix, built in entries]
+
+
+class NetworkScorer(nn.Module, Scorer):
+    """Its `forward` works on tensors. Its parameters are the learned weights."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self.device = choose_device(device)
+
+    def __call__(self, rows: Array) -> Scores:
+        scores: Scores
+        if isinstance(rows, torch.Tensor):
+            scores = self.forward(rows)
+            return scores
+        with torch.no_grad():
+            scores = self.forward(torch.from_numpy(rows).to(self.device))
+        return scores.converted(lambda values: values.cpu().numpy())

@@ -1,13 +1,16 @@
 """A small network that has learned a model's answers on unlabelled rows."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
+from oneshotfl.common.errors import name_of
 from oneshotfl.common.validation import Count, Record
 from oneshotfl.common.wording import counted
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.encoders import Running
 from oneshotfl.formats.container import Shapes, StoredFile
+from oneshotfl.formats.schedule import Schedule
+from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import (
     Description,
     Predictor,
@@ -16,8 +19,8 @@ from oneshotfl.methods.interface import (
     StudentRecipe,
     network_disclosure,
 )
-from oneshotfl.models.encoders import Running
-from oneshotfl.models.networks import Architecture, Network
+from oneshotfl.methods.stored_networks import NetworkScorer
+from oneshotfl.networks import Architecture, Network
 
 PREFIX = "network."
 _SHARPNESS = 100
@@ -57,9 +60,10 @@ def read_outputs(outputs: Tensor, recipe: StudentRecipe) -> tuple[Tensor, Tensor
     return outputs, outputs.amax(1)
 
 
-class StudentScorer(Scorer):
-    def __init__(self, model: StoredFile, device: torch.device) -> None:
-        super().__init__()
+class StudentScorer(NetworkScorer):
+    def __init__(self, model: StoredFile, device_name: str) -> None:
+        super().__init__(device_name)
+        device = self.device
         self.learned = model.details(Learned)
         self.network = self.learned.architecture.restore(model.tensors(), PREFIX, device)
 
@@ -79,9 +83,9 @@ class Student(Predictor):
         task = file.card.task
         if learned.architecture.inputs != modality_of(task).row_width or task.fingerprint:
             raise file.refusal("its network does not take its task's rows")
-        return learned.architecture.shapes(PREFIX, str(file.path))
+        return learned.architecture.shapes(PREFIX, name_of(file.path))
 
-    def scorer(self, model: StoredFile, device: torch.device, running: Running) -> Scorer:
+    def scorer(self, model: StoredFile, device: str, running: Running) -> Scorer:
         return StudentScorer(model, device)
 
     def describe(self, file: StoredFile) -> Description:
@@ -92,3 +96,17 @@ class Student(Predictor):
             f"answers for {counted(learned.rows, 'unlabelled row')}."
         )
         return Description([holds], [network_disclosure(file.card)])
+
+
+def supervised_task(file: StoredFile) -> Task:
+    """A task that trains a student's network on its schedule, with labels instead of a model."""
+    recipe = file.details(Learned).recipe
+    schedule = recipe.model_dump(include=set(Schedule.model_fields))
+    return Task(
+        method="msp",
+        network=recipe.network,
+        aliases=file.card.task.aliases,
+        exact=True,
+        recipe=schedule | {"bar_rows": "training", "shift": recipe.shift},
+        **file.card.task.form_settings(),
+    )

@@ -1,15 +1,24 @@
 """Training a student on a model's answers."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from oneshotfl.common.arrays import Floats, Prepared
+from oneshotfl.common.devices import choose_device
+from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.validation import one_of, whole_number
+from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.store import RowStore
-from oneshotfl.methods.interface import Payload, StudentRecipe
+from oneshotfl.formats.container import StoredFile
+from oneshotfl.formats.task import Task
+from oneshotfl.methods.interface import DEFAULT_STUDENT, Payload, Predictor, StudentRecipe
 from oneshotfl.methods.student import (
     PREFIX,
     Learned,
@@ -18,11 +27,11 @@ from oneshotfl.methods.student import (
     outputs_of,
     read_outputs,
 )
-from oneshotfl.models.networks import Architecture, Network
-from oneshotfl.models.training import augmentation, losses
-from oneshotfl.models.training.checkpoints import State
-from oneshotfl.models.training.loop import Examples, Objective, fit_network
-from oneshotfl.models.training.monitor import UNMONITORED, Monitor
+from oneshotfl.methods.tuning import changed, check_network
+from oneshotfl.networks import MLP, Architecture, Network
+from oneshotfl.networks.training import augmentation, losses
+from oneshotfl.networks.training.loop import DeviceRows, Examples, Objective, State, fit_network
+from oneshotfl.storage.checkpoints import UNMONITORED, Monitor
 
 _MEMORY = 0.7
 """The share of the student's opinion of a row that lasts from one epoch to the next."""
@@ -104,25 +113,27 @@ class TrainedStudent:
     """A student, and what it makes of the pictures that it learned from."""
 
     payload: Payload
-    logits: Tensor
-    familiarity: Tensor
+    logits: Floats
+    familiarity: Floats
 
 
 def fit_student(
-    images: RowStore,
-    soft_labels: SoftLabels,
+    rows: RowStore,
+    answers: Prepared,
+    unknown: NDArray[np.bool_],
     recipe: StudentRecipe,
-    mirror: bool,
+    task: Task,
+    device: str,
     rng: Generator,
     monitor: Monitor = UNMONITORED,
 ) -> TrainedStudent:
-    classes, device = soft_labels.answers.shape[1], images.device
+    images, mirror = DeviceRows(rows, choose_device(device)), task.images.mirror
     architecture = Architecture.of(
         recipe.network,
-        output_count(recipe, classes),
+        output_count(recipe, answers.shape[1]),
         inputs=images.shape[1] if len(images.shape) == 2 else None,
     )
-    placed = SoftLabels(soft_labels.answers.float().to(device), soft_labels.unknown.to(device))
+    placed = SoftLabels(*(torch.from_numpy(one).to(images.device) for one in (answers, unknown)))
     network = fit_network(
         lambda: Network(architecture),
         StudentObjective(recipe, placed, mirror=mirror),
@@ -136,7 +147,7 @@ def fit_student(
     outputs = torch.cat([outputs_of(network, batch, mirror).cpu() for batch in batches])
     # NaN from a diverged run is reported when the weights are written.
     logits, familiarity = read_outputs(outputs.double().nan_to_num(), recipe)
-    threshold = _matching_threshold(familiarity, int(soft_labels.unknown.sum()), recipe)
+    threshold = _matching_threshold(familiarity, int(unknown.sum()), recipe)
     learned = Learned(
         recipe=recipe,
         architecture=architecture,
@@ -144,7 +155,9 @@ def fit_student(
         bar=threshold,
         sees_both_sides=mirror,
     )
-    return TrainedStudent(Payload(learned, network.arrays(PREFIX)), logits, familiarity)
+    return TrainedStudent(
+        Payload(learned, network.arrays(PREFIX)), logits.numpy(), familiarity.numpy()
+    )
 
 
 def _matching_threshold(familiarity: Tensor, flagged: int, recipe: StudentRecipe) -> float:
@@ -153,3 +166,31 @@ def _matching_threshold(familiarity: Tensor, flagged: int, recipe: StudentRecipe
         return float(familiarity.sort().values[flagged - 1 : flagged + 1].mean())
     # No boundary was seen, so take even odds.
     return 0.5 if gives_probabilities(recipe) else 0.0
+
+
+def student_recipe(
+    models: Sequence[tuple[StoredFile, Predictor]],
+    rows: int,
+    network: str | None,
+    epochs: int | None,
+    targets: str,
+    fields: Mapping[str, object],
+) -> StudentRecipe:
+    (first, predictor), is_alone = models[0], len(models) == 1
+    usual = predictor.student_recipe(first) if is_alone else DEFAULT_STUDENT
+    if not modality_of(first.card.task).is_spatial:
+        usual = usual.model_copy(update={"network": MLP, "shift": 0})
+    one_of(targets, ("probabilities", "logits"), "kind of target", "--targets")
+    changes = {"targets": targets, **fields}
+    if changes["targets"] == "logits" and not (is_alone and predictor.gives_logits):
+        raise OneShotError("--targets", "only a monoclass model gives logits", "Leave it out")
+    if network is not None:
+        changes["network"] = network
+    if epochs is not None:
+        changes["epochs"] = whole_number(epochs, "--epochs", least=1)
+    recipe = changed(usual, changes, "--set")
+    check_network(first.card.task, recipe.network)
+    if recipe.shift and recipe.network == MLP:
+        raise OneShotError("--set", "shift applies only to pictures", "Leave it out")
+    is_published = is_alone and first.card.task.preset == "paper"
+    return recipe if is_published else recipe.for_small_sites(rows, fixed=changes)

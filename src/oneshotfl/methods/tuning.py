@@ -6,9 +6,9 @@ from typing import TypeVar
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.validation import one_of
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.formats.schedule import Schedule
 from oneshotfl.formats.task import Task
-from oneshotfl.models.networks import HEAD, MLP, body_of
-from oneshotfl.models.training.loop import Schedule
+from oneshotfl.networks import HEAD, MLP, body_of
 
 AnyRecipe = TypeVar("AnyRecipe", bound=Schedule)
 
@@ -110,3 +110,8 @@ def _private_changes(
             raise not_private("[recipe]", f"{name} makes one row depend on others", "Leave it out")
     batch_size = max(1, min(_PRIVATE_BATCH, rows // _LEAST_PRIVATE_BATCHES))
     return {"batch_size": batch_size, **changes, **forced}
+
+
+def network_definition(task: Task) -> list[object]:
+    has_body = modality_of(task).networks_see_pictures
+    return [body_of(task.network).build] if task.network and has_body else []

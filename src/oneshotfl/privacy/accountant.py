@@ -9,22 +9,22 @@ the threshold on class names have terms of their own, which are added to that me
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from bisect import bisect
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtri
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.formats.card import Guarantee, NoGuarantee, NoPrivacy, Sgd, Terms
 from oneshotfl.formats.task import Level
-from oneshotfl.privacy.gaussian import composed_mu, mu_for
 from oneshotfl.privacy.randomness import Secret
 
-Floats = NDArray[np.float64]
 Weights = Literal["dp-sgd", "unprotected"]
 
 _SGD_SHARE = 0.75
@@ -118,7 +118,7 @@ class Accountant:
         if self.level is None:
             return 0
         names = np.arange(1, _MOST_NAMES + 1)
-        tails = -ndtri(self._names_delta / names)
+        tails = -scipy.special.ndtri(self._names_delta / names)
         return float((1 / np.sqrt(names) + self.deviation_at(share) * tails).max())
 
     def release_names(self, names: NDArray[Any], people: NDArray[Any], share: float) -> list[str]:
@@ -219,3 +219,22 @@ def _noise_multiplier(epsilon: float, delta: float, sample_rate: float, steps: i
         raise OneShotError(
             "--epsilon", "is too small for a network", "Raise it, or use ridge"
         ) from None
+
+
+def composed_mu(deviations: Iterable[float]) -> float:
+    """Of several releases of sensitivity one, even where one depends on another's result."""
+    return math.hypot(*(1 / deviation if deviation else math.inf for deviation in deviations))
+
+
+@cache
+def mu_for(epsilon: float, delta: float) -> float:
+    """The largest μ that is (ε, δ)-private."""
+    step = 1e-14
+    steps = bisect(range(int(50 / step)), delta, 10**8, key=lambda n: _delta(epsilon, n * step))
+    return steps * step / (1 + 1e-6)
+
+
+def _delta(epsilon: float, mu: float) -> float:
+    """Balle and Wang (2018), in logarithms: a weak guarantee's ε is past what exp can take."""
+    first, second = (scipy.special.log_ndtr(sign * mu / 2 - epsilon / mu) for sign in (1, -1))
+    return math.exp(first) - math.exp(epsilon + second)

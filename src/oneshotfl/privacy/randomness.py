@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import scipy
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from oneshotfl.common.errors import warn
 from oneshotfl.common.folders import state_folder
@@ -67,7 +67,7 @@ class Secret:
         )
         for start in range(0, noisy.size, _CHUNK):
             part = noisy.reshape(-1)[start : start + _CHUNK]
-            draws = ndtri(_uniform(stream, _TERMS * len(part))).reshape(_TERMS, -1)
+            draws = scipy.special.ndtri(_uniform(stream, _TERMS * len(part))).reshape(_TERMS, -1)
             part += deviation / math.sqrt(_TERMS) * draws.sum(0)
         return noisy
 

@@ -5,22 +5,23 @@ from pathlib import Path
 
 import numpy as np
 
-from oneshotfl.common.devices import choose_device
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.adaptation.self_training import self_trained
+from oneshotfl.common.errors import OneShotError, name_of, warn
 from oneshotfl.common.limits import MOST_CLASSES, within
 from oneshotfl.common.names import absent, join_names, listed_names, positions
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, open_data
+from oneshotfl.diagnostics.confounding import Confounding
+from oneshotfl.encoders.weights import LOCAL
 from oneshotfl.formats.card import Calibration, Card, Site, weakest
 from oneshotfl.formats.container import StoredFile, write_file
 from oneshotfl.formats.task import Task
-from oneshotfl.methods import FAMILIES
+from oneshotfl.methods import family_for
 from oneshotfl.methods.interface import Choices, Payload, in_fixed_order
-from oneshotfl.models.encoders.weights import LOCAL
-from oneshotfl.receiver.calibration import DEFAULT_REJECT, estimated
-from oneshotfl.receiver.confounding import Confounding
+from oneshotfl.methods.ridge import folded_sums
 from oneshotfl.receiver.finishing import CalibrationRows, write_calibrated
 from oneshotfl.receiver.site_files import open_site_file
+from oneshotfl.scoring.calibration import DEFAULT_REJECT, estimated
 from oneshotfl.storage.output import PathLike
 
 
@@ -37,14 +38,17 @@ def write_model(
     unlabelled: Sequence[Data] = (),
 ) -> None:
     """With `compare`, the card says how far the sites differ, and confounding gets a warning."""
-    family, names = FAMILIES[sites[0].card.family], _model_classes(sites, classes)
+    family, names = family_for(sites[0]), _model_classes(sites, classes)
     used = family.select(sites, names, choices)
     task, rows = _shared_task(used), None
     if calibrate is not None:
         rows = CalibrationRows.of(calibrate, task, names, reject or DEFAULT_REJECT)
+    if unlabelled and not family.sends_sums:
+        remedy = "Leave it out; distill can train a student on such rows"
+        raise OneShotError("--unlabelled", f"applies to ridge, not to {task.method}", remedy)
     if unlabelled:
         opened = [open_data(data, task, labelled=False) for data in unlabelled]
-        payload = family.adapt(used, names, choices, opened, choose_device(device))
+        payload = self_trained(used, names, choices, opened, device)
     else:
         payload = family.combine(used, names, choices)
     if rows is not None and choices.prevalence:
@@ -86,7 +90,7 @@ def fold(files: Sequence[PathLike], output: Path, name: str) -> bool:
     """Write one site file that stands for several. False if their family cannot do that."""
     sites = [open_site_file(file) for file in files]
     classes = join_names(name for site in sites for name in site.card.classes)
-    payload = FAMILIES[sites[0].card.family].fold(sites, classes)
+    payload = folded_sums(sites, classes) if family_for(sites[0]).sends_sums else None
     if payload is None:
         return False
     rows = np.zeros(len(classes), np.int64)
@@ -107,7 +111,7 @@ def fold(files: Sequence[PathLike], output: Path, name: str) -> bool:
 def _model_classes(
     files: Sequence[StoredFile], request: Iterable[str | int] | None
 ) -> tuple[str, ...]:
-    offered = FAMILIES[files[0].card.family].offered(files)
+    offered = family_for(files[0]).offered(files)
     if request is None:
         within(len(offered), MOST_CLASSES, "classes", "the model", "Choose some with --classes")
         listed = join_names(name for file in files for name in file.card.task.classes)
@@ -143,9 +147,9 @@ def _shared_task(files: Sequence[StoredFile]) -> Task:
     # A hub's name lets whoever opens the model fetch its encoder.
     encoder = next((task.encoder for task in tasks if task.encoder != LOCAL), LOCAL)
     images = next((task.images for task in tasks if task.images.is_second), tasks[0].images)
-    if earlier := [str(file.path) for file in files if file.card.task.images != images]:
+    if earlier := [name_of(file.path) for file in files if file.card.task.images != images]:
         warn(
-            f"{listing(earlier, 3)}: made without the others' task. That matters if the pictures "
-            "are DICOM, which was then scaled in another way; if so, train again with --task."
+            f"{listing(earlier, 3)}: made with the earlier preparation rgb32-v1, which scales "
+            "DICOM in another way. If the pictures are DICOM, train those sites again."
         )
     return tasks[0].model_copy(update=differing | {"encoder": encoder, "images": images})

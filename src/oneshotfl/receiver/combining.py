@@ -2,23 +2,24 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from oneshotfl.common.devices import choose_device
-from oneshotfl.common.errors import warn
+from oneshotfl.common.errors import name_of, warn
+from oneshotfl.common.extras import checked_device
 from oneshotfl.common.names import listed_names, overlap
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, Grouping, sourced
+from oneshotfl.diagnostics.odd_columns import odd_columns
 from oneshotfl.exchange.inspection import FileInfo, inspect
 from oneshotfl.formats.container import StoredFile
-from oneshotfl.methods import FAMILIES
+from oneshotfl.methods import family_for
 from oneshotfl.methods.interface import Choices
 from oneshotfl.receiver.assembly import write_model
-from oneshotfl.receiver.calibration import checked_rate
 from oneshotfl.receiver.gathering import Request, gathered, sites_named
 from oneshotfl.receiver.harm import Trial
-from oneshotfl.receiver.model import check_model_output
 from oneshotfl.receiver.renaming import Names, warn_of_lookalikes
 from oneshotfl.receiver.thresholds import ByClass, WantedThresholds
 from oneshotfl.receiver.trust import refuse_masked
+from oneshotfl.scoring.calibration import checked_rate
+from oneshotfl.scoring.model import check_model_output
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
 
@@ -82,7 +83,7 @@ def combine(
         output = transfers.output(output)
         reject = checked_rate(reject)
         path = check_model_output(output, *paths, *sources, calibrate, validate, roster)
-        choose_device(device)
+        checked_device(device)
         choices = Choices(score, rule, normalise, teachers, priors, cap, prevalence or None)
         names = None if classes is None else listed_names(classes)
         rows, trial_rows = (
@@ -94,7 +95,7 @@ def combine(
         request = Request(choices, sites_named(without), newest, roster, mapping, names)
         with thresholds.added(path, device) as draft, gathered(paths, request) as given:
             _warn_of_exact(given)
-            sites = FAMILIES[given[0].card.family].usable(given)
+            sites = family_for(given[0]).usable(given)
             if trial_rows is not None:
                 refuse_masked(sites, "--validate")
                 Trial(sites, trial_rows, choices, device).warn_of_harm()
@@ -104,7 +105,7 @@ def combine(
         written = inspect(path)
         if any(site.card.is_simulated for site in sites):
             warn(f"{path}: {written.warnings[0]}")
-        for difference in FAMILIES[sites[0].card.family].differences(sites):
+        for difference in odd_columns(sites):
             warn(difference)
         warn_of_lookalikes(sites, written.classes)
         _warn_of_unused(sites, written)
@@ -118,8 +119,8 @@ def _each_of(given: Data | list[Data] | None) -> list[Data]:
 
 
 def _warn_of_exact(sites: Sequence[StoredFile]) -> None:
-    if FAMILIES[sites[0].card.family].sends_sums and (
-        exact := [str(site.path) for site in sites if not site.card.noise]
+    if family_for(sites[0]).sends_sums and (
+        exact := [name_of(site.path) for site in sites if not site.card.noise]
     ):
         warn(
             f"The sums of {listing(exact, 3)} are exact, so their rows can be rebuilt. Guard such "

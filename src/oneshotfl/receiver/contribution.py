@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from oneshotfl.common.names import join_names, name_key
 from oneshotfl.data import Data, Grouping, sourced
+from oneshotfl.diagnostics.confounding import Confounding
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.interface import Choices
-from oneshotfl.receiver.confounding import Confounding
 from oneshotfl.receiver.gathering import Request, gathered, sites_named
 from oneshotfl.receiver.harm import Trial
 from oneshotfl.receiver.renaming import Names

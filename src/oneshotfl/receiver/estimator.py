@@ -1,9 +1,7 @@
 """A model or student as a scikit-learn classifier."""
 
-import sys
-import tempfile
+import weakref
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,17 +12,12 @@ from sklearn.utils import check_consistent_length
 from oneshotfl.common.names import name_key
 from oneshotfl.data import Data
 from oneshotfl.data.tables.cells import cell_of, text_of
-from oneshotfl.exchange import inspection
 from oneshotfl.formats.container import open_file
-from oneshotfl.receiver.model import Model
 from oneshotfl.receiver.prediction import Predictions, predictions_of
-from oneshotfl.storage.copies import Copies
+from oneshotfl.scoring.model import Model
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.places import Place, is_url
 from oneshotfl.storage.transfers import Transfers
-
-# A Classifier that the first release pickled may hold a FileInfo, under its module's name then.
-sys.modules["oneshotfl.inspection"] = inspection
 
 
 class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -87,9 +80,9 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         place = Place(self.model)
         version = place.key if is_url(place.location) else open_file(place.location).digest
         if getattr(self, "_key", None) != (key := (version, self.device)):
-            self._folder = tempfile.TemporaryDirectory(prefix="oneshotfl-")
-            copy = Copies(Path(self._folder.name)).fetched(place)
-            self._model, self._key = Model(copy, self.device), key
+            transfers = Transfers()
+            weakref.finalize(self, transfers.close)
+            self._model, self._key = Model(transfers.fetched(place), self.device), key
         return self._model
 
     @staticmethod

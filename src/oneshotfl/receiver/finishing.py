@@ -8,18 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import absent, positions
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import Data, Dataset, open_data
+from oneshotfl.data.dataset import Indices
 from oneshotfl.formats.card import Calibration, Card
 from oneshotfl.formats.container import write_file
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import Payload
-from oneshotfl.receiver import calibration
-from oneshotfl.receiver.model import Model
+from oneshotfl.scoring import calibration
+from oneshotfl.scoring.model import Model
 
 _TELLING_ROWS = 10
 _LEAST_SHARE, _LEAST_FOUND = 0.01, 0.2
@@ -30,10 +31,10 @@ class CalibrationRows:
     """Checked before the long work that they will calibrate."""
 
     data: Dataset
-    labels: torch.Tensor
+    labels: Indices
     """Each row's place among the model's classes, or -1."""
     reject: float
-    weights: torch.Tensor
+    weights: Floats
     """Of the rows of the model's classes."""
 
     @classmethod
@@ -42,8 +43,8 @@ class CalibrationRows:
     ) -> "CalibrationRows":
         dataset = open_data(data, task, labelled=True)
         names = dataset.labels.classes
-        labels = torch.from_numpy(np.array(positions(names, classes))[dataset.labels.indices])
-        weights = torch.from_numpy(dataset.labels.weights(np.flatnonzero(labels >= 0)))
+        labels = np.array(positions(names, classes))[dataset.labels.indices]
+        weights = dataset.labels.weights(np.flatnonzero(labels >= 0))
         known, least = round(float(weights.sum())), max(1, calibration.least_rows(reject))
         if known < least:
             raise OneShotError(
@@ -65,7 +66,7 @@ class CalibrationRows:
         known = self.labels[self.labels >= 0]
         places = positions(task.class_names(map(str, prevalence)), classes)
         for place, stated in zip(places, prevalence.values(), strict=True):
-            seen = float((known == place).double().mean())
+            seen = float((known == place).mean())
             if abs(seen - stated) > 4 * math.sqrt(stated * (1 - stated) / len(known)):
                 warn(
                     f"{self.data.name}: {seen:.1%} of its rows are {classes[place]}, not the "
@@ -88,7 +89,7 @@ class CalibrationRows:
                 raise OneShotError(subject, error.cause, error.remedy) from None
         known = self.labels >= 0
         probabilities, familiarity = (
-            torch.cat(parts)[known] for parts in zip(*scores, strict=True)
+            np.concatenate(parts)[known] for parts in zip(*scores, strict=True)
         )
         self._warn_of_missed(card.classes, self.labels[known], probabilities)
         return calibration.measured(
@@ -96,16 +97,16 @@ class CalibrationRows:
         )
 
     def _warn_of_missed(
-        self, classes: tuple[str, ...], labels: torch.Tensor, probabilities: torch.Tensor
+        self, classes: tuple[str, ...], labels: Indices, probabilities: Floats
     ) -> None:
         """A rare class may never be the likeliest, and yet be found well by a threshold."""
-        lifted = probabilities / probabilities.mean(0).clamp(min=_LEAST_SHARE)
+        lifted = probabilities / probabilities.mean(0).clip(min=_LEAST_SHARE)
         rows, right, found = (
-            torch.bincount(of, minlength=len(classes))
+            np.bincount(of, minlength=len(classes))
             for of in (labels, *(labels[labels == by.argmax(1)] for by in (probabilities, lifted)))
         )
         is_missed = (rows >= _TELLING_ROWS) & (right == 0) & (found < _LEAST_FOUND * rows)
-        if missed := [classes[i] for i in torch.where(is_missed)[0]]:
+        if missed := [classes[i] for i in np.flatnonzero(is_missed)]:
             warn(f"{self.data.name}: the model gets no row of {listing(missed)} right.")
 
 

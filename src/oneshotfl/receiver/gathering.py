@@ -11,15 +11,15 @@ from oneshotfl.common.wording import counted
 from oneshotfl.exchange.hub import Entry, read_hub, slug_of
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.task import read_roster
-from oneshotfl.methods import FAMILIES, fitting
+from oneshotfl.methods import family_for, fitting
 from oneshotfl.methods.interface import Choices
 from oneshotfl.receiver.assembly import requested
 from oneshotfl.receiver.renaming import Names, renamed
 from oneshotfl.receiver.site_files import open_sites, withdrawn
 from oneshotfl.receiver.trust import check_signers
-from oneshotfl.storage.copies import local_copies
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.places import Place, is_url
+from oneshotfl.storage.transfers import Transfers
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ def gathered(paths: Sequence[PathLike], request: Request) -> Iterator[list[Store
         raise OneShotError(
             str(hubs[0]), "is a folder among other files", "Give one hub, or only files"
         )
-    with local_copies() as copies:
+    with Transfers() as transfers:
         entries = _needed(hubs[0], request)
         sites = open_sites(
-            [copies.fetched(entry.place) for entry in entries], roster=request.roster
+            [transfers.fetched(entry.place) for entry in entries], roster=request.roster
         )
         for site, entry in zip(sites, entries, strict=True):
             if site.digest != entry.header.digest:
@@ -93,4 +93,4 @@ def _serving(
     holders = [fitting(h)[0] for h in headers if overlap(h.card.classes, classes)]
     if len({header.card.family for header in holders}) > 1:
         return holders  # to be refused, with the option that would mend it
-    return FAMILIES[holders[0].card.family].select(holders, classes, choices)
+    return family_for(holders[0]).select(holders, classes, choices)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import bdtr
 
 from oneshotfl.common.errors import OneShotWarning, warn
 from oneshotfl.common.names import absent, name_key, positions
@@ -18,7 +18,7 @@ from oneshotfl.data import Data, open_data
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.interface import Choices
 from oneshotfl.receiver.assembly import write_model
-from oneshotfl.receiver.model import Model
+from oneshotfl.scoring.model import Model
 
 _FALSE_ALARMS = 0.01
 """The chance of accusing any sound site, by luck alone."""
@@ -100,13 +100,15 @@ class Trial:
         )
 
     def _is_unlikely(self, successes: int, tries: int, chance: float) -> bool:
-        return bool(tries and bdtr(successes, tries, chance) < _FALSE_ALARMS / len(self.sites))
+        return bool(
+            tries and scipy.special.bdtr(successes, tries, chance) < _FALSE_ALARMS / len(self.sites)
+        )
 
     def _is_right(self, sites: Sequence[StoredFile]) -> NDArray[np.bool_]:
         with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder, warnings.catch_warnings():
             warnings.simplefilter("ignore", OneShotWarning)
             write_model(sites, Path(folder, "model"), self.choices)
             model = Model(Path(folder, "model"), self.device)
-            guesses = [s.probabilities.argmax(1).numpy() for _, s in model.scored(self.data)]
+            guesses = [s.probabilities.argmax(1) for _, s in model.scored(self.data)]
         truths = np.array(positions(self.data.labels.classes, model.card.classes))
         return np.asarray(np.concatenate(guesses) == truths[self.data.labels.indices])

@@ -8,15 +8,13 @@ from numpy.typing import NDArray
 
 from oneshotfl.common.cluster import Cluster, connected
 from oneshotfl.data import Data, sourced
-from oneshotfl.data.store import RowStore
-from oneshotfl.models.encoders import Running
-from oneshotfl.receiver.model import Model
-from oneshotfl.receiver.shift import ShiftWatch
+from oneshotfl.data.store import probability_store
+from oneshotfl.diagnostics.shift import ShiftWatch
+from oneshotfl.encoders import Running
+from oneshotfl.scoring.model import Model
 from oneshotfl.storage.guards import check_text_output
 from oneshotfl.storage.output import PathLike, csv_text, write_text
 from oneshotfl.storage.transfers import Transfers
-
-_MOST_PROBABILITY_BYTES = 2**28
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +85,6 @@ def predict(
         return transfers.done(predictions)
 
 
-def probability_store(rows: int, classes: int) -> RowStore:
-    return RowStore((rows, classes), most_bytes=_MOST_PROBABILITY_BYTES)
-
-
 def predictions_of(opened: Model, data: Data, cluster: Cluster | None = None) -> Predictions:
     dataset, classes = opened.open(data, labelled=False), opened.card.classes
     probabilities = probability_store(len(dataset), len(classes))
@@ -101,7 +95,7 @@ def predictions_of(opened: Model, data: Data, cluster: Cluster | None = None) ->
         watch.add(scores)
         probabilities.put(rows, scores.probabilities)
         best[rows], confidence[rows] = opened.answers(scores)  # ties are broken below float32
-        unknown[rows], familiarity[rows] = scores.unknown.numpy(), scores.familiarity.numpy()
+        unknown[rows], familiarity[rows] = scores.unknown, scores.familiarity
     watch.warn(dataset.name)
     return Predictions(
         ids=[str(row) for row in dataset.ids],

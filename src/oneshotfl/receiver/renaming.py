@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from oneshotfl.common.errors import OneShotError, warn
-from oneshotfl.common.lookalikes import lookalikes
-from oneshotfl.common.names import absent, join_names, name_key
+from oneshotfl.common.names import absent, join_names, lookalikes, name_key
 from oneshotfl.common.wording import listing
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.task import Task
-from oneshotfl.methods import FAMILIES
+from oneshotfl.methods import family_for
 
 Names = Mapping[str, str] | Mapping[int, str] | Mapping[str | int, str | int]
 
@@ -38,7 +37,7 @@ def _renamed(site: StoredFile, new_names: Task) -> StoredFile:
     task = Task.checked(task.plain() | changes, "--map", "Map to another name")
     classes = tuple(new_names.class_names(card.classes))
     after = card.model_copy(update={"task": task, "classes": classes})
-    if not FAMILIES[card.family].can_rename(card, after):
+    if not family_for(site).can_rename(card, after):
         raise OneShotError(
             site.path,
             "was trained to tell apart classes, or groups of them, that --map would join or move",

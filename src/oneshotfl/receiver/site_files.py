@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.errors import OneShotError, name_of, warn
 from oneshotfl.common.names import name_key
 from oneshotfl.common.progress import working
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.formats.container import StoredFile, tensors_digest
 from oneshotfl.formats.task import read_roster
-from oneshotfl.methods import FAMILIES, open_checked
+from oneshotfl.methods import family_for, open_checked
+from oneshotfl.methods.ridge.plausibility import check_plausible
 from oneshotfl.receiver.trust import check_masked_set, check_signers, refuse_masked
 from oneshotfl.storage.output import PathLike
 
@@ -110,7 +111,8 @@ def _check_files(files: Sequence[StoredFile], earlier: Sequence[OneShotError]) -
         for file in files:
             with _noting(faults):
                 tensors = file.tensors()
-                FAMILIES[file.card.family].check_received(file, tensors)
+                if family_for(file).sends_sums:
+                    check_plausible(file, tensors)
                 twin = by_content.setdefault(tensors_digest(tensors), file)
                 if twin is not file:
                     raise OneShotError(
@@ -129,7 +131,7 @@ def _warn_of_one_origin(files: Sequence[StoredFile]) -> None:
     origins = [file.site.origin for file in files]
     suspects = {file.site.origin for file in files if file.site.name is None} - {None}
     if twins := [
-        str(file.path)
+        name_of(file.path)
         for file, origin in zip(files, origins, strict=True)
         if origin in suspects and origins.count(origin) > 1
     ]:
@@ -159,7 +161,7 @@ def _disagreements(files: Sequence[StoredFile]) -> list[OneShotError]:
     settings = [task.agreed_settings() for task in tasks]
     for task, setting in zip(tasks, settings, strict=True):
         if task.images.preparation == "rgb32-v1" and any(t.images.is_second for t in tasks):
-            setting["images.preparation"] = "rgb-v2"  # a site without a task may still join
+            setting["images.preparation"] = "rgb-v2"  # they differ only in how scans are scaled
         if task.fingerprint is not None:
             setting["--encoder"] = f"{names[task.fingerprint]} (weights {task.fingerprint:.12})"
     for option in dict.fromkeys(option for setting in settings for option in setting):

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
+import scipy
+from numpy.typing import NDArray
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import positions
 from oneshotfl.common.wording import counted
 from oneshotfl.data import Data, Dataset
 from oneshotfl.formats.card import LEAST_THRESHOLD, Card, Threshold
 from oneshotfl.formats.container import open_file, write_file
-from oneshotfl.receiver.calibration import conformal_bound, least_rows
-from oneshotfl.receiver.decision import DecisionRule, class_named
-from oneshotfl.receiver.model import Model
+from oneshotfl.scoring.calibration import conformal_bound, least_rows
+from oneshotfl.scoring.decision import DecisionRule, class_named
+from oneshotfl.scoring.model import Model
 
 ByClass = Mapping[Any, float]
 """A number for each of some classes, by name."""
@@ -78,7 +79,7 @@ class WantedThresholds:
                 found[name] = share
         return WantedThresholds(probabilities, sensitivities, self.rows)
 
-    def own_rows(self, data: Dataset) -> dict[str, Tensor]:
+    def own_rows(self, data: Dataset) -> dict[str, NDArray[np.bool_]]:
         """Flags for the rows of each class that has a sensitivity to reach."""
         return {name: _rows_of(name, aim, data) for name, aim in self.sensitivities.items()}
 
@@ -103,7 +104,9 @@ class WantedThresholds:
             model, card = Model(draft, device), card.with_rows("calibrate")
             data = model.open(self.rows, labelled=True)
             own = self.own_rows(data)
-            probabilities = torch.cat([scores.probabilities for _, scores in model.scored(data)])
+            probabilities = np.concatenate(
+                [scores.probabilities for _, scores in model.scored(data)]
+            )
             for name, aim in self.sensitivities.items():
                 of_own = probabilities[own[name], card.classes.index(name)]
                 thresholds[name] = _reaching(aim, of_own, _weights(own[name], data))
@@ -130,8 +133,8 @@ def _shares(given: ByClass | None, option: str) -> dict[str, float]:
     return {str(name): float(share) for name, share in (given or {}).items()}
 
 
-def _rows_of(name: str, sensitivity: float, data: Dataset) -> Tensor:
-    is_own = torch.from_numpy(data.labels.indices == positions([name], data.labels.classes)[0])
+def _rows_of(name: str, sensitivity: float, data: Dataset) -> NDArray[np.bool_]:
+    is_own = np.equal(data.labels.indices, positions([name], data.labels.classes)[0])
     held, unit = round(float(_weights(is_own, data).sum())), data.labels.unit
     if held < (least := max(1, least_rows(1 - sensitivity))):
         raise OneShotError(
@@ -143,12 +146,13 @@ def _rows_of(name: str, sensitivity: float, data: Dataset) -> Tensor:
     return is_own
 
 
-def _weights(is_own: Tensor, data: Dataset) -> Tensor:
-    return torch.from_numpy(data.labels.weights(np.flatnonzero(is_own)))
+def _weights(is_own: NDArray[np.bool_], data: Dataset) -> Floats:
+    return data.labels.weights(np.flatnonzero(is_own))
 
 
-def _reaching(sensitivity: float, own: Tensor, weights: Tensor) -> Threshold:
+def _reaching(sensitivity: float, own: Floats, weights: Floats) -> Threshold:
     """Split-conformal: a new row of the class reaches it with at least this chance."""
-    lowest = conformal_bound(own, 1 - sensitivity, weights).clamp(max=1 - 1e-12)
-    probability = max(float((lowest.logit() - _ROUNDING).sigmoid()), LEAST_THRESHOLD)
+    lowest = min(conformal_bound(own, 1 - sensitivity, weights), 1 - 1e-12)
+    log_odds = scipy.special.logit(lowest) - _ROUNDING
+    probability = max(float(scipy.special.expit(log_odds)), LEAST_THRESHOLD)
     return Threshold(probability=probability, sensitivity=sensitivity, rows=len(own))

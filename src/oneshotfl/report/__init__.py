@@ -14,7 +14,7 @@ from PIL import Image
 
 from oneshotfl.common.names import printable
 from oneshotfl.common.wording import percent
-from oneshotfl.report import geometry
+from oneshotfl.report import blocks
 from oneshotfl.report.blocks import Page
 from oneshotfl.storage.guards import check_distinct, check_text_output
 from oneshotfl.storage.output import PathLike, csv_text, write_text
@@ -70,4 +70,4 @@ def render(page: Page) -> str:
         "kind": lambda block: type(block).__name__,
     }
     template = environment.get_template("page.html")
-    return template.render(page=page, geometry=geometry, version=version("oneshotfl"))
+    return template.render(page=page, geometry=blocks, version=version("oneshotfl"))

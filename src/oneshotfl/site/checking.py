@@ -3,12 +3,12 @@
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotWarning
 from oneshotfl.common.wording import counted
 from oneshotfl.data import Data, Dataset, Grouping
@@ -76,7 +76,25 @@ def check(
         encoder = transfers.local(encoder, "--encoder")
         data, task = transfers.input(data), transfers.input(task)
         outside = transfers.input(outside)
-        options = replace(Options.among(locals()), skip_unreadable=True)
+        options = Options(
+            task=task,
+            method=method,
+            encoder=encoder,
+            network=network,
+            preset=preset,
+            epochs=epochs,
+            epsilon=epsilon,
+            delta=delta,
+            exact=exact,
+            allow_small_classes=allow_small_classes,
+            outside=outside,
+            label=label,
+            read=read,
+            skip_unreadable=True,
+            device=device,
+            fast=fast,
+            group=group,
+        )
         source = options.source(data, ClassChoice.of(classes, without))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", OneShotWarning)
@@ -118,12 +136,12 @@ def check(
         )
 
 
-def _read_through(dataset: Dataset, wanted: Indices) -> Tensor:
+def _read_through(dataset: Dataset, wanted: Indices) -> Prepared:
     sample = [
         batch[wanted[(wanted >= rows.start) & (wanted < rows.stop)] - rows.start]
         for rows, batch in dataset.batches("Reading rows")
     ]
-    return torch.cat(sample)
+    return np.concatenate(sample)
 
 
 def _unnamed(plan: Plan) -> Iterator[str]:

@@ -1,6 +1,9 @@
 """A task may ask for less noise than the default, but only a site's own option grants that."""
 
 from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.names import name_key
+from oneshotfl.common.wording import listing
+from oneshotfl.formats.keys import PrivateKey
 from oneshotfl.formats.task import DEFAULT_LEVEL, Task
 from oneshotfl.privacy.masks import Sharing
 from oneshotfl.storage.output import PathLike
@@ -45,3 +48,24 @@ def granted_level(
             f"will combine with the others. To agree, add {' '.join(wishes)}."
         )
     return granted
+
+
+def signing_key(path: PathLike | None, site: str | None, task: Task) -> PrivateKey | None:
+    if path is None:
+        if task.secure is not None:
+            raise OneShotError(
+                "--key", "is needed, since the task masks the sums", "Give your .key file"
+            )
+        return None
+    if site is None:
+        raise OneShotError(
+            "--site", "is needed with a key", "Give the name that is in your .pub file"
+        )
+    key = PrivateKey.read(path)
+    if task.secure is not None and task.secure.by_site().get(name_key(site)) != str(key.public):
+        raise OneShotError(
+            path,
+            f"is not the key that the task lists for a site '{site}'",
+            f"Check --key and --site; the task lists {listing(task.secure.sites)}",
+        )
+    return key

@@ -8,23 +8,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
 
+from oneshotfl.common.arrays import Prepared, generator
 from oneshotfl.common.errors import OneShotWarning
 from oneshotfl.common.names import join_names
 from oneshotfl.data.dataset import Indices, Labels
+from oneshotfl.encoders import Running
 from oneshotfl.exchange.inspection import FileInfo, inspect
 from oneshotfl.formats.container import write_file
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import Public, SiteOptions
-from oneshotfl.models.encoders import Running
-from oneshotfl.models.training.loop import generator
-from oneshotfl.models.training.monitor import Monitor
 from oneshotfl.privacy.accountant import Accountant
 from oneshotfl.privacy.masks import fixed_point
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.plan import Plan
 from oneshotfl.site.training import Sender, site_file
+from oneshotfl.storage.checkpoints import Monitor
 
 _SAMPLE_ROWS = {False: 512, True: 48}
 """Without and with a pretrained encoder."""
@@ -55,7 +54,7 @@ def _accountant_of(plan: Plan, classes: tuple[str, ...]) -> Accountant:
     return accountant
 
 
-def forecast(plan: Plan, rows: Indices, sample: Tensor) -> Forecast:
+def forecast(plan: Plan, rows: Indices, sample: Prepared) -> Forecast:
     """`sample` holds the prepared `rows`. Reading is not counted in the seconds."""
     data, task = plan.data, plan.task
     family, listed = plan.family, join_names([*task.classes, *data.labels.classes])
@@ -70,8 +69,8 @@ def forecast(plan: Plan, rows: Indices, sample: Tensor) -> Forecast:
         trial = task.model_copy(update={"epochs": 1, "recipe": recipe})
 
     def timed(count: int) -> tuple[Accountant, float, float]:
-        def read(size: int, start: int) -> Iterator[Tensor]:
-            yield from sample[start:count].split(size)
+        def read(size: int, start: int) -> Iterator[Prepared]:
+            return (sample[:count][at : at + size] for at in range(start, count, size))
 
         # Sums are for every class, and are sent with the counts that the site really has.
         labels = (data.labels.of_rows if schedule else data.labels.at)(rows[:count])

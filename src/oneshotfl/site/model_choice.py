@@ -6,16 +6,14 @@ Straight boundaries bear noise best, so curved ones must earn their place by cro
 import math
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.data import Dataset
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.encoders import load_encoder
 from oneshotfl.formats.task import Task
 from oneshotfl.methods import family_of
 from oneshotfl.methods.ridge.sums import suits_quadratic
-from oneshotfl.models.encoders import load_encoder
 
 _CURVED = "table-v2"
 _LEAST_ROWS, _MOST_ROWS = 50, 2000
@@ -42,31 +40,31 @@ def with_suited_model(task: Task, sample: Dataset | None) -> Task:
 
 def _curves_gain(task: Task, sample: Dataset) -> float:
     """What random features take off the error of the columns alone, where 1 is a clear gain."""
-    labels = torch.from_numpy(sample.labels.indices).long()
-    chosen = torch.from_numpy(np.random.default_rng(0).permutation(len(labels)) < _MOST_ROWS)
-    labels = labels[chosen].unique(return_inverse=True)[1]
+    labels = sample.labels.indices
+    chosen = np.random.default_rng(0).permutation(len(labels)) < _MOST_ROWS
+    labels = np.unique(labels[chosen], return_inverse=True)[1]
     if len(labels) < _LEAST_ROWS or not labels.any():
         return 0.5
-    rows = torch.cat([batch[chosen[at]] for at, batch in sample.batches("Trying encoders")])
-    targets = functional.one_hot(labels).double()
+    rows = np.concatenate([batch[chosen[at]] for at, batch in sample.batches("Trying encoders")])
+    targets = np.eye(labels.max() + 1)[labels]
     straight, curved = (
-        _unexplained(load_encoder(one, torch.device("cpu")).encode(rows).double(), targets)
+        _unexplained(load_encoder(one).encode(rows).astype(float), targets)
         for one in (task, task.model_copy(update={"encoder": _CURVED}))
     )
     needed = max(_CLEAR_SHARE * straight, _CLEAR_GAIN)
     return (straight - curved) / needed / min(1, math.sqrt(_SMALL_SAMPLE / len(sample)))
 
 
-def _unexplained(features: Tensor, targets: Tensor) -> float:
+def _unexplained(features: Floats, targets: Floats) -> float:
     """Ridge regression's least leave-one-out squared error, over the targets' variance."""
     features, targets = features - features.mean(0), targets - targets.mean(0)
-    variances, axes = torch.linalg.eigh(features.T @ features)
+    variances, axes = np.linalg.eigh(features.T @ features)
     features = features @ axes
 
     def error(penalty: float) -> float:
         solved = features / (variances + penalty)
-        leverage = (solved * features).sum(1, keepdim=True) + 1 / len(features)
+        leverage = (solved * features).sum(1, keepdims=True) + 1 / len(features)
         residuals = targets - solved @ (features.T @ targets)
-        return float((residuals / (1 - leverage)).square().sum())
+        return float(np.square(residuals / (1 - leverage)).sum())
 
-    return min(map(error, _PENALTIES)) / float(targets.square().sum())
+    return min(map(error, _PENALTIES)) / float(np.square(targets).sum())

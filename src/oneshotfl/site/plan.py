@@ -4,14 +4,12 @@
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self, cast
 
-import torch
-
-from oneshotfl.common.devices import choose_device
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.errors import OneShotError, SmallClassError, warn
+from oneshotfl.common.extras import checked_device
 from oneshotfl.common.names import absent, join_names
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, Dataset, Grouping, open_data, sheet_of, sourced
@@ -21,12 +19,13 @@ from oneshotfl.data.groups import GIVEN
 from oneshotfl.data.overlap import RowPrints
 from oneshotfl.data.source import DataSource, switches_off
 from oneshotfl.data.tables.proposal import Proposal, propose
+from oneshotfl.encoders import check_fast
 from oneshotfl.exchange.cohorts import cohort_of, survey, with_people
 from oneshotfl.formats.columns import Outcome, Table, column_key
 from oneshotfl.formats.task import Task, read_task
 from oneshotfl.methods import family_of, settle_task
 from oneshotfl.methods.interface import Family
-from oneshotfl.models.encoders import check_fast
+from oneshotfl.methods.ridge.disclosure import exposed_classes
 from oneshotfl.privacy.accountant import Accountant, Weights
 from oneshotfl.privacy.ledger import Cohort
 from oneshotfl.privacy.masks import Sharing
@@ -63,10 +62,6 @@ class Options:
     fast: bool = False
     group: Grouping | None = None
 
-    @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> Self:
-        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
-
     @property
     def settings(self) -> dict[str, Any]:
         settings = {name: value for name, value in vars(self).items() if name in Task.model_fields}
@@ -86,7 +81,7 @@ class Plan:
     task: Task
     """With the options and the method's defaults."""
     source: DataSource
-    device: torch.device
+    device: str
     sharing: Sharing | None
     is_proposed: bool = False
     """Whether the table's columns come from its rows, for want of an agreed task."""
@@ -97,8 +92,6 @@ class Plan:
         source, agreed = options.source(data), read_task(options.task)
         if source.group is None and not source.is_ungrouped and agreed.group is not None:
             source = replace(source, group=agreed.group)
-        if options.task is None:
-            source = replace(source, has_task=False)
         settings, is_simulated = options.settings, purpose == "simulate"
         if is_simulated:  # its files go nowhere, so no site need agree
             settings["exact"] = options.exact or (agreed.exact and not options.epsilon)
@@ -119,7 +112,6 @@ class Plan:
             options.task,
             source,
             proposal.table if proposal else None,
-            is_new=is_simulated and options.task is None,
             **settings,
         )
         if source.is_ungrouped:
@@ -128,7 +120,7 @@ class Plan:
         check_fast(options.fast, task)
         if is_simulated and proposal and options.encoder is None and agreed.encoder is None:
             task = with_suited_model(task, open_data(source, task, labelled=True))
-        device = choose_device(options.device)
+        device = checked_device(options.device)
         return cls(options, task, source, device, sharing_of(agreed), bool(proposal))
 
     @property
@@ -177,8 +169,11 @@ class Plan:
 
     def refusals(self) -> Iterator[OneShotError]:
         yield from unlisted_classes(self.data, self.task)
-        if self.task.exact and not self.options.allow_small_classes:
-            yield from self.family.exposed_classes(self.data)
+        if not self.options.allow_small_classes:
+            yield from self.exposures()
+
+    def exposures(self) -> list[SmallClassError]:
+        return exposed_classes(self.data) if self.task.exact and self.family.sends_sums else []
 
 
 def proposal_for(source: DataSource, outcome: Outcome | None = None) -> Proposal | None:

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from oneshotfl.common.lookalikes import lookalikes
+from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.tables.cells import is_missing
 from oneshotfl.data.tables.outcomes import unsupported_labels
+from oneshotfl.encoders import ENCODERS, Running, load_encoder
 from oneshotfl.formats.task import Task
+from oneshotfl.methods.encoder_choice import wants_photo_encoder
 from oneshotfl.methods.interface import DROWNED
-from oneshotfl.methods.photographs import wants_photo_encoder
-from oneshotfl.models.encoders import ENCODERS, Running, load_encoder
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.classes import LIST_CLASSES, least_people
 from oneshotfl.site.plan import Plan
@@ -76,7 +76,7 @@ def _about_people(plan: Plan) -> Iterator[str]:
 def _contrast(data: Dataset) -> float:
     """From a few pictures all over the data."""
     starts = range(0, len(data), math.ceil(len(data) / _CONTRAST_SAMPLE))
-    pictures = np.concatenate([next(data.read(1, start)).numpy() for start in starts])
+    pictures = np.concatenate([next(data.read(1, start)) for start in starts])
     return float(np.median(np.ptp(pictures, axis=(1, 2, 3))))
 
 

@@ -81,7 +81,20 @@ def init(
         encoder = transfers.local(encoder, "--encoder")
         data, roster = transfers.input(data), transfers.input(roster)
         output = transfers.output(output)
-        options = Options.among(locals())
+        options = Options(
+            method=method,
+            encoder=encoder,
+            network=network,
+            preset=preset,
+            epochs=epochs,
+            epsilon=epsilon,
+            delta=delta,
+            exact=exact,
+            label=label,
+            read=read,
+            skip_unreadable=skip_unreadable,
+            group=group,
+        )
         source = replace(options.source(data), is_sample=True)
         proposal = _proposal(source, None if cuts is None else _outcome_of(cuts), dictionary)
         if cuts is not None and proposal is None:
@@ -99,7 +112,9 @@ def init(
             "plane": plane,
         }
         images, given = _images_of(for_pictures)
-        task, _ = settle_task(None, source, table, is_new=True, images=images, **options.settings)
+        task, family = settle_task(None, source, table, images=images, **options.settings)
+        if family.sends_sums and task.fingerprint is None:
+            task = task.with_text_marks()
         if classes is None and proposal:
             classes = proposal.classes
         task = _with_lists(task, classes, roster, run, colluding)

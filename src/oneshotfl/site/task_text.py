@@ -4,11 +4,10 @@ import textwrap
 from collections.abc import Mapping
 
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.encoders.registry import ids_for
 from oneshotfl.formats.task import DEFAULT_LEVEL, Task, toml_value
-from oneshotfl.methods import families_by_method
+from oneshotfl.methods import METHODS
 from oneshotfl.methods.ridge.sums import layout_of
-from oneshotfl.models.encoders.registry import ids_for
-from oneshotfl.models.networks import BODIES
 
 _TEMPLATE = """\
 # A oneshotfl task. Send the same copy to every site, which then runs:
@@ -54,7 +53,7 @@ _RECIPE = """
 
 def task_text(task: Task, left_out: Mapping[str, str]) -> str:
     modality = modality_of(task)
-    choices = [_setting("method", task.method, f"One of: {', '.join(families_by_method())}.")]
+    choices = [_setting("method", task.method, f"One of: {', '.join(METHODS)}.")]
     if task.fingerprint:
         where = "A site that has it in a folder first runs: oneshotfl encoder FOLDER"
         choices += [
@@ -69,6 +68,8 @@ def task_text(task: Task, left_out: Mapping[str, str]) -> str:
         known = "linear, or quadratic for a narrow table of measurements with many classes."
         choices.append(_setting("classifier", task.classifier or "linear", known))
     if modality.networks_see_pictures:
+        from oneshotfl.networks import BODIES
+
         known = f"One of: {', '.join(BODIES)}. Sites may differ."
         choices.append(_setting("network", task.network, known))
     if task.network:

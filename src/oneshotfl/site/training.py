@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from oneshotfl.common.arrays import generator
 from oneshotfl.common.cluster import connected
 from oneshotfl.common.errors import Advice, OneShotError, warn
 from oneshotfl.common.names import check_site_name, name_key
 from oneshotfl.common.validation import whole_number
 from oneshotfl.data import Data, Grouping
 from oneshotfl.data.class_choice import ClassChoice, ClassNames
+from oneshotfl.encoders import Running
 from oneshotfl.exchange.cohorts import identity_of
 from oneshotfl.exchange.inspection import FileInfo, inspect
 from oneshotfl.formats.card import Card, Guarantee, NoGuarantee, NoPrivacy, Site, Terms
@@ -19,18 +21,15 @@ from oneshotfl.formats.container import Array, write_file
 from oneshotfl.formats.task import Task
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Public, SiteOptions
-from oneshotfl.models.encoders import Running
-from oneshotfl.models.training.checkpoints import checkpointing
-from oneshotfl.models.training.loop import generator
-from oneshotfl.models.training.monitor import Monitor
 from oneshotfl.privacy.accountant import Released
 from oneshotfl.privacy.ledger import Ledger
 from oneshotfl.privacy.masks import Masker
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.classes import release_classes
+from oneshotfl.site.consent import signing_key
 from oneshotfl.site.plan import Options, Plan
 from oneshotfl.site.review import review
-from oneshotfl.site.site_key import signing_key
+from oneshotfl.storage.checkpoints import Monitor, checkpointing
 from oneshotfl.storage.guards import check_binary_output
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
@@ -100,7 +99,25 @@ def train(
         encoder, key = transfers.local(encoder, "--encoder"), transfers.local(key, "--key")
         data, task, outside = transfers.input(data), transfers.input(task), transfers.input(outside)
         output = transfers.output(output)
-        options = Options.among(locals())
+        options = Options(
+            task=task,
+            method=method,
+            encoder=encoder,
+            network=network,
+            preset=preset,
+            epochs=epochs,
+            epsilon=epsilon,
+            delta=delta,
+            exact=exact,
+            allow_small_classes=allow_small_classes,
+            outside=outside,
+            label=label,
+            read=read,
+            skip_unreadable=skip_unreadable,
+            device=device,
+            fast=fast,
+            group=group,
+        )
         plan = Plan.of(options.source(data, ClassChoice.of(classes, without)), options)
         path = check_binary_output(output, data, task, outside, encoder, key)
         check_site_name(site)
@@ -164,7 +181,7 @@ def carry_out(
 def _inputs(plan: Plan, sender: Sender) -> list[object]:
     """All that the file depends on. If any of it differs, so does every draw of the noise."""
     inputs = [plan.task.plain(), *identity_of(plan.prints, plan.data.labels)]
-    inputs += [plan.options.fast, plan.device.type, plan.outside and plan.outside.identity()]
+    inputs += [plan.options.fast, plan.outside and plan.outside.identity()]
     return inputs + [sender.seed] * (not plan.family.sends_sums)
 
 

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.errors import OneShotError, as_path
 from oneshotfl.storage.output import PathLike
 
 PRIVATE_START = b"oneshotfl private key. Keep it to yourself.\n"
@@ -24,7 +24,7 @@ def check_output(output: PathLike, *inputs: object) -> Path:
 
     Inputs that are not paths (arrays, None) are passed over.
     """
-    path = Path(output)
+    path = as_path(output)
     if os.path.isdir(path) or os.fspath(output).endswith(("/", os.sep)):  # noqa: PTH112
         raise OneShotError(output, "is a folder", "Give the name of a file to write")
     if os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises
@@ -102,7 +102,7 @@ def check_folder(folder: Path, subject: PathLike | None = None) -> Path:
 def check_outside(folder: Path, data: object) -> None:
     """New pictures inside a folder of class folders would be read as one more class."""
     if isinstance(data, str | os.PathLike) and folder.resolve().is_relative_to(
-        Path(data).resolve()
+        as_path(data).resolve()
     ):
         raise OneShotError(folder, f"is inside the data, {data}", "Give a folder outside it")
 

@@ -10,8 +10,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import fsspec
-
 from oneshotfl.common.errors import OneShotError, without_secrets
 from oneshotfl.common.extras import needed
 from oneshotfl.storage.partials import ABANDONED_SECONDS, PATTERN, partial_in, partial_name
@@ -24,10 +22,12 @@ def is_url(location: object) -> bool:
     return isinstance(location, str) and "://" in location
 
 
-def as_path(location: str) -> str:
+def without_scheme(location: str) -> str:
     """A `file://` URL is a path, and must meet the guards as one."""
     if not location.startswith(("file://", "local://")):
         return location
+    import fsspec
+
     return str(fsspec.core.strip_protocol(location)) + "/" * location.endswith("/")
 
 
@@ -35,7 +35,9 @@ class Place:
     """A file or a folder, by URL or by path. Listings are never cached: others write there too."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.location = as_path(os.fspath(location))
+        import fsspec  # slow to import, and most commands are given only paths
+
+        self.location = without_scheme(os.fspath(location))
         with self._reaching():
             if self._is_web:
                 # A signature covers the URL as it is spelled, so it must not be quoted anew.

@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import MOST_ROWS, within
 from oneshotfl.data import tables
 from oneshotfl.data.dataset import Dataset
-from oneshotfl.data.destruction import Operation
 from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.files import is_table
 from oneshotfl.formats.task import Task
@@ -79,11 +77,7 @@ class Modality(ABC):
         """What any file says of the data by repeating the task."""
         return []
 
-    @abstractmethod
-    def outliers(self) -> Operation:
-        """Makes examples of "unknown" out of prepared rows."""
-
-    def sketches(self, rows: Tensor) -> Tensor:
+    def sketches(self, rows: Prepared) -> Prepared:
         """Views × N × D: short vectors of prepared rows, close together for near-copies."""
         return (rows @ _projection(rows.shape[1]) if rows.shape[1] > _SKETCH else rows)[None]
 
@@ -95,7 +89,7 @@ class Modality(ABC):
     def check_array(self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:
         """Refuse an array that is not rows of this kind."""
 
-    def prepare_array(self, x: NDArray[Any], name: str) -> Tensor:
+    def prepare_array(self, x: NDArray[Any], name: str) -> Prepared:
         """Needed wherever `check_array` lets an array pass."""
         raise NotImplementedError
 
@@ -116,8 +110,8 @@ class Modality(ABC):
 
 
 @lru_cache(maxsize=1)
-def _projection(width: int) -> Tensor:
-    return torch.from_numpy(np.random.default_rng(0).standard_normal((width, _SKETCH), np.float32))
+def _projection(width: int) -> Prepared:
+    return np.random.default_rng(0).standard_normal((width, _SKETCH), np.float32)
 
 
 def check_numbers(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:

@@ -6,20 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+import scipy
 from numpy.typing import NDArray
-from scipy import fft
-from torch import Tensor
-from torch.nn import functional
 
+from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import MOST_PIXELS, within
-from oneshotfl.data import picture_files, picture_lists
 from oneshotfl.data.dataset import Dataset
-from oneshotfl.data.destruction import Operation, destroy
 from oneshotfl.data.modalities.interface import Modality, check_numbers
-from oneshotfl.data.pictures import is_picture_file
-from oneshotfl.data.preparation import SHAPE, prepare
+from oneshotfl.data.pictures import files, lists
+from oneshotfl.data.pictures.decoding import is_picture_file
+from oneshotfl.data.pictures.preparation import prepare, thumbnails
 from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.files import is_table
 from oneshotfl.formats.task import toml_value
@@ -65,26 +62,23 @@ class Pictures(Modality):
             side=images.side, framing=framing, mirror=toml_value(images.mirror), pixel_range=line
         )
 
-    def outliers(self) -> Operation:
-        return destroy
-
-    def sketches(self, rows: Tensor) -> Tensor:
+    def sketches(self, rows: Prepared) -> Prepared:
         """A thumbnail, which bears noise and turns; and the sizes of waves, which bear shifts."""
-        grey = functional.adaptive_avg_pool2d(rows.mean(1), SHAPE[1:]).numpy()
+        grey = thumbnails(rows)
         side = grey.shape[1]
         window = np.hanning(side + 2)[1:-1].astype(np.float32) ** 0.25
         window = np.outer(window, window)
         grey = grey - (grey * window).sum((1, 2), keepdims=True) / window.sum()
         grey *= grey.std((1, 2), keepdims=True) > 1e-4  # one colour leaves only rounding
-        down, across = np.meshgrid(fft.fftfreq(side), fft.rfftfreq(side), indexing="ij")
+        down, across = np.meshgrid(scipy.fft.fftfreq(side), scipy.fft.rfftfreq(side), indexing="ij")
         waves = side * np.hypot(down, across, dtype=np.float32)
         is_kept = (waves <= _MOST_WAVES) & ((across > 0) | (down > 0))
         # Long waves are the largest, and tell the least. Evened out, all have a say.
-        sizes = np.sqrt(np.abs(fft.rfft2(grey * window)[:, is_kept]) * waves[is_kept])
+        sizes = np.sqrt(np.abs(scipy.fft.rfft2(grey * window)[:, is_kept]) * waves[is_kept])
         views = np.zeros((2, *sizes.shape), np.float32)
         views[0, :, :64] = grey.reshape(-1, 8, side // 8, 8, side // 8).mean((2, 4)).reshape(-1, 64)
         views[1] = sizes
-        return functional.normalize(torch.from_numpy(views), dim=2, eps=1e-4)
+        return np.asarray(views / np.linalg.norm(views, axis=2, keepdims=True).clip(min=1e-4))
 
     def check_array(self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:
         check_numbers(shape, dtype, name)
@@ -99,7 +93,7 @@ class Pictures(Modality):
         pixels = math.prod(length for length in shape[1:] if length > _MOST_CHANNELS)
         within(pixels, MOST_PIXELS, "pixels in a picture", name, "Make the pictures smaller")
 
-    def prepare_array(self, x: NDArray[Any], name: str) -> Tensor:
+    def prepare_array(self, x: NDArray[Any], name: str) -> Prepared:
         if x.ndim == 3:
             x = x[..., None]
         elif x.shape[-1] > _MOST_CHANNELS:
@@ -107,13 +101,13 @@ class Pictures(Modality):
         return prepare(x, self.task.images, name)
 
     def open_folder(self, source: DataSource, folder: Path, *, labelled: bool) -> Dataset:
-        return picture_files.from_folder(source, folder, self.task, labelled=labelled)
+        return files.from_folder(source, folder, self.task, labelled=labelled)
 
     def open_file(self, source: DataSource, path: Path, *, labelled: bool) -> Dataset:
         if is_table(path.name):
-            if picture_lists.names_pictures(source, path):
-                listed = picture_lists.list_at(source, path, labelled=labelled)
-                return picture_files.from_list(source, listed, self.task)
+            if lists.names_pictures(source, path):
+                listed = lists.list_at(source, path, labelled=labelled)
+                return files.from_list(source, listed, self.task)
         elif is_picture_file(path) and not labelled:
-            return picture_files.from_picture(source, path, self.task)
+            return files.from_picture(source, path, self.task)
         return super().open_file(source, path, labelled=labelled)

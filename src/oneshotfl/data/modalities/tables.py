@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
+from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.wording import counted
 from oneshotfl.data.dataset import Dataset
-from oneshotfl.data.destruction import Operation
 from oneshotfl.data.modalities.interface import Modality
 from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.findings import LEAST_PEOPLE
-from oneshotfl.data.tables.outliers import TableOutliers
 from oneshotfl.data.tables.preparation import prepare_table
 from oneshotfl.data.tables.scales import is_placeholder
 from oneshotfl.data.text_files import from_text_folder
@@ -124,9 +122,6 @@ class Tables(Modality):
             )
         return words
 
-    def outliers(self) -> Operation:
-        return TableOutliers(self.table)
-
     def independent_like(self, data: Dataset) -> Dataset | None:
         """Each column is shuffled on its own, within each class."""
         if not (data.values and self.table.structured):
@@ -138,7 +133,7 @@ class Tables(Modality):
             for name, column in data.values.items()
         }
 
-        def read(size: int, first: int) -> Iterator[Tensor]:
+        def read(size: int, first: int) -> Iterator[Prepared]:
             for start in range(first, len(data), size):
                 yield prepare_table(values, self.table, slice(start, start + size))
 

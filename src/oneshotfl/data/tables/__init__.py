@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
+from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import is_name
 from oneshotfl.common.wording import listing
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.groups import Groups
-from oneshotfl.data.pictures import is_picture
+from oneshotfl.data.pictures.decoding import is_picture
 from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.cells import Cell, Coded, cell_of, is_empty, text_of
 from oneshotfl.data.tables.dates import moment_of
@@ -125,7 +125,7 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
     taken = [label] if label else LABEL_NAMES
     named_people = cache(partial(identifier_in, sheet, kept, taken, values))
 
-    def read(size: int, first: int) -> Iterator[Tensor]:
+    def read(size: int, first: int) -> Iterator[Prepared]:
         for start in range(first, len(kept), size):
             yield prepare_table(values, table, slice(start, start + size))
 

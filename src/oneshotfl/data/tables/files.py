@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 
-from oneshotfl.common.errors import OneShotError, OneShotWarning, unreadable
+from oneshotfl.common.errors import OneShotError, OneShotWarning, name_of, unreadable
 from oneshotfl.data.source import Spelling
 from oneshotfl.data.tables import packing, statistical
 from oneshotfl.data.tables.decoding import text_in
@@ -45,7 +45,7 @@ def read_sheet(
         if path.suffix.lower() in statistical.READERS:
             return statistical.sheet_of_package(path, spelling, most_rows)
         text = text_in(packing.unpacked(path, start), path, spelling, [*sought, *known])
-        return sheet_of_text(str(path), text, sought, most_rows, spelling)
+        return sheet_of_text(name_of(path), text, sought, most_rows, spelling)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oneshotfl.common.lookalikes import lookalikes
+from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.tables.blanks import are_plain_codes

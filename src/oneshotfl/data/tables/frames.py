@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.errors import OneShotError, name_of
 from oneshotfl.common.extras import needed
 from oneshotfl.common.limits import MOST_CELLS, MOST_COLUMNS, MOST_UNPACKED_BYTES, within
 from oneshotfl.data.tables.cells import cell_of, text_of
@@ -47,11 +47,11 @@ def sheet_of_parquet(path: Path, most_rows: int | None) -> Sheet:
     # In nanoseconds, Spark's times before 1677 and after 2262 would wrap around.
     with parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
         facts = file.metadata
-        check_size(facts.num_rows, facts.num_columns, str(path))
+        check_size(facts.num_rows, facts.num_columns, name_of(path))
         unpacked = sum(facts.row_group(n).total_byte_size for n in range(facts.num_row_groups))
         within(unpacked, 4 * MOST_UNPACKED_BYTES, "bytes when unpacked", path, "Divide it")
         table = next(file.iter_batches(most_rows)) if most_rows else file.read()
-    return sheet_of_frame(table, str(path))
+    return sheet_of_frame(table, name_of(path))
 
 
 def check_size(rows: int, columns: int, name: str) -> None:

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from oneshotfl.common.arrays import Prepared
 from oneshotfl.data.tables.dates import days_of
 from oneshotfl.data.tables.ngrams import as_letters, hash_of, hashed
 from oneshotfl.data.tables.values import Values
@@ -22,7 +21,7 @@ PERIODS = np.array([365.2425, 7, 1])
 PHASE_LENGTH = 0.5
 
 
-def prepare_table(values: Mapping[str, Values], table: Table, rows: slice) -> Tensor:
+def prepare_table(values: Mapping[str, Values], table: Table, rows: slice) -> Prepared:
     """A blank has an input of its own, so that it is never taken for a value."""
     blocks = [
         (_category(values[name][rows], column))
@@ -37,7 +36,7 @@ def prepare_table(values: Mapping[str, Values], table: Table, rows: slice) -> Te
             blocks.append(as_letters(texts))
         else:
             blocks.append(TEXT_LENGTH * hashed(texts, marks=table.preparation == "hashed-v2"))
-    return torch.from_numpy(np.concatenate(blocks, 1, dtype=np.float32))
+    return np.concatenate(blocks, 1, dtype=np.float32)
 
 
 def in_scales(values: NDArray[Any], column: Number | Date) -> NDArray[np.float64]:

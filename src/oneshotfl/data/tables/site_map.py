@@ -15,8 +15,8 @@ from oneshotfl.data.tables.cells import Cell, Coded, text_of
 from oneshotfl.data.tables.sheet import Sheet
 from oneshotfl.formats.columns import Number, Table, category_key, column_key
 from oneshotfl.formats.task import read_toml
-from oneshotfl.storage.copies import local_copies
 from oneshotfl.storage.places import Place
+from oneshotfl.storage.transfers import Transfers
 
 
 class SiteMap(Record):
@@ -40,8 +40,8 @@ def map_of(source: DataSource) -> SiteMap:
     if (path := source.spelling.map) is None:
         return SiteMap()
     if "map" not in source.found:
-        with local_copies() as copies:
-            settings = read_toml(copies.fetched(Place(path)))
+        with Transfers() as transfers:
+            settings = read_toml(transfers.fetched(Place(path)))
         remedy = "Give only absent, [columns], [values.COLUMN] and [factors], with keys in quotes"
         source.found["map"] = SiteMap.checked(settings, path, remedy)
     found: SiteMap = source.found["map"]

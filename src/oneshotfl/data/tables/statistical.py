@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from oneshotfl.common.errors import name_of
 from oneshotfl.common.extras import needed
 from oneshotfl.common.limits import MOST_CELLS
 from oneshotfl.data.source import Spelling
@@ -28,9 +29,9 @@ def sheet_of_package(path: Path, spelling: Spelling, most_rows: int | None) -> S
         options["encoding"] = spelling.encoding
     _, facts = read(str(path), metadataonly=True, **options)
     width = facts.number_columns
-    check_size(facts.number_rows or _estimated_rows(path, facts), width, str(path))
+    check_size(facts.number_rows or _estimated_rows(path, facts), width, name_of(path))
     data, facts = read(str(path), row_limit=most_rows or MOST_CELLS // width + 1, **options)
-    check_size(rows := len(data[facts.column_names[0]]), width, str(path))
+    check_size(rows := len(data[facts.column_names[0]]), width, name_of(path))
     labels = facts.value_labels
     if catalogue := _catalogue_of(path):
         labels = library.read_sas7bcat(str(catalogue), **options)[1].value_labels
@@ -38,7 +39,7 @@ def sheet_of_package(path: Path, spelling: Spelling, most_rows: int | None) -> S
         _labelled(cells, labels.get(facts.variable_to_label.get(name), {}))
         for name, cells in data.items()
     ]
-    return Sheet(str(path), list(data), columns, range(1, rows + 1))
+    return Sheet(name_of(path), list(data), columns, range(1, rows + 1))
 
 
 def _estimated_rows(path: Path, facts: Any) -> int:

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.errors import OneShotError, name_of
 from oneshotfl.common.extras import needed
 from oneshotfl.common.limits import MOST_UNPACKED_BYTES, within
 from oneshotfl.common.names import name_key
@@ -50,7 +50,7 @@ def sheet_of_workbook(
             )
         cells, merged, least_rows = pages[names[0]]()
         rows = islice(_filled_down(cells, merged), most_rows)
-        return gathered(str(path), rows, sought, None, spelling, least_rows)
+        return gathered(name_of(path), rows, sought, None, spelling, least_rows)
 
 
 def _candidates(path: Path, pages: Pages, sought: Sequence[str], spelling: Spelling) -> list[str]:

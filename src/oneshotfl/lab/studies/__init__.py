@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from oneshotfl.common.arrays import generator
+from oneshotfl.common.errors import as_path as as_path
+from oneshotfl.common.errors import name_of as name_of
+from oneshotfl.common.extras import checked_device
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.datasets import dataset
 from oneshotfl.lab.jobs import Share
@@ -11,7 +15,6 @@ from oneshotfl.lab.running import hardware, keep_results, run_cache, task_facts
 from oneshotfl.lab.studies import accuracy, epoch_time, known_classes, monoclass, remedies
 from oneshotfl.lab.studies.findings import Plan, StudyData
 from oneshotfl.lab.studies.protocol import Protocol, blaming, find_study, read_protocol
-from oneshotfl.models.training.loop import generator
 from oneshotfl.report import Outputs
 from oneshotfl.report.blocks import Page, Section
 from oneshotfl.storage.output import PathLike
@@ -65,12 +68,12 @@ def study(
     with Transfers() as transfers:
         data_dir = transfers.local(data_dir, "--data_dir")
         study = transfers.input(study)
-        output = transfers.output(output)
-        report = transfers.page(report)
+        output = transfers.output(output, is_folder=True)
+        report = transfers.output(report)
         csv = transfers.output(csv)
         path = find_study(study)
         protocol = read_protocol(path, size)
-        outputs, machine = Outputs.checked(report, csv, path), hardware(device, ray)
+        outputs, device = Outputs.checked(report, csv, path), checked_device(device)
         materials = [_material(name, protocol, data_dir) for name in protocol.data]
         with blaming(path):
             experiments = [_PLANS[protocol.kind](protocol, data) for data in materials]
@@ -78,7 +81,7 @@ def study(
         with run_cache(output, key, device, ray) as cache:
             found = dict(zip(protocol.data, (run(cache) for run in experiments), strict=True))
 
-        facts = _facts(protocol, materials) | {"Hardware": machine}
+        facts = _facts(protocol, materials) | {"Hardware": hardware(device, ray)}
         sections = [Section(name, findings.blocks) for name, findings in found.items()]
         sections += [section for findings in found.values() for section in findings.details]
         records = [

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from sklearn.manifold import TSNE
 
-from oneshotfl.common.devices import choose_device
+from oneshotfl.common.arrays import generator
+from oneshotfl.common.devices import OnDevice, choose_device
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.names import positions
 from oneshotfl.common.progress import working
@@ -24,7 +24,8 @@ from oneshotfl.lab.studies.findings import (
 )
 from oneshotfl.lab.studies.protocol import Protocol
 from oneshotfl.methods import open_checked
-from oneshotfl.models.training.loop import generator
+from oneshotfl.methods.voting import Voting
+from oneshotfl.methods.voting.voter import NETWORK_PREFIX, Voter
 from oneshotfl.report.blocks import Plot, Section, Series
 
 _EMBEDDED_ROWS = 600
@@ -86,15 +87,16 @@ def _embedding(cache: RunCache, job: Job, data: StudyData) -> list[Series]:
     def work() -> Embedding:
         file, family = open_checked(cache.site_file(job))
         device = choose_device(cache.device)
-        network = family.site_network(file, device)
-        if network is None or len(sample.rows) < 4:
+        built = file.details(Voter).architecture if isinstance(family, Voting) else None
+        if built is None or built.inputs or len(sample.rows) < 4:
             return Embedding([])
+        network = built.restore(file.tensors(), NETWORK_PREFIX, device)
         with sample.on_its_own() as rows:
             batches = open_data(rows, job.task, labelled=True)
-            hidden = [network.hidden(x.to(device)).cpu() for _, x in batches.batches("Embedding")]
+            hidden = [OnDevice(network.hidden, device)(x) for _, x in batches.batches("Embedding")]
         perplexity = min(30, (len(sample.rows) - 1) / 3)
         embedder = TSNE(perplexity=perplexity, init="random", max_iter=500, random_state=0)
-        points = embedder.fit_transform(torch.cat(hidden).numpy())
+        points = embedder.fit_transform(np.concatenate(hidden))
         labels, known = batches.labels, file.card.classes
         places = np.array(positions(labels.classes, known))[labels.indices]
         groups = [("other classes", -1), *((name, place) for place, name in enumerate(known))]

@@ -4,13 +4,13 @@ import statistics
 from itertools import product
 
 from oneshotfl.common.progress import working
+from oneshotfl.evaluation.page import confusion_grid
 from oneshotfl.lab.federation import Design, Federation, Run
 from oneshotfl.lab.run_cache import RunCache
 from oneshotfl.lab.simulation_page import run_blocks
 from oneshotfl.lab.studies.findings import Experiment, Findings, StudyData, comparison, means
 from oneshotfl.lab.studies.protocol import Protocol
 from oneshotfl.methods.interface import Choices
-from oneshotfl.receiver.evaluation_page import confusion_grid
 from oneshotfl.report.blocks import Section
 
 RECEIVER_SHARE = 0.2

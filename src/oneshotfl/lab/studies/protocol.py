@@ -10,13 +10,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.errors import OneShotError, as_path, name_of
 from oneshotfl.common.validation import Count, Name, Record, one_of
 from oneshotfl.data.groups import UNGROUPED
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Fields, Preset, Task, read_toml
 from oneshotfl.methods import complete_task, family_of
-from oneshotfl.models.networks import HEAD
+from oneshotfl.networks import HEAD
 from oneshotfl.storage.output import PathLike
 
 SIZES = ("reduced", "medium", "full")
@@ -149,7 +149,7 @@ def find_study(study: PathLike) -> Path:
     """A built-in study's config, by name, or the user's own file."""
     studies, name = built_in_studies(), os.fspath(study)
     if name not in studies and (Path(name).suffix or Path(name).exists()):
-        return Path(name)
+        return as_path(study)
     return studies[one_of(name, studies, "study", name)]
 
 
@@ -169,7 +169,9 @@ def read_protocol(path: Path, size: str) -> Protocol:
         for key in shared.keys() & table.keys():
             if isinstance(shared[key], dict) and isinstance(table[key], dict):
                 settings[key] = shared[key] | table[key]
-        protocol = protocols[name] = Protocol.checked(settings, str(path), "Correct the study file")
+        protocol = protocols[name] = Protocol.checked(
+            settings, name_of(path), "Correct the study file"
+        )
         with blaming(path):
             variants = [None, *protocol.variants.values()]
             for method, data, variant in product(protocol.methods, protocol.data, variants):

@@ -1,24 +1,25 @@
 """Monoclass teachers: for each class, a network that tells it ("main") from everything else."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import cast, get_args
 
-import torch
-
+from oneshotfl.common.errors import as_path as as_path
+from oneshotfl.common.errors import name_of
 from oneshotfl.common.names import join_names
 from oneshotfl.common.validation import one_of
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Dataset
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.encoders import Running
 from oneshotfl.formats.card import Card
 from oneshotfl.formats.container import Shapes, StoredFile
+from oneshotfl.formats.schedule import Schedule
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import (
     Choices,
     Description,
     EnsembleMember,
     Family,
-    MembershipAttack,
     Payload,
     Public,
     Scorer,
@@ -46,17 +47,14 @@ from oneshotfl.methods.monoclass.recipes import (
 from oneshotfl.methods.monoclass.teachers import (
     Teachers,
     fit_teachers,
-    membership_attack_on,
     own_groups,
     table_name,
     teacher_prefix,
     teachers_payload,
 )
 from oneshotfl.methods.score_table import TABLE_SIZE
-from oneshotfl.methods.tuning import with_network
-from oneshotfl.models.encoders import Running
-from oneshotfl.models.networks import HEAD
-from oneshotfl.models.training.loop import Schedule
+from oneshotfl.methods.tuning import network_definition, with_network
+from oneshotfl.networks import HEAD
 from oneshotfl.privacy.accountant import Released
 
 
@@ -65,9 +63,6 @@ class Monoclass(Family):
     ignored_settings = ("classifier",)
     takes_outside = True
     gives_logits = True
-
-    def methods(self) -> Collection[str]:
-        return ["monoclass"]
 
     def complete(self, task: Task) -> Task:
         is_remedied = task.preset == "remedied" and task.network in (None, HEAD)
@@ -111,6 +106,9 @@ class Monoclass(Family):
         at_sites = {k: v for k, v in task.recipe.items() if k not in ("teachers", "score")}
         return task.model_copy(update={"recipe": at_sites}), Choices(score=score, teachers=choice)
 
+    def definition(self, task: Task) -> list[object]:
+        return network_definition(task)
+
     def shapes(self, file: StoredFile) -> Shapes:
         card = file.card
         shapes: Shapes = {}
@@ -134,14 +132,11 @@ class Monoclass(Family):
         if not is_whole or any(architecture.outputs != 2 for architecture in architectures):
             raise file.refusal("it does not hold one two-output teacher for each class")
         for index, architecture in enumerate(architectures):
-            shapes |= architecture.shapes(teacher_prefix(index), str(file.path))
+            shapes |= architecture.shapes(teacher_prefix(index), name_of(file.path))
         return shapes
 
-    def scorer(self, model: StoredFile, device: torch.device, running: Running) -> Scorer:
+    def scorer(self, model: StoredFile, device: str, running: Running) -> Scorer:
         return MonoclassScorer(model, device, running)
-
-    def membership_attack(self, file: StoredFile, device: torch.device) -> MembershipAttack:
-        return membership_attack_on(file, device)
 
     def members(self, model: StoredFile) -> list[EnsembleMember]:
         card, ensemble = model.card, model.details(MonoclassEnsemble)

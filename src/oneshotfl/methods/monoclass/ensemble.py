@@ -14,9 +14,10 @@ from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import positions
 from oneshotfl.common.validation import Record
 from oneshotfl.common.wording import listing
+from oneshotfl.encoders import Encode, Running
 from oneshotfl.formats.container import StoredFile, Tensors, renamed
 from oneshotfl.methods.inputs import input_maker
-from oneshotfl.methods.interface import Payload, Scorer, Scores
+from oneshotfl.methods.interface import Payload, Scores
 from oneshotfl.methods.monoclass.objective import MAIN
 from oneshotfl.methods.monoclass.recipes import ScoreChoice, TeacherChoice
 from oneshotfl.methods.monoclass.teachers import (
@@ -27,9 +28,8 @@ from oneshotfl.methods.monoclass.teachers import (
     teacher_prefix,
 )
 from oneshotfl.methods.score_table import ScoreTable, mixed_quantiles
-from oneshotfl.methods.stored_networks import StoredNetworks
-from oneshotfl.models.encoders import Running
-from oneshotfl.models.networks import Architecture, hidden_together
+from oneshotfl.methods.stored_networks import NetworkScorer, StoredNetworks
+from oneshotfl.networks import Architecture, hidden_together
 
 Place = Annotated[int, Field(strict=True, ge=0)]
 _TYPICAL_MARGIN = 3.0
@@ -173,15 +173,18 @@ def _unmeasured(file: StoredFile, option: str) -> OneShotError:
     )
 
 
-class MonoclassScorer(Scorer):
-    def __init__(self, model: StoredFile, device: torch.device, running: Running) -> None:
-        super().__init__()
+class MonoclassScorer(NetworkScorer):
+    encode: Encode
+
+    def __init__(self, model: StoredFile, device_name: str, running: Running) -> None:
+        super().__init__(device_name)
+        device = self.device
         self.ensemble = model.details(MonoclassEnsemble)
         chosen = self.ensemble.teachers
         architectures = {
             teacher_prefix(i): teacher.architecture for i, teacher in enumerate(chosen)
         }
-        self.inputs = input_maker(model, list(architectures.values()), device, running)
+        self.encode = input_maker(model, list(architectures.values()), device, running)
         self.networks = StoredNetworks(model, architectures, device)
         self.scales, self.shifts = torch.tensor(
             [(teacher.scale, teacher.shift) for teacher in chosen],
@@ -199,7 +202,7 @@ class MonoclassScorer(Scorer):
         self.siblings = (self.group_means.T @ self.group_means > 0).fill_diagonal_(True)
 
     def forward(self, rows: Tensor) -> Scores:
-        inputs, by_place = self.inputs(rows), {}
+        inputs, by_place = self.encode(rows), {}
         for places, networks in self.networks.stacks():
             for place, network, hidden in zip(
                 places, networks, hidden_together(networks, inputs), strict=True

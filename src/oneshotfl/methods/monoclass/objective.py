@@ -6,12 +6,11 @@ from numpy.random import Generator
 from torch import Tensor
 
 from oneshotfl.common.devices import sent
-from oneshotfl.data.destruction import Operation, destroy
-from oneshotfl.data.store import RowStore
 from oneshotfl.methods.monoclass.recipes import OTHERS, TeacherRecipe
-from oneshotfl.models.networks import NetworkStack
-from oneshotfl.models.training import augmentation, losses, outliers
-from oneshotfl.models.training.loop import Objective
+from oneshotfl.networks import NetworkStack
+from oneshotfl.networks.training import augmentation, losses, outliers
+from oneshotfl.networks.training.destruction import Operation, destroy
+from oneshotfl.networks.training.loop import DeviceRows, Objective
 
 MAIN, OTHER = 0, 1
 _NEED_PICTURES = {"turned": outliers.turned, "warped": outliers.warped}
@@ -31,7 +30,7 @@ class TeacherObjective(Objective[NetworkStack]):
         self,
         recipe: TeacherRecipe,
         is_main: Tensor,
-        outside: RowStore | None,
+        outside: DeviceRows | None,
         *,
         mirror: bool,
         destroy: Operation = destroy,

@@ -6,11 +6,11 @@ from pydantic import Field
 
 from oneshotfl.common.validation import Weight
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.formats.schedule import Schedule
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import DEFAULT_STUDENT, StudentRecipe
 from oneshotfl.methods.tuning import tuned
-from oneshotfl.models.networks import MLP, Architecture
-from oneshotfl.models.training.loop import Schedule
+from oneshotfl.networks import MLP, Architecture
 
 TeacherChoice = Literal["first", "best", "average"]
 ScoreChoice = Literal["main", "odds", "calibrated", "hierarchy"]

@@ -15,12 +15,9 @@ from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.validation import Record, Share
 from oneshotfl.data import Dataset
 from oneshotfl.data.dataset import Indices
-from oneshotfl.data.destruction import Operation
-from oneshotfl.data.store import RowStore
-from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.inputs import destroyer, input_maker, input_width, stored_inputs
-from oneshotfl.methods.interface import MembershipAttack, Payload, SiteOptions, stated_rows
+from oneshotfl.methods.inputs import destroyer, input_width, private_sgd, stored_inputs
+from oneshotfl.methods.interface import Payload, SiteOptions, stated_rows
 from oneshotfl.methods.monoclass.objective import MAIN, OTHER, TeacherObjective, encoded_views
 from oneshotfl.methods.monoclass.recipes import TeacherRecipe, teacher_recipe
 from oneshotfl.methods.score_table import (
@@ -30,8 +27,9 @@ from oneshotfl.methods.score_table import (
     release_scores,
     tables_of,
 )
-from oneshotfl.models.networks import Architecture, Network, NetworkStack
-from oneshotfl.models.training.loop import Examples, fit_network
+from oneshotfl.networks import Architecture, Network, NetworkStack
+from oneshotfl.networks.training.destruction import Operation
+from oneshotfl.networks.training.loop import DeviceRows, Examples, fit_network
 from oneshotfl.privacy.accountant import Accountant, Released
 
 _LARGEST_STACK = 5  # more teachers at once fall out of the cache, and are no faster
@@ -98,7 +96,7 @@ def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> None:
     teachers = is_main.shape[1]
     margins = np.zeros((len(measured), teachers), np.float32)
     stacks = np.array_split(range(teachers), math.ceil(teachers / largest))
-    sgd = options.private_sgd(task, recipe, len(stacks))
+    sgd = private_sgd(task, recipe, accountant, len(stacks))
     for places in stacks:
         stack = fit_network(
             partial(_new_stack, architecture, len(places)),
@@ -180,23 +178,6 @@ def _recipe(
     return recipe.model_copy(update={"destroyed_weight": 1.0} if lacks_others else {}), lacks_others
 
 
-def membership_attack_on(file: StoredFile, device: torch.device) -> MembershipAttack:
-    built, tensors = file.details(Teachers).architecture, file.tensors()
-    inputs, places = input_maker(file, [built], device), range(len(file.card.classes))
-    stack = NetworkStack(
-        [built.restore(tensors, teacher_prefix(place), device) for place in places]
-    )
-
-    def signs(rows: Tensor, classes: Tensor) -> dict[str, Tensor]:
-        margins = margins_of(stack(inputs(rows)))
-        found = {"its own teacher's margin": margins.gather(1, classes[:, None])[:, 0]}
-        if len(places) > 1:
-            found["the other teachers' doubt"] = -margins.scatter(1, classes[:, None], -1e4).amax(1)
-        return found
-
-    return signs
-
-
 def _with_outside(recipe: TeacherRecipe, task: Task, is_given: bool) -> TeacherRecipe:
     if is_given and "outside_weight" not in task.recipe:
         return recipe.model_copy(update={"outside_weight": 1.0})
@@ -220,7 +201,7 @@ def _rows_to_measure(labels: Indices, held_out: NDArray[np.bool_]) -> Indices:
     return np.concatenate(rows)
 
 
-def _margins(stack: NetworkStack, inputs: RowStore, rows: Indices) -> NDArray[np.float32]:
+def _margins(stack: NetworkStack, inputs: DeviceRows, rows: Indices) -> NDArray[np.float32]:
     clean = (batch[:, 0] if batch.dim() == 3 else batch for batch in inputs.batches(rows))
     return torch.cat([margins_of(stack(batch)).cpu() for batch in clean]).numpy()
 

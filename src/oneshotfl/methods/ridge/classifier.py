@@ -4,15 +4,14 @@ from statistics import NormalDist
 from typing import Annotated
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.special import fdtri
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.common.limits import MOST_FEATURES
 from oneshotfl.common.validation import Count, Share, Weight
 from oneshotfl.formats.container import Shapes
-from oneshotfl.methods.anchors import Anchors
-from oneshotfl.methods.interface import Payload
-from oneshotfl.methods.ridge.shrinkage import Floats
+from oneshotfl.methods.interface import Anchors, Payload
 from oneshotfl.methods.ridge.solution import SKETCH, Solution
 from oneshotfl.methods.ridge.sums import Encoded
 from oneshotfl.methods.score_table import LEVELS
@@ -100,7 +99,9 @@ def model_of(
         tensors |= {"means": means[kept], "precisions": precisions}
         changes = {"measures": width, "is_quadratic": is_quadratic, "sharpness": 1 / _TEMPERATURE}
         # A row's most surprising cell is left out of its distance, which leaves c − 1 of them.
-        distances = fdtri(max(1, width - 1), TAIL_FREEDOM, 1 - levels) * max(1, width - 1)
+        distances = scipy.special.fdtri(max(1, width - 1), TAIL_FREEDOM, 1 - levels) * max(
+            1, width - 1
+        )
         familiar = -np.log(distances * (TAIL_FREEDOM - 2) / TAIL_FREEDOM)
     else:
         own_means, deviations = solution.own or (0 * offsets, 1 + 0 * offsets)

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from oneshotfl.common.errors import SmallClassError
 from oneshotfl.common.wording import counted, listing
+from oneshotfl.data import Dataset
 from oneshotfl.formats.card import NoPrivacy
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.interface import Description
@@ -69,3 +71,16 @@ def small_classes(classes: Sequence[str], counts: Sequence[int], unit: str) -> s
         for name, rows in zip(classes, counts, strict=True)
         if rows < LEAST_CLASS_ROWS
     )
+
+
+def exposed_classes(data: Dataset) -> list[SmallClassError]:
+    """The refusal of data whose exact sums would expose it, if there is one."""
+    unit = data.labels.unit
+    if not (small := small_classes(data.labels.classes, data.labels.whole_units(), unit)):
+        return []
+    cause = f"a class of under {LEAST_CLASS_ROWS} {unit}s would be exposed by the file: {small}"
+    remedy = (
+        f"Add {unit}s, leave the class out with --without CLASS, or accept that with "
+        "--allow-small-classes"
+    )
+    return [SmallClassError(data.name, cause, remedy)]

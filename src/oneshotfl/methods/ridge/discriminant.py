@@ -8,11 +8,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg import eigh, get_lapack_funcs, qr
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.methods.ridge.pooling import Pool
-from oneshotfl.methods.ridge.shrinkage import Floats, denoised, shrunk_means, spikes
+from oneshotfl.methods.ridge.shrinkage import denoised, shrunk_means, spikes
 from oneshotfl.methods.ridge.solution import OwnScores, Solution, random_directions
 from oneshotfl.methods.ridge.sums import unpack
 
@@ -135,7 +136,9 @@ def _spectrum(pool: Pool) -> _Spectrum:
     sums = (sums / np.sqrt(counts)[:, None]).astype(precision)
     span = None if deviation else _span(scatter)
     scatter -= sums.T @ sums
-    seen, axes = eigh(scatter if span is None else span.T @ scatter @ span, driver="evd")
+    seen, axes = scipy.linalg.eigh(
+        scatter if span is None else span.T @ scatter @ span, driver="evd"
+    )
     seen, axes = seen.astype(np.float64) / rows, axes if span is None else span @ axes
 
     # Where noise hides the trace, rows of unit length still tell their spread from their means.
@@ -153,12 +156,14 @@ def _spectrum(pool: Pool) -> _Spectrum:
 
 def _span(gram: NDArray[np.floating]) -> NDArray[np.floating] | None:
     """Of the rows, where they are far fewer than the features. Eigenvectors are then quick."""
-    factor, pivots, rank, _ = get_lapack_funcs("pstrf", (gram,))(
+    factor, pivots, rank, _ = scipy.linalg.get_lapack_funcs("pstrf", (gram,))(
         gram, tol=_ROUNDING * gram.diagonal().max(), lower=True
     )
     if not 0 < rank < len(gram) / 2:
         return None
-    return np.asarray(qr(np.tril(factor[:, :rank])[np.argsort(pivots)], mode="economic")[0])
+    return np.asarray(
+        scipy.linalg.qr(np.tril(factor[:, :rank])[np.argsort(pivots)], mode="economic")[0]
+    )
 
 
 def _cross_validated(spectrum: _Spectrum, means: Floats, counts: Floats) -> float:

@@ -6,14 +6,22 @@ Each test is a proof, with room for rounding and for six deviations of any decla
 import math
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg.blas import get_blas_funcs
 
-from oneshotfl.methods.ridge.sums import Totals, diagonal_places
+from oneshotfl.common.errors import OneShotError
+from oneshotfl.formats.container import StoredFile, Tensors
+from oneshotfl.methods.ridge.sums import Totals, diagonal_places, totals_of
 
 _ROUNDING = 1e-4
 _DEVIATIONS = 6
 _DIRECTIONS = 24
+IMPOSSIBLE = "sums cannot have come from real rows"
+
+
+def check_plausible(file: StoredFile, tensors: Tensors) -> None:
+    if not file.card.is_masked and (fault := impossibility(totals_of(file, tensors))):
+        raise OneShotError(file.path, f"its {IMPOSSIBLE}: {fault}", "Ask the site about it")
 
 
 def impossibility(sums: Totals) -> str | None:
@@ -45,7 +53,7 @@ def _least_spread(
     triangle: NDArray[np.floating], means: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], float]:
     """A direction v in which rows vary least within their classes, by Lanczos; and vᵀ G v."""
-    features, product = means.shape[1], get_blas_funcs("spmv", (triangle,))
+    features, product = means.shape[1], scipy.linalg.blas.get_blas_funcs("spmv", (triangle,))
 
     def gram_times(vector: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.asarray(product(features, 1, triangle, vector, lower=1), np.float64)

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.common.names import positions
 from oneshotfl.common.progress import working
 from oneshotfl.formats.container import Array, StoredFile
@@ -20,8 +21,6 @@ from oneshotfl.methods.ridge.sums import (
     totals_of,
     triangle_size,
 )
-
-Floats = NDArray[np.float64]
 
 _EVIDENT = 3.5
 """Noise alone takes a count this many deviations above zero once in 4,000 draws."""

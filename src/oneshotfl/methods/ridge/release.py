@@ -9,17 +9,17 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.data import Dataset
 from oneshotfl.formats.container import Array
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import SiteOptions
 from oneshotfl.methods.ridge.accumulation import collected, offset_sums, summed
-from oneshotfl.methods.ridge.shrinkage import Floats, denoised
+from oneshotfl.methods.ridge.shrinkage import denoised
 from oneshotfl.methods.ridge.sums import diagonal_places, layout_of, pack
-from oneshotfl.models.training.checkpoints import Stage
 from oneshotfl.privacy.accountant import Accountant, Released
+from oneshotfl.storage.checkpoints import Stage
 
 _PRODUCTS_SHARE = {"linear": 0.5, "quadratic": 0.75}
 """Of what the counts left of μ²."""
@@ -48,7 +48,7 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
         share = _PRODUCTS_SHARE[task.classifier or "linear"]
         by_class = task.classifier == "quadratic"
         grams, class_sums = summed(data, encoding, stage, clip=not task.exact, by_class=by_class)
-        accountant.release("class_sums", class_sums.numpy(), (1 - share) * unspent)
+        accountant.release("class_sums", class_sums, (1 - share) * unspent)
         _release_products(grams if by_class else grams[0], accountant, 1)
         return
     features = collected(data, encoding, stage)
@@ -62,7 +62,7 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
     accountant.release("offset_sums", sums, (1 - _FIRST_SHARE) * share, radius)
     centres, radius = _centres(accountant.released, _class_sums(accountant.released))
     _release_products(
-        offset_sums(features, data, centres, radius, encoding.device)[1], accountant, radius
+        offset_sums(features, data, centres, radius, products=True)[1], accountant, radius
     )
 
 
@@ -114,8 +114,8 @@ def _centres(released: Released, sums: tuple[Array, float] | None = None) -> tup
     return centres, math.sqrt(min(1, spread + _LEAST_SPREAD))
 
 
-def _release_products(grams: Tensor, accountant: Accountant, radius: float) -> None:
+def _release_products(grams: Floats, accountant: Accountant, radius: float) -> None:
     """Each entry above the diagonal stands for two of the matrix, and needs half the variance."""
-    triangles = pack(grams.numpy())
+    triangles = pack(grams)
     triangles[..., diagonal_places(grams.shape[-1])] /= math.sqrt(2)
     accountant.release("gram", triangles, accountant.unspent, radius**2 / math.sqrt(2))

@@ -1,106 +1,116 @@
 """How a `ridge` model scores rows, and tells those of no known class."""
 
 import math
+from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
+import numpy as np
+from numpy.typing import NDArray
 
+from oneshotfl.common.arrays import (
+    Array,
+    beside,
+    in_double,
+    namespace,
+    softmax,
+    squared_lengths,
+)
+from oneshotfl.encoders import Encode
+from oneshotfl.encoders.columns import ColumnEncoder, Layout, clipped_to_unit
 from oneshotfl.formats.container import StoredFile
-from oneshotfl.methods.anchors import Anchors
-from oneshotfl.methods.interface import Scorer, Scores
+from oneshotfl.methods.interface import Anchors, Scorer, Scores
 from oneshotfl.methods.ridge.classifier import LOG_DISTANCE_DEVIATION, TAIL_FREEDOM, Classifier
-from oneshotfl.models.encoders import Encode
-from oneshotfl.models.encoders.columns import ColumnEncoder, Layout, clipped_to
 
 _FAR = 1.6
 """In radii. Clipping would hide how far out a row is, so beyond this it is undone."""
+_MATRICES = ("weights", "sketch", "odds")
 
 
 class _Linear(Scorer):
-    def __init__(self, model: StoredFile, device: torch.device) -> None:
-        super().__init__()
-        self.details = model.details(Classifier)
-        self.held = {name: torch.from_numpy(x).to(device) for name, x in model.tensors().items()}
-        self.weights, self.sketch = (
-            nn.Parameter(self.held.pop(name).T, requires_grad=False)
-            for name in ("weights", "sketch")
-        )
+    def __init__(self, model: StoredFile) -> None:
+        self.details, self.stored = model.details(Classifier), model.tensors()
+        for name in self.stored.keys() & _MATRICES:
+            self.stored[name] = np.ascontiguousarray(self.stored[name].T)
         if self.details.reach is not None:
-            means, errors = (self.held.pop(n).cpu().numpy() for n in ("anchors", "anchor_errors"))
+            means, errors = self.stored.pop("anchors"), self.stored.pop("anchor_errors")
             self.anchors = Anchors(means, errors, self.details.reach)
+
+    def learned(self) -> list[NDArray[Any]]:
+        return [self.stored[name] for name in _MATRICES if name in self.stored]
+
+    def _beside(self, rows: Array) -> dict[str, Array]:
+        return {name: beside(rows, values) for name, values in self.stored.items()}
 
 
 class RidgeScorer(_Linear):
     """A row is unknown if it is far from all rows, or scores too low for its class."""
 
-    def __init__(self, model: StoredFile, encode: Encode, device: torch.device) -> None:
-        super().__init__(model, device)
-        self.encode = encode
-        if self.details.has_odds:
-            self.odds = nn.Parameter(self.held.pop("odds").T, requires_grad=False)
-        shares = self.details.prevalence or (1.0,)
-        self.log_shares = torch.tensor(shares, dtype=torch.float64, device=device).log()
+    encode: Encode
 
-    def forward(self, rows: Tensor) -> Scores:
-        details, held = self.details, self.held
-        centred = self.encode(rows) - held["centre"]
-        evidence = functional.linear(centred, self.weights).double()
-        scores = evidence + held["priors"]
+    def __init__(self, model: StoredFile, encode: Encode) -> None:
+        super().__init__(model)
+        self.encode = encode
+        self.stored["log_shares"] = np.log(self.details.prevalence or (1.0,))
+
+    def __call__(self, rows: Array) -> Scores:
+        xp, details, stored = namespace(rows), self.details, self._beside(rows)
+        centred = self.encode(rows) - stored["centre"]
+        evidence = in_double(centred @ stored["weights"].T)
+        scores = evidence + stored["priors"]
         if details.has_odds:
-            ranked = functional.linear(centred, self.odds).double() + held["offsets"]
+            ranked = in_double(centred @ stored["odds"].T) + stored["offsets"]
         else:
-            ranked = evidence * held["gains"] if details.is_balanced else scores
-        sketched = functional.linear(centred, self.sketch).double()
-        distance = sketched.square().sum(1).clamp(min=1e-12).log()
+            ranked = evidence * stored["gains"] if details.is_balanced else scores
+        sketched = in_double(centred @ stored["sketch"].T)
+        distance = xp.log(squared_lengths(sketched)[:, 0].clip(min=1e-12))
         margin = (math.log(details.most_distance) - distance) / LOG_DISTANCE_DEVIATION
         if details.score_is_telling:
-            above_thresholds = (scores - held["bars"]) / held["deviations"]
+            above_thresholds = (scores - stored["bars"]) / stored["deviations"]
             # By the class that a row is most like, so that a rare one's rows are not strangers.
-            nearest = (ranked - self.log_shares).argmax(1, keepdim=True)
-            above_threshold = above_thresholds.gather(1, nearest)[:, 0]
-            margin = margin.minimum(above_threshold - details.distance_weight * distance)
-        probabilities = (details.sharpness * ranked).softmax(1)
+            nearest = (ranked - stored["log_shares"]).argmax(1)[:, None]
+            is_nearest = nearest == beside(rows, np.arange(scores.shape[1]))
+            above_threshold = (above_thresholds * is_nearest).sum(1)
+            margin = xp.minimum(margin, above_threshold - details.distance_weight * distance)
         positions = None if self.anchors is None else sketched
-        return Scores(probabilities, margin, margin < 0, positions=positions)
+        return Scores(softmax(details.sharpness * ranked), margin, margin < 0, positions=positions)
 
 
 class TableScorer(_Linear):
     """A row is unknown if it is far from every class in more than one of its measurements."""
 
-    def __init__(self, model: StoredFile, device: torch.device) -> None:
-        super().__init__(model, device)
+    def __init__(self, model: StoredFile) -> None:
+        super().__init__(model)
         table = model.card.task.table
         measures = Layout.of(table).places("measure") if table else ()
         if table is None or table.texts or len(measures) != self.details.measures:
             raise model.refusal("its weights do not fit its encoder")
-        self.encoder = ColumnEncoder(table, device)
-        self.measures = torch.tensor(measures, device=device)
+        self.encoder, precisions = ColumnEncoder(table), in_double(self.stored["precisions"])
+        self.stored |= {"measures": np.asarray(measures), "precisions": precisions}
+        self.stored["diagonals"] = precisions.diagonal(0, 1, 2).copy()
 
-    def forward(self, rows: Tensor) -> Scores:
-        unclipped = self.encoder.unclipped(rows)
-        features = clipped_to(unclipped, 1)
-        centred = features - self.held["centre"]
-        logits = functional.linear(centred, self.weights).double() + self.held["priors"]
+    def __call__(self, rows: Array) -> Scores:
+        xp, stored, unclipped = namespace(rows), self._beside(rows), self.encoder.unclipped(rows)
+        features = clipped_to_unit(unclipped)
+        centred = features - stored["centre"]
+        logits = in_double(centred @ stored["weights"].T) + stored["priors"]
         familiarity = 0 * logits[:, 0] + 30
-        if width := len(self.measures):
-            is_blank = features.index_select(1, self.measures + 1)[:, None] > 0
+        if width := self.details.measures:
+            is_blank = features[:, stored["measures"] + 1][:, None] > 0
             if self.details.is_quadratic:
-                whole, cells = self._distances(features)
-                distances = (whole - (cells * is_blank).sum(2)).clamp(min=0)
-                tails = (TAIL_FREEDOM + width) / 2 * (1 + distances / (TAIL_FREEDOM - 2)).log()
+                whole, cells = _distances(features, stored)
+                distances = (whole - (cells * is_blank).sum(2)).clip(min=0)
+                tails = (TAIL_FREEDOM + width) / 2 * xp.log(1 + distances / (TAIL_FREEDOM - 2))
                 logits = logits - self.details.sharpness * tails
-            outwards = (unclipped.square().sum(1, keepdim=True).sqrt() / _FAR).clamp(min=1)
-            whole, cells = self._distances(features * outwards)
-            distances = whole - (cells * is_blank).sum(2).maximum(cells.amax(2))
-            familiarity = -distances.amin(1).clamp(min=1e-3).log()
-        positions = functional.linear(centred, self.sketch).double()
-        is_far = familiarity < -math.log(self.details.most_distance * max(1, width))
-        return Scores(logits.softmax(1), familiarity, is_far, positions=positions)
+            outwards = (squared_lengths(unclipped) ** 0.5 / _FAR).clip(min=1)
+            whole, cells = _distances(features * outwards, stored)
+            distances = whole - xp.maximum((cells * is_blank).sum(2), xp.amax(cells, 2))
+            familiarity = -xp.log(xp.amin(distances, 1).clip(min=1e-3))
+        positions = in_double(centred @ stored["sketch"].T)
+        is_far = familiarity < -math.log(self.details.most_distance * max(1, width or 0))
+        return Scores(softmax(logits), familiarity, is_far, positions=positions)
 
-    def _distances(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """N × K squared Mahalanobis distances, and what leaving out each cell would take off."""
-        precisions = self.held["precisions"].double()
-        offsets = (features.index_select(1, self.measures)[:, None] - self.held["means"]).double()
-        pulls = (offsets.transpose(0, 1) @ precisions).transpose(0, 1)
-        return (pulls * offsets).sum(2), pulls.square() / precisions.diagonal(dim1=1, dim2=2)
+
+def _distances(features: Array, stored: dict[str, Array]) -> tuple[Array, Array]:
+    """N × K squared Mahalanobis distances, and what leaving out each cell would take off."""
+    offsets = in_double(features[:, stored["measures"]][:, None] - stored["means"])
+    pulls = (offsets.swapaxes(0, 1) @ stored["precisions"]).swapaxes(0, 1)
+    return (pulls * offsets).sum(2), pulls * pulls / stored["diagonals"]

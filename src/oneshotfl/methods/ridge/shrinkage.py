@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import expit, logsumexp, softmax
 
-Floats = NDArray[np.float64]
+from oneshotfl.common.arrays import Floats
 
 _FACTORS = np.geomspace(1e-3, 1e3, 37)
 _LOG_PRIOR = -((np.log(_FACTORS) / 1.25) ** 2) / 2
@@ -57,7 +57,7 @@ def shrunk_means(
         return float(-(misfit + np.log(precisions.sum(0)).sum()) / 2)
 
     tried = [[evidence(factor * prior) for factor in _FACTORS] for prior in priors]
-    best = int(np.argmax(logsumexp(np.array(tried) + _LOG_PRIOR, 1)))
+    best = int(np.argmax(scipy.special.logsumexp(np.array(tried) + _LOG_PRIOR, 1)))
     between = _likely_factor(tried[best], caution) * priors[best]
     precisions, centre, offsets = about_centre(between)
     kept = between * precisions
@@ -67,7 +67,9 @@ def shrunk_means(
 def chance_of_a_gap(means: Floats, errors: Floats) -> Floats:
     """For each feature, that its classes' means truly differ, under a spike-and-slab prior."""
     gaps = means - np.average(means, 0, 1 / errors)
-    return np.asarray(expit((gaps**2 / errors).sum(0) / 2 - _GAP_EVIDENCE * (len(means) - 1)))
+    return np.asarray(
+        scipy.special.expit((gaps**2 / errors).sum(0) / 2 - _GAP_EVIDENCE * (len(means) - 1))
+    )
 
 
 def shrunk_covariance(
@@ -103,6 +105,6 @@ def spikes(eigenvalues: Floats, edge: float) -> Floats:
 def _likely_factor(evidence: list[float], caution: float = 0) -> float:
     """The posterior's geometric mean, lowered by `caution` of its deviations."""
     logs = np.log(_FACTORS)
-    posterior = softmax(np.array(evidence) + _LOG_PRIOR)
+    posterior = scipy.special.softmax(np.array(evidence) + _LOG_PRIOR)
     mean = posterior @ logs
     return math.exp(mean - caution * math.sqrt(posterior @ (logs - mean) ** 2))

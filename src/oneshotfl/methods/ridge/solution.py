@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oneshotfl.methods.anchors import Anchors
+from oneshotfl.common.arrays import Floats
+from oneshotfl.methods.interface import Anchors
 from oneshotfl.methods.ridge.pooling import Pool
-from oneshotfl.methods.ridge.shrinkage import Floats
 
 SKETCH = 128
 _DOUBT = 2

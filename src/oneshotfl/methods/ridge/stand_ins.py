@@ -9,18 +9,13 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.linear_model import LogisticRegression
 
+from oneshotfl.common.arrays import Floats
+from oneshotfl.encoders.columns import Layout
 from oneshotfl.methods.ridge.pooling import Pool
-from oneshotfl.methods.ridge.shrinkage import (
-    Floats,
-    chance_of_a_gap,
-    shrunk_covariance,
-    shrunk_means,
-)
+from oneshotfl.methods.ridge.shrinkage import chance_of_a_gap, shrunk_covariance, shrunk_means
 from oneshotfl.methods.ridge.solution import Gaussians, Solution, random_directions
 from oneshotfl.methods.ridge.sums import unpack
-from oneshotfl.models.encoders.columns import Layout
 
 MOST_CLASSES = 100
 _STAND_INS, _LEAST_STAND_INS = 8000, 200
@@ -139,6 +134,8 @@ def _logistic(
     classes, features = means.shape
     if classes == 1:
         return np.zeros((features, 1)), np.zeros(1)
+    from sklearn.linear_model import LogisticRegression
+
     each = max(_LEAST_STAND_INS, _STAND_INS // classes)
     stand_ins = np.concatenate([_drawn(mean, covariance, lows, each) for mean in means])
     model = LogisticRegression(C=_COEFFICIENT_VARIANCE, max_iter=1000)

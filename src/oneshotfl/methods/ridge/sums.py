@@ -11,10 +11,10 @@ from pydantic import Field
 
 from oneshotfl.common.limits import MOST_FEATURES
 from oneshotfl.common.validation import Record
+from oneshotfl.encoders.columns import COLUMNS, Layout
 from oneshotfl.formats.container import DEFLATED, Array, Shapes, StoredFile, Tensors
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.ridge.compression import inflated
-from oneshotfl.models.encoders.columns import COLUMNS, Layout
 from oneshotfl.privacy.masks import masked_shapes, unmasked_total
 
 _BAND, _MOST_QUADRATIC = 256, 128

@@ -1,21 +1,21 @@
 """Open-set voting: each site sends a network that also judges whether a picture is its kind."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-import torch
-
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.errors import OneShotError, name_of
+from oneshotfl.common.errors import as_path as as_path
 from oneshotfl.common.names import overlap
 from oneshotfl.common.validation import one_of
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import Dataset
+from oneshotfl.encoders import Running
 from oneshotfl.formats.container import Shapes, StoredFile, Tensors, renamed
+from oneshotfl.formats.schedule import Schedule
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import (
     Choices,
     Description,
     Family,
-    MembershipAttack,
     Payload,
     Public,
     Scorer,
@@ -25,38 +25,31 @@ from oneshotfl.methods.interface import (
     training_time,
 )
 from oneshotfl.methods.score_table import TABLE_SIZE, ScoreTable, mixed_quantiles
-from oneshotfl.methods.tuning import with_network
+from oneshotfl.methods.tuning import network_definition, with_network
 from oneshotfl.methods.voting.ensemble import Ensemble, Member, VotingScorer, member_prefix
 from oneshotfl.methods.voting.recipes import (
     HOOKS,
-    RECIPES,
     Hooks,
     Recipe,
     first_trained_alike,
     recipe_for,
 )
-from oneshotfl.methods.voting.rules import parse_rule
-from oneshotfl.methods.voting.scores import available_scores
+from oneshotfl.methods.voting.recipes import RECIPES as RECIPES
+from oneshotfl.methods.voting.scores import available_scores, parse_rule
 from oneshotfl.methods.voting.voter import (
     NETWORK_PREFIX,
     Voter,
     fit_voter,
-    membership_attack_on,
     threshold_of,
     voter_payload,
 )
-from oneshotfl.models.encoders import Running
-from oneshotfl.models.networks import Network
-from oneshotfl.models.training.loop import Schedule
+from oneshotfl.networks import Network as Network
 from oneshotfl.privacy.accountant import Released
 
 
 class Voting(Family):
     name = "voting"
     ignored_settings = ("groups", "classifier")
-
-    def methods(self) -> Collection[str]:
-        return RECIPES
 
     def complete(self, task: Task) -> Task:
         task = with_network(task, "lenet", ("default", "paper", "authors"))
@@ -133,7 +126,7 @@ class Voting(Family):
 
     def definition(self, task: Task) -> list[object]:
         hooks = HOOKS.get(task.method or "", Hooks())
-        return [*super().definition(task), recipe_for(task, rows=1), hooks.augment, hooks.loss]
+        return [*network_definition(task), recipe_for(task, rows=1), hooks.augment, hooks.loss]
 
     def shapes(self, file: StoredFile) -> Shapes:
         if file.card.kind == "site":
@@ -148,15 +141,8 @@ class Voting(Family):
             shapes |= _network_shapes(file, member.voter, source.classes, member_prefix(index))
         return shapes
 
-    def scorer(self, model: StoredFile, device: torch.device, running: Running) -> Scorer:
+    def scorer(self, model: StoredFile, device: str, running: Running) -> Scorer:
         return VotingScorer(model, device, running)
-
-    def membership_attack(self, file: StoredFile, device: torch.device) -> MembershipAttack:
-        return membership_attack_on(file, device)
-
-    def site_network(self, file: StoredFile, device: torch.device) -> Network | None:
-        built = file.details(Voter).architecture
-        return None if built.inputs else built.restore(file.tensors(), NETWORK_PREFIX, device)
 
     def describe(self, file: StoredFile) -> Description:
         if file.card.kind == "model":
@@ -202,4 +188,4 @@ def _score_and_rule(recipe: Recipe, choices: Choices) -> tuple[str, str]:
 def _network_shapes(file: StoredFile, voter: Voter, classes: Sequence[str], prefix: str) -> Shapes:
     if len(voter.class_outputs) != len(classes):
         raise file.refusal("its network does not have one output for each class")
-    return voter.architecture.shapes(prefix, str(file.path))
+    return voter.architecture.shapes(prefix, name_of(file.path))

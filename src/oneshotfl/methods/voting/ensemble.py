@@ -11,14 +11,14 @@ from torch import Tensor
 
 from oneshotfl.common.names import positions
 from oneshotfl.common.validation import Record
+from oneshotfl.encoders import Encode, Running
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.inputs import input_maker
-from oneshotfl.methods.interface import Scorer, Scores
-from oneshotfl.methods.stored_networks import StoredNetworks
+from oneshotfl.methods.interface import Scores
+from oneshotfl.methods.stored_networks import NetworkScorer, StoredNetworks
 from oneshotfl.methods.voting.scores import SCORES, Activations, hidden_by_turn
 from oneshotfl.methods.voting.voter import Voter
-from oneshotfl.models.encoders import Running
-from oneshotfl.models.networks import Network
+from oneshotfl.networks import Network
 
 _TIE_BREAK = 1e-9
 _TINY = 1e-300
@@ -100,12 +100,15 @@ def _grouped(values: Tensor, groups: Tensor, count: int, reduce: str = "sum") ->
     return totals.scatter_reduce(1, groups.expand_as(values), values, reduce)
 
 
-class VotingScorer(Scorer):
-    def __init__(self, model: StoredFile, device: torch.device, running: Running) -> None:
-        super().__init__()
+class VotingScorer(NetworkScorer):
+    encode: Encode
+
+    def __init__(self, model: StoredFile, device_name: str, running: Running) -> None:
+        super().__init__(device_name)
+        device = self.device
         self.ensemble = model.details(Ensemble)
         members = self.ensemble.members
-        self.inputs = input_maker(model, [m.voter.architecture for m in members], device, running)
+        self.encode = input_maker(model, [m.voter.architecture for m in members], device, running)
         self.networks = StoredNetworks(
             model,
             {member_prefix(index): m.voter.architecture for index, m in enumerate(members)},
@@ -129,7 +132,7 @@ class VotingScorer(Scorer):
         )
 
     def forward(self, rows: Tensor) -> Scores:
-        members, sites = self.ensemble.members, self._site_votes(self.inputs(rows))
+        members, sites = self.ensemble.members, self._site_votes(self.encode(rows))
         votes, weights = tally(sites, self.columns, self.classes)
         scores = torch.stack([site.score for site in sites], 1)
         squashed = _squashed(scores).index_select(1, self.owners)

@@ -7,14 +7,13 @@ from numpy.random import Generator
 from torch import Tensor
 
 from oneshotfl.common.errors import OneShotError
-from oneshotfl.data.destruction import Operation, destroy, tensor_like
 from oneshotfl.methods.voting.recipes import Hooks, Recipe
-from oneshotfl.models.networks import Network
-from oneshotfl.models.networks.ascent import is_by_hand
-from oneshotfl.models.training import augmentation, losses
-from oneshotfl.models.training.checkpoints import State
-from oneshotfl.models.training.loop import Objective
-from oneshotfl.models.training.pixmix import Fractals, pixmix
+from oneshotfl.networks import Network
+from oneshotfl.networks.ascent import is_by_hand
+from oneshotfl.networks.training import augmentation, losses
+from oneshotfl.networks.training.destruction import Operation, destroy, tensor_like
+from oneshotfl.networks.training.loop import Objective, State
+from oneshotfl.networks.training.pixmix import Fractals, pixmix
 
 _LEAST_GRADIENT = 1e-18
 """A one-class site's loss soon vanishes. Smaller gradients move no weight, but turn into subnormal

@@ -11,12 +11,11 @@ from torch import Tensor
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.validation import Count, Weight
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.formats.schedule import Decay, Schedule
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.tuning import not_private, tuned, without_pictures
-from oneshotfl.methods.voting.rules import parse_rule
-from oneshotfl.methods.voting.scores import available_scores
-from oneshotfl.models.networks import PixelScale, body_of
-from oneshotfl.models.training.loop import Decay, Schedule
+from oneshotfl.methods.voting.scores import available_scores, parse_rule
+from oneshotfl.networks import PixelScale, body_of
 
 Augment = Callable[[Tensor, Generator], Tensor]
 ExtraLoss = Callable[[Tensor, Tensor, Tensor], Tensor]

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneshotfl.methods.score_table import ANY_SIZE
-from oneshotfl.models.networks import Network, hidden_together
-from oneshotfl.models.training.augmentation import other_turns
-from oneshotfl.models.training.losses import rotation_loss
+from oneshotfl.common.errors import OneShotError
+from oneshotfl.methods.score_table import ANY_SIZE, LEVELS, ScoreTable
+from oneshotfl.networks import Network, hidden_together
+from oneshotfl.networks.training.augmentation import other_turns
+from oneshotfl.networks.training.losses import rotation_loss
 
 _GEN_POWER, _GEN_TOP = 0.1, 100
 _MOST_BITS, _REJECTED_BITS = 0.7, 10
@@ -132,3 +133,34 @@ def available_scores(has_unknown: bool, has_rotation: bool, requested: str) -> l
         and (has_rotation or not score.needs_rotation)
         and (name == requested or not score.on_request)
     ]
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: str
+    value: float = 0
+
+    def threshold(self, table: ScoreTable) -> float | None:
+        """The least score at which the site votes, or None if it always does."""
+        if self.kind == "tpr":
+            return float(np.interp(1 - self.value, LEVELS, table.quantiles))
+        if self.kind == "sigma":
+            return table.mean - self.value * table.deviation
+        return None
+
+
+def parse_rule(text: str) -> Rule:
+    kind, _, number = text.partition(":")
+    try:
+        value = float(number)
+    except ValueError:
+        value = math.nan
+    if text == "confidence":
+        return Rule(text)
+    if (kind == "tpr" and 0 < value <= 1) or (kind == "sigma" and 0 <= value <= 100):
+        return Rule(kind, value)
+    raise OneShotError(
+        "--rule",
+        f"there is no rule '{text}'",
+        "Use confidence, tpr:T with T above 0 and at most 1, or sigma:K with K from 0 to 100",
+    )

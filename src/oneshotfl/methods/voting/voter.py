@@ -13,12 +13,10 @@ from oneshotfl.common.errors import warn
 from oneshotfl.common.names import positions
 from oneshotfl.common.validation import Record
 from oneshotfl.data import Dataset
-from oneshotfl.data.destruction import destroy_as_authors
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.inputs import destroyer, input_maker, input_width, stored_inputs
-from oneshotfl.methods.interface import MembershipAttack, Payload, SiteOptions, stated_rows
+from oneshotfl.methods.inputs import destroyer, input_width, private_sgd, stored_inputs
+from oneshotfl.methods.interface import Payload, SiteOptions, stated_rows
 from oneshotfl.methods.score_table import (
     ANY_SIZE,
     MOST_SCORED_ROWS,
@@ -30,10 +28,16 @@ from oneshotfl.methods.score_table import (
 )
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import HOOKS, Recipe, ThresholdRows, recipe_for
-from oneshotfl.methods.voting.rules import parse_rule
-from oneshotfl.methods.voting.scores import SCORES, Activations, available_scores, hidden_by_turn
-from oneshotfl.models.networks import Architecture, Network
-from oneshotfl.models.training.loop import Examples, fit_network
+from oneshotfl.methods.voting.scores import (
+    SCORES,
+    Activations,
+    available_scores,
+    hidden_by_turn,
+    parse_rule,
+)
+from oneshotfl.networks import Architecture, Network
+from oneshotfl.networks.training.destruction import destroy_as_authors
+from oneshotfl.networks.training.loop import Examples, fit_network
 from oneshotfl.privacy.accountant import Accountant, Released
 
 NETWORK_PREFIX = "network."
@@ -114,7 +118,7 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> None:
         recipe,
         options.rng,
         f"Training {task.method}",
-        options.private_sgd(task, recipe),
+        private_sgd(task, recipe, accountant),
         options.monitor,
     )
     # Whether rotation was dropped shows in the weights too, and under DP-SGD it never is.
@@ -207,25 +211,6 @@ def _new_network(architecture: Architecture, recipe: Recipe) -> Network:
         if recipe.same_start:
             torch.default_generator.manual_seed(0)
         return Network(architecture)
-
-
-def membership_attack_on(file: StoredFile, device: torch.device) -> MembershipAttack:
-    voter = file.details(Voter)
-    network = voter.architecture.restore(file.tensors(), NETWORK_PREFIX, device)
-    inputs = input_maker(file, [voter.architecture], device)
-    outputs = torch.tensor(voter.class_outputs, device=device)
-
-    def signs(rows: Tensor, places: Tensor) -> dict[str, Tensor]:
-        turns = hidden_by_turn([network], inputs(rows), turning=voter.rotation_kept)[0]
-        logits, own = network.head(turns[0]).double(), outputs[places, None]
-        rest = logits.scatter(1, own, -1e4).logsumexp(1)
-        found = {"confidence in its label": logits.gather(1, own)[:, 0] - rest}
-        if voter.rotation_kept:
-            seen = Activations(network, turns, voter.recipe.has_unknown, voter.activation_clip)
-            found["rotation loss"] = -seen.rotation_loss.clamp(min=1e-300).log()
-        return found
-
-    return signs
 
 
 def _activation_clip(released: Released) -> float:

@@ -1,0 +1,1 @@
+"""Fitting a shared model to the place where it is used."""

@@ -1,0 +1,1 @@
+"""Reading pictures and scans. Preparing them needs the extra `[torch]`."""

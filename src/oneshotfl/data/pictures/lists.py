@@ -1,0 +1,259 @@
+"""A table that names picture files, and gives each its label."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.names import is_name, name_key
+from oneshotfl.common.wording import listing
+from oneshotfl.data.dataset import Labels
+from oneshotfl.data.folders import walk
+from oneshotfl.data.groups import Groups, is_pattern
+from oneshotfl.data.pictures.decoding import is_picture, is_picture_file, stem_of
+from oneshotfl.data.source import DataSource
+from oneshotfl.data.tables.cells import is_missing, text_of
+from oneshotfl.data.tables.delimited import write_rows
+from oneshotfl.data.tables.files import is_table, read_sheet
+from oneshotfl.data.tables.identifiers import columns_for, identifier_in
+from oneshotfl.data.tables.people import likely_columns
+from oneshotfl.data.tables.sheet import LABEL_NAMES, Sheet
+from oneshotfl.formats.columns import category_key, column_key
+from oneshotfl.storage.transfers import fetch_neighbours
+
+_FILES = re.compile("file|image|img|path|picture|photo|scan", re.I)
+_PREDICTIONS = ["id", "label", "confidence", "unknown"]
+
+People = Callable[[Sequence[str]], Groups | None]
+"""Takes pictures, and says whose a list holds them to be."""
+
+
+@dataclass(frozen=True)
+class PictureList:
+    path: Path
+    files: list[str]
+    labels: list[str] | None
+    faults: list[str]
+    faulty: set[str]
+    """Pictures that are listed, but with a fault."""
+    groups: list[str] | None = None
+    likely_groups: Callable[[], list[Groups]] = list
+    people: People = lambda _: None
+
+
+def list_in(
+    source: DataSource, folder: Path, pictures: Sequence[str], others: Sequence[str]
+) -> tuple[PictureList | None, People | None]:
+    """The folder's table that labels its pictures, or the people of one that does not."""
+    people: People | None = None
+    finder, found = _Finder(pictures), {}
+    has_class_folders = len({name.partition("/")[0] for name in pictures if "/" in name}) > 1
+    for name in (name for name in others if "/" not in name and is_table(name)):
+        try:
+            sheet = _sheet(source, folder / name)
+        except OneShotError:
+            if has_class_folders and source.label is None:
+                continue
+            raise
+        if sheet.header == _PREDICTIONS or (column := finder.column_in(sheet, source)) is None:
+            continue
+        is_unlabelled = source.label is None and not any(map(sheet.has, LABEL_NAMES))
+        if has_class_folders and is_unlabelled and not _has_only_groups(sheet, source):
+            warn(
+                f"{folder}: its folders are taken as the classes, although {name} lists the "
+                f"pictures. To take a column of that ({listing(sheet.header)}), give --label."
+            )
+            people = partial(_people, sheet, column, finder, [])
+        else:
+            found[name] = sheet, column
+    if len(found) > 1:
+        raise OneShotError(
+            folder, f"has several lists of its pictures ({listing(found)})", "Give one as the data"
+        )
+    for name, (sheet, column) in found.items():
+        return _resolved(source, folder / name, sheet, column, finder, labelled=True), None
+    return None, people
+
+
+def _group_place(sheet: Sheet, source: DataSource) -> int | None:
+    """None where no groups are asked for, or the file names are to give them."""
+    if source.usual_group and sheet.has(source.usual_group):
+        (place,) = sheet.places([source.usual_group], "Rename one")
+        return None if any(map(is_missing, sheet.columns[place])) else place
+    if (group := source.group_setting) is None or (is_pattern(group) and not sheet.has(group)):
+        return None
+    return sheet.places([group], "Name the column of groups with --group")[0]
+
+
+def _has_only_groups(sheet: Sheet, source: DataSource) -> bool:
+    """Beside the files. The folders are then the classes."""
+    return len(sheet.header) == 2 and sheet.has(source.group_setting or source.usual_group or "\0")
+
+
+def _label_place(sheet: Sheet, source: DataSource, files: int, groups: int | None) -> int:
+    others = [place for place in range(len(sheet.header)) if place not in (files, groups)]
+    is_alone = len(others) == 1 and source.label is None
+    if (place := others[0] if is_alone else sheet.label_place(source.label)) == groups:
+        raise OneShotError(
+            sheet.name, f"its label, '{source.group}', cannot be the group too", "Name another"
+        )
+    return place
+
+
+def names_pictures(source: DataSource, path: Path) -> bool:
+    """Whether the source's file is a list of pictures, by its first rows."""
+    if "names pictures" not in source.found:
+        named = (
+            [is_picture_file(path.parent / text_of(cell)[:255]) for cell in column]
+            for column in _sheet(source, path, most_rows=20).columns
+        )
+        source.found["names pictures"] = any(2 * sum(column) > len(column) for column in named)
+    return bool(source.found["names pictures"])
+
+
+def list_at(source: DataSource, path: Path, *, labelled: bool) -> PictureList:
+    if source.id_column is not None:
+        raise OneShotError("--id", "does not apply to pictures, whose id is a path", "Leave it out")
+    fetch_neighbours(path)
+    sheet, folder = _sheet(source, path), path.parent
+    finder = _Finder([name for name in walk(folder) if is_picture_file(folder / name)])
+    if (column := finder.column_in(sheet, source)) is None:
+        raise OneShotError(
+            path,
+            "names no picture in its own folder or below it",
+            "Put the list beside its pictures, and give their paths from there",
+        )
+    return _resolved(source, path, sheet, column, finder, labelled=labelled)
+
+
+def cells_of(source: DataSource, path: Path, files: Sequence[str], name: str) -> list[str]:
+    """Another column of the list, for each of these pictures."""
+    sheet, folder = _sheet(source, path), path.parent
+    finder = _Finder([file for file in walk(folder) if is_picture_file(folder / file)])
+    listed = sheet.columns[finder.column_in(sheet, source) or 0]
+    cells = sheet.columns[sheet.places([name], "Name one of those")[0]]
+    pairs = zip(map(finder.find, map(text_of, listed)), cells, strict=True)
+    by_file = {min(found): text_of(cell) for found, cell in pairs if len(found) == 1}
+    return [by_file[file] for file in files]
+
+
+def write_list(folder: Path, files: Sequence[str], labels: Labels, people: Groups | None) -> None:
+    columns = {"file": files, "label": [labels.classes[index] for index in labels.indices]}
+    columns |= columns_for(labels.groups, people)
+    write_rows(folder / "labels.csv", list(columns), zip(*columns.values(), strict=True))
+
+
+def _people(
+    sheet: Sheet, column: int, finder: "_Finder", taken: list[str], files: Sequence[str]
+) -> Groups | None:
+    found = (finder.find(text_of(cell)) for cell in sheet.columns[column])
+    places = {min(own): row for row, own in enumerate(found) if len(own) == 1}
+    blank = replace(sheet, columns=[[*cells, None] for cells in sheet.columns])  # for the unlisted
+    rows = np.array([places.get(file, -1) for file in files])
+    return identifier_in(blank, rows, [sheet.header[column], *taken], {})
+
+
+def _sheet(source: DataSource, path: Path, most_rows: int | None = None) -> Sheet:
+    sought = [source.label] if source.label else []
+    sheet = read_sheet(path, sought, source.spelling, most_rows=most_rows)
+    if len(sheet.header) == 2 and any(map(is_picture, sheet.header)):  # it has no header
+        return replace(
+            sheet,
+            header=["file" if is_picture(name) else "label" for name in sheet.header],
+            columns=[[top, *rest] for top, rest in zip(sheet.header, sheet.columns, strict=True)],
+            lines=[1, *sheet.lines],
+        )
+    return sheet
+
+
+class _Finder:
+    """Pictures by their path, by the end of it, or by either without the suffix."""
+
+    def __init__(self, pictures: Sequence[str]) -> None:
+        self._exact, self._loose = set(pictures), defaultdict(set)
+        for name in pictures:
+            parts = name_key(name).split("/")
+            for start in range(len(parts)):
+                end = "/".join(parts[start:])
+                for key in (end, end.removesuffix(PurePosixPath(end).suffix), stem_of(end)):
+                    self._loose[key].add(name)
+
+    def find(self, written: str) -> set[str]:
+        path = written.strip().replace("\\", "/").removeprefix("./")
+        if path in self._exact:
+            return {path}
+        # An absolute path may be from another machine; its longest known end names the picture.
+        parts = name_key(path).split("/")
+        starts = range(len(parts) if re.match("/|[a-zA-Z]:/", path) else 1)
+        ends = ("/".join(parts[start:]) for start in starts)
+        return next((self._loose[end] for end in ends if end in self._loose), set())
+
+    def column_in(self, sheet: Sheet, source: DataSource) -> int | None:
+        """The column that names the pictures. Row numbers can name 1.png and 2.png too."""
+        if source.spelling.files is not None:
+            return sheet.places([source.spelling.files], "Name another with --read files=")[0]
+        taken = [
+            name for name in (source.label, source.group_setting or source.usual_group) if name
+        ]
+        named = [
+            len({min(found) for cell in set(cells) if (found := self.find(text_of(cell)))})
+            * (column_key(name) not in (*LABEL_NAMES, *map(column_key, taken)))
+            for name, cells in zip(sheet.header, sheet.columns, strict=True)
+        ]
+        places = [place for place, count in enumerate(named) if 2 * count > max(named)]
+        whole = [place for place in places if is_picture(text_of(sheet.columns[place][0]))]
+        places = whole or places
+        places = [place for place in places if _FILES.match(sheet.header[place])] or places
+        if len(places) > 1:
+            raise OneShotError(
+                sheet.name,
+                f"names pictures in several columns: {listing(sheet.header[p] for p in places)}",
+                "Choose one with --read files=COLUMN",
+            )
+        return places[0] if places else None
+
+
+def _resolved(
+    source: DataSource, path: Path, sheet: Sheet, column: int, finder: _Finder, *, labelled: bool
+) -> PictureList:
+    names, by = [""] * len(sheet), _group_place(sheet, source)
+    titles = [source.label or "label"]
+    if labelled and source.label is None and _has_only_groups(sheet, source):
+        paths = (min(finder.find(text_of(cell)), default="") for cell in sheet.columns[column])
+        names = [path.partition("/")[0] * ("/" in path) for path in paths]
+    elif labelled:
+        place = _label_place(sheet, source, column, by)
+        names, titles = list(map(text_of, sheet.columns[place])), [sheet.header[place]]
+    owners = [""] * len(sheet) if by is None else list(map(text_of, sheet.columns[by]))
+    labels: dict[str, str] = {}
+    groups: dict[str, str] = {}
+    faults, faulty = list(sheet.faults.values()), set()
+    for row, (cell, label) in enumerate(zip(sheet.columns[column], names, strict=True)):
+        found, fault = finder.find(text_of(cell)), None
+        if row in sheet.faults:
+            continue
+        if len(found) != 1:
+            fault = f"could be any of {listing(sorted(found), 3)}" if found else "was not found"
+        elif labelled and not is_name(label):
+            fault = "has no label"
+        elif name_key(labels.setdefault(min(found), label)) != name_key(label):
+            fault = "is listed before, with another label"
+        elif by is not None and is_missing(owners[row]):
+            fault = "has no group"
+        elif groups.setdefault(min(found), key := category_key(owners[row])) != key:
+            fault = "is listed before, in another group"
+        if fault:
+            faults.append(f"{sheet.place(row)}: '{text_of(cell):.200}' {fault}")
+            faulty |= found
+    kept = {name: label for name, label in labels.items() if name not in faulty}
+    classes = list(kept.values()) if labelled else None
+    own = None if by is None else [groups[name] for name in kept]
+    taken = [sheet.header[column], *titles]
+    likely = partial(likely_columns, sheet, np.arange(len(sheet)), taken, {})
+    people = partial(_people, sheet, column, finder, titles)
+    return PictureList(path, list(kept), classes, faults, faulty, own, likely, people)

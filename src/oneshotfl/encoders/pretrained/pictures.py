@@ -1,0 +1,148 @@
+"""A pretrained picture model as a frozen encoder."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.limits import MOST_FEATURES, within
+from oneshotfl.encoders.model_files import blamed_on, is_onnx
+from oneshotfl.encoders.pretrained.int8 import int8_copy, sample_pictures
+from oneshotfl.encoders.pretrained.onnx_file import OnnxFile
+from oneshotfl.encoders.pretrained.own_preparation import own_preparation
+from oneshotfl.encoders.pretrained.transformer_models import loaded_model
+from oneshotfl.encoders.weights import Weights
+from oneshotfl.formats.images import SIDE, Images
+
+_SUMMARIES = ("image_embeds", "pooler_output", "embedding", "features", "last_hidden_state")
+
+
+class PretrainedEncoder(nn.Module):
+    """The model's own summary of a picture, scaled to unit length."""
+
+    def __init__(self, weights: Weights, device: torch.device, images: Images) -> None:
+        super().__init__()
+        self.chunk = 4 if device.type == "cpu" else 128
+        self.model: _Transformer | _File = (
+            _File(weights, images)
+            if is_onnx(weights.path)
+            else _Transformer(weights, device, images)
+        )
+        own = own_preparation(weights, self.model.fixed)
+        self.images = images if images.preparation == "rgb224-v1" else own.applied_to(images)
+        self.variant = weights.fingerprint + f"-stages-{images.stages}" * bool(images.stages)
+        self.colours = torch.tensor(own.colours, dtype=torch.float32, device=device)
+        self.side = self.images.side // (self.images.tiles or 1)
+        if (fixed := self.model.fixed) and self.side != max(SIDE, *fixed):
+            cause = f"that encoder takes only a resolution of {max(fixed)}, and not {self.side}"
+            raise OneShotError("--resolution", cause, "Give that for each tile")
+        self.sides = self.model.fixed or (own.sides if self.side == max(own.sides) else None)
+        self.run: Callable[[Tensor], Tensor] = self._encoded
+        try:
+            self.features: int = self(torch.zeros(1, 3, self.side, self.side, device=device)).shape[
+                1
+            ]
+        except Exception as error:  # whatever the model makes of a size that it does not take
+            if self.side != max(own.sides) and not isinstance(error, OneShotError):
+                cause = f"that encoder does not take a resolution of {self.side}"
+                remedy = f"Give {max(own.sides)} for each tile"
+                raise OneShotError("--resolution", cause, remedy) from None
+            with blamed_on(weights.path):
+                raise
+        within(self.features, MOST_FEATURES, "features", weights.path, "Use fewer --stages")
+
+    def forward(self, images: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return self._encoded(images)
+        with torch.no_grad():
+            return torch.cat([self.run(part) for part in images.split(self.chunk)])
+
+    def use_int8(self, weights: Weights) -> None:
+        name = f"{self.variant}-{self.side}"
+        rows = partial(sample_pictures, self.side)
+        self.run = int8_copy(self, self._encoded, rows, name, weights.path)
+
+    def _encoded(self, images: Tensor) -> Tensor:
+        if self.sides not in (None, (self.side, self.side)):
+            images = functional.interpolate(images, self.sides, mode="bilinear", antialias=True)
+        pixels = functional.conv2d(images, self.colours[:, :3, None, None], self.colours[:, 3])
+        parts = [functional.normalize(part.flatten(1)) for part in self.model(pixels)]
+        return torch.cat(parts, 1).div(len(parts) ** 0.5)
+
+
+class _Transformer(nn.Module):
+    fixed = None
+
+    def __init__(self, weights: Weights, device: torch.device, images: Images) -> None:
+        super().__init__()
+        self.model, self.stages = loaded_model(weights, device), images.stages or 0
+        self.run = getattr(self.model, "get_image_features", self.model.forward)
+        self.has_class_token = any("cls_token" in name for name, _ in self.named_parameters())
+        self.options: dict[str, Any] = {"output_hidden_states": True} if self.stages else {}
+        if "interpolate_pos_encoding" in inspect.signature(self.run).parameters:
+            self.options["interpolate_pos_encoding"] = True
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        if not torch.compiler.is_exporting():
+            pixels = pixels.contiguous(memory_format=torch.channels_last)
+        answer = self.run(pixel_values=pixels, **self.options)
+        summary = getattr(answer, "pooler_output", None)
+        if summary is None:
+            summary = _pooled(answer.last_hidden_state, self.has_class_token)
+        if not self.stages:
+            return [summary]
+        if len(earlier := answer.hidden_states[:-1]) < self.stages:
+            cause = f"that encoder has {len(earlier)} stages before its last"
+            raise OneShotError("--stages", cause, "Give no more than that")
+        return [summary, *map(_quarters, earlier[-self.stages :])]
+
+
+class _File:
+    def __init__(self, weights: Weights, images: Images) -> None:
+        if images.stages:
+            raise OneShotError(
+                "--stages", "the stages inside an ONNX file cannot be read", "Leave it out"
+            )
+        self.file = OnnxFile(weights.path, _SUMMARIES)
+        shapes = [one.shape for one in self.file.inputs.values()]
+        if [len(shape) for shape in shapes] != [4]:
+            raise OneShotError(
+                weights.path,
+                f"takes {', '.join(self.file.inputs)}, and not one batch of pictures or input_ids",
+                "Export the picture encoder alone",
+            )
+        self.is_channels_last = shapes[0][3] in (1, 3)
+        channels, *sides = (
+            shapes[0][axis] for axis in ((3, 1, 2) if self.is_channels_last else (1, 2, 3))
+        )
+        self.is_grey = channels == 1
+        self.fixed = (sides[0], sides[1]) if all(isinstance(n, int) for n in sides) else None
+
+    def __call__(self, pixels: Tensor) -> list[Tensor]:
+        pixels = pixels.mean(1, keepdim=True) if self.is_grey else pixels
+        pixels = pixels.permute(0, 2, 3, 1) if self.is_channels_last else pixels
+        found = self.file(dict.fromkeys(self.file.inputs, pixels))
+        found = found.permute(0, 3, 1, 2) if self.is_channels_last and found.dim() == 4 else found
+        # A square grid of patches leaves no place for a class token.
+        return [_pooled(found, has_class_token=found.shape[1] ** 0.5 % 1 > 0)]
+
+
+def _pooled(values: Tensor, has_class_token: bool) -> Tensor:
+    if values.dim() == 3:
+        return values[:, 0] if has_class_token else values.mean(1)
+    return values.mean((2, 3)) if values.dim() == 4 else values
+
+
+def _quarters(stage: Tensor) -> Tensor:
+    """Maps keep a little of where things are. Tokens are averaged."""
+    if stage.dim() == 3:
+        return stage.mean(1)
+    sides = stage.shape[2:]
+    return functional.avg_pool2d(
+        stage, [(n + 1) // 2 for n in sides], [max(1, n // 2) for n in sides]
+    )

@@ -1,0 +1,150 @@
+"""One ONNX file that needs no PyTorch, checked against `predict` before it is written."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.extras import needed
+from oneshotfl.common.names import positions
+from oneshotfl.data import Data, sourced
+from oneshotfl.encoders import Running
+from oneshotfl.exchange.inspection import inspect
+from oneshotfl.exporting import trial
+from oneshotfl.exporting.inputs import inputs_of
+from oneshotfl.exporting.model_card import START, Export, model_card, outputs_of
+from oneshotfl.formats.container import StoredFile
+from oneshotfl.methods import open_checked
+from oneshotfl.scoring.model import Model
+from oneshotfl.storage.guards import check_binary_output, check_distinct, check_text_output
+from oneshotfl.storage.output import PathLike, replacing, write_text
+from oneshotfl.storage.transfers import Transfers
+
+_LEAST_AGREEMENT = 0.95
+"""Rounding can tip a row over a threshold, and so change a vote or a flag."""
+_MOST_BYTES = 1_900_000_000
+_DISTIL = "Run oneshotfl distill on it, and export the student"
+
+
+def export(
+    model: PathLike,
+    output: PathLike,
+    *,
+    int8: bool = False,
+    test: Data | None = None,
+    card: PathLike | None = None,
+    label: str | None = None,
+    read: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
+) -> Export:
+    """Write a model or a student as ONNX, with a model card in Markdown.
+
+    `int8` stores the learned weights in a quarter of the space. With labelled `test`, the export's
+    accuracy and its shares flagged unknown are measured, beside the model's. `card` is by default
+    the output's path with the suffix `.md`.
+    """
+    with Transfers() as transfers:
+        model, test = transfers.input(model), transfers.input(test)
+        output = transfers.output(output, companions=() if card else [".md"])
+        card = transfers.output(card)
+        path = check_binary_output(check_text_output(output, model, test))
+        card_path = _card_path(path, card, model, test)
+        _refuse_unexportable(open_checked(model)[0])
+        opened = Model(model, "cpu", Running(cached=False))
+        task, data = opened.card.task, None
+        if test is not None:
+            data = opened.open(sourced(test, label, read, skip_unreadable), labelled=True)
+
+        for package in ("onnx", "onnxruntime", "onnxscript"):
+            needed(package, "export", "export")
+        from oneshotfl.exporting.graph import quantise, serialised, weight_bytes
+        from oneshotfl.exporting.tracing import traced
+
+        graph = traced(opened)
+        _refuse_if_large(model, weight_bytes(graph))  # now with any pretrained encoder
+        content = serialised(graph)
+        session = trial.Session(content)
+        compared = session.compare(opened, trial.made_up(task))
+        if compared.is_close.mean() < _LEAST_AGREEMENT:
+            raise OneShotError(
+                model,
+                f"was not exported, since ONNX Runtime differs from predict on "
+                f"{1 - compared.is_close.mean():.0%} of trial rows",
+                _DISTIL,
+            )
+        if int8:
+            quantise(graph)
+            session = trial.Session(content := serialised(graph))
+        truths = None
+        if data is not None:
+            compared = session.compare(opened, trial.from_data(data, task))
+            places = np.array(positions(data.labels.classes, opened.card.classes))
+            truths = places[data.labels.indices]
+        elif int8:
+            compared = session.compare(opened, trial.made_up(task))
+        result = Export(
+            path=path,
+            card=card_path,
+            int8=int8,
+            bytes=len(content),
+            milliseconds=session.milliseconds(next(trial.made_up(task))[0]),
+            rows=len(compared.labels),
+            agreement=float((compared.labels == compared.own_labels).mean()),
+            **_rates("", truths, compared.labels, compared.unknown),
+            **_rates("model_", truths, compared.own_labels, compared.own_unknown),
+        )
+        if data is not None and result.agreement < _LEAST_AGREEMENT:
+            remedy = "Export it without --int8" if int8 else "Use predict for such rows"
+            warn(
+                f"{path}: gives predict's label for only {result.agreement:.1%} of the test rows. "
+                f"{remedy}."
+            )
+        with replacing(path) as stream:
+            stream.write(content)
+        write_text(card_path, model_card(result, inspect(model), opened.card))
+        return transfers.done(result)
+
+
+def _rates(
+    whose: str,
+    truths: NDArray[np.int64] | None,
+    labels: NDArray[np.int64],
+    flags: NDArray[np.bool_],
+) -> dict[str, float | None]:
+    """A true class that the model lacks has a negative place."""
+    if truths is None:
+        return {}
+    outcomes = {
+        "accuracy": labels == truths,
+        "false_unknown_rate": flags[truths >= 0],
+        "true_unknown_rate": flags[truths < 0],
+    }
+    return {whose + name: float(of.mean()) if len(of) else None for name, of in outcomes.items()}
+
+
+def _card_path(output: Path, card: PathLike | None, *inputs: object) -> Path:
+    path = check_text_output(output.with_suffix(".md") if card is None else card, *inputs)
+    check_distinct(output, path)
+    if card is None and path.exists() and not path.read_bytes().startswith(START.encode()):
+        raise OneShotError(path, "would be replaced by the model card", "Give --card another path")
+    return path
+
+
+def _refuse_unexportable(file: StoredFile) -> None:
+    task = file.card.task
+    if file.card.kind == "site":
+        return  # `Model` says so
+    for name in sorted(outputs_of(file.card).keys() & inputs_of(task).names):
+        raise OneShotError(
+            file.path,
+            f"has a column named like the output '{name}'",
+            "Use predict, or rename the column and train again",
+        )
+    _refuse_if_large(file.path, file.path.stat().st_size)
+
+
+def _refuse_if_large(model: PathLike, size: int) -> None:
+    if size > _MOST_BYTES:
+        raise OneShotError(model, "is too large for one ONNX file", _DISTIL)

@@ -1,0 +1,73 @@
+"""From an exported model's inputs to prepared rows, as `data` prepares them from files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from oneshotfl.common.extras import needed
+from oneshotfl.data import Dataset
+from oneshotfl.scoring.model import Model
+
+if TYPE_CHECKING:
+    from onnx import GraphProto
+
+Prepared = tuple[Tensor, Tensor | None]
+"""Rows, and a flag for those that `predict` would refuse or ONNX cannot read: unknown."""
+Feed = dict[str, NDArray[Any]]
+Probe = tuple[Feed, NDArray[np.float32]]
+"""The same rows as the graph's inputs, and as `predict` prepares them."""
+
+
+class Example(NamedTuple):
+    tensor: Tensor
+    free_axes: int = 1
+    """How many, from the first."""
+
+
+class Inputs(nn.Module, ABC):
+    examples: Mapping[str, Tensor]
+    """Two rows of each input of numbers, by its name."""
+    free_axes: Mapping[int, str] = {0: "N"}
+    rows_at_once = 64
+    """Of the test data."""
+
+    @property
+    def names(self) -> list[str]:
+        """Of all inputs. Those of strings cannot be traced, and have no examples."""
+        return list(self.examples)
+
+    def tracing(self, model: Model) -> AbstractContextManager[None]:
+        """Within this, the inputs may take over a part of the model."""
+        return nullcontext()
+
+    def reader(self) -> "GraphProto | None":
+        """From the inputs of strings to tensors, which `forward` takes after the other inputs."""
+        return None
+
+    def read_examples(self) -> list[Example]:
+        """Two rows of each of those tensors."""
+        return []
+
+    @abstractmethod
+    def described(self) -> list[tuple[str, str, str]]:
+        """Each input's name, its type and what it holds."""
+
+    @abstractmethod
+    def made_up(self, rng: np.random.Generator) -> Iterator[Probe]: ...
+
+    @abstractmethod
+    def probe(self, data: Dataset, rows: slice, prepared: NDArray[np.float32]) -> Probe:
+        """From one batch of the data."""
+
+
+def session_of(content: bytes) -> Any:
+    """Of ONNX Runtime, on one core."""
+    runtime = needed("onnxruntime", "export", "export")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return runtime.InferenceSession(content, options, ["CPUExecutionProvider"])

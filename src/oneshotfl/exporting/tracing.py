@@ -1,0 +1,102 @@
+"""Tracing the module that `predict` runs into an ONNX graph. Needs the extra `[export]`."""
+
+import json
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from onnx import GraphProto
+from torch import Tensor, nn
+
+from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.extras import silenced
+from oneshotfl.exporting import graph
+from oneshotfl.exporting.encoder_files import splice
+from oneshotfl.exporting.inputs import Inputs, inputs_of
+from oneshotfl.exporting.model_card import outputs_of
+from oneshotfl.exporting.operators import TRANSLATIONS
+from oneshotfl.exporting.strings.expressions import IR_VERSION, OPSET
+from oneshotfl.methods.stored_networks import StoredNetworks
+from oneshotfl.scoring.model import Model
+
+
+class _Exported(nn.Module):
+    def __init__(self, inputs: Inputs, model: Model) -> None:
+        super().__init__()
+        self.inputs, self.scorer, self.finished = inputs, model.scorer, model.finished
+        self.decide = model.decide if model.card.thresholds else None
+
+    def forward(self, given: list[Tensor]) -> tuple[Tensor, ...]:
+        rows, is_strange = self.inputs(*given)
+        scores = self.finished(self.scorer(rows), rows)
+        # A vote breaks ties below float32's precision, so the winner is nudged to stay the largest.
+        exact = scores.probabilities
+        nudged = exact.where(exact >= exact.amax(1, keepdim=True), exact * (1 - 2e-7))
+        unknown = scores.unknown if is_strange is None else scores.unknown | is_strange
+        labels = [] if self.decide is None else [self.decide(exact)]
+        return nudged.float(), unknown, *labels
+
+
+def traced(model: Model) -> ir.Model:
+    inputs = inputs_of(model.card.task)
+    with inputs.tracing(model):
+        return _traced(model, inputs, inputs.reader())
+
+
+def _traced(model: Model, inputs: Inputs, reader: GraphProto | None) -> ir.Model:
+    module = _Exported(inputs, model)
+    for part in list(module.modules()):
+        if isinstance(part, StoredNetworks):
+            part.keep_all()
+    module.eval()
+    try:
+        with silenced(), torch.no_grad():
+            result = _translated(module, inputs)
+            result.ir_version = IR_VERSION
+            splice(result)
+    except Exception as error:  # whatever PyTorch makes of a user's network
+        raise OneShotError(
+            model.file.path,
+            f"cannot be traced to ONNX ({str(error).strip().partition(chr(10))[0]:.200})",
+            "Distil the model into a built-in network, and export that",
+        ) from None
+    weights = {name for name, weight in module.named_parameters() if weight.dim() > 1}
+    # A linear model's weights, and a pretrained encoder's, were traced as constants.
+    buffers, learned = dict(module.named_buffers()), model.scorer.learned()
+    for name, value in result.graph.initializers.items():
+        if name not in buffers and _is_matrix(value):
+            is_learned = any(np.array_equal(value.const_value.numpy(), own) for own in learned)
+            weights |= {name} if is_learned or model.card.task.fingerprint else set()
+    graph.compact(result, weights)
+    graph.name_ends(result, list(inputs.examples), inputs.free_axes, list(outputs_of(model.card)))
+    if reader is not None:
+        graph.prepend(result, reader, inputs.names)
+    result.producer_name, result.producer_version = "oneshotfl", ""
+    result.metadata_props.update(classes=json.dumps(model.card.classes), digest=model.file.digest)
+    if thresholds := {name: one.probability for name, one in model.card.thresholds.items()}:
+        result.metadata_props["thresholds"] = json.dumps(thresholds)
+    return result
+
+
+def _is_matrix(value: Any) -> bool:
+    return len(value.const_value.shape) > 1 and value.const_value.dtype == ir.DataType.FLOAT
+
+
+def _translated(module: nn.Module, inputs: Inputs) -> ir.Model:
+    read = inputs.read_examples()
+    examples = [*inputs.examples.values(), *(one.tensor for one in read)]
+    free = [*[inputs.free_axes] * len(inputs.examples), *(range(one.free_axes) for one in read)]
+    axes = [dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in free]
+    # Traced apart, since `torch.onnx.export` would follow a failure with slow second attempts.
+    program = torch.export.export(module, (examples,), dynamic_shapes=(axes,), strict=False)
+    # ONNX Runtime optimises as it loads. Done here, it would fold the weights out of int8's reach.
+    exported = torch.onnx.export(
+        program,
+        opset_version=OPSET,
+        custom_translation_table=TRANSLATIONS,
+        optimize=False,
+        verbose=False,
+    )
+    assert exported is not None
+    return exported.model

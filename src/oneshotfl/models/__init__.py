@@ -1,1 +1,0 @@
-"""Encoders, networks, and the one loop that trains them."""
