@@ -67,7 +67,7 @@ def measure(folder: Path, rounds: int) -> None:
     with Image.open(path) as picture:
         whole = np.rot90(picture, -1)[None].copy()
     for name, one in settings.items():
-        gaps = 255 * (read(path, one) - read(whole, one)).abs()
+        gaps = 255 * abs(read(path, one) - read(whole, one))
         show(f"{name}, mean levels of 255 from the whole picture", gaps.mean().item())
 
 

@@ -107,7 +107,7 @@ def test_the_chance_that_a_lone_name_passes_is_a_tenth_of_delta(level, weights):
     assert chance == pytest.approx(level.delta / (20 if weights else 10), rel=1e-6)
 
 
-@pytest.mark.parametrize("each", [1, 10, 25])
+@pytest.mark.parametrize("each", [1, 10, 50])
 def test_lone_names_pass_no_more_often_than_that(each):
     """Every person has names of their own, twice over, and one in a thousand may get through."""
     people, accountant = 20_000, Accountant(Level(8, 0.01), SECRET)

@@ -41,7 +41,7 @@ KINDS = {
 def features_of(pictures, running=None, **settings):
     task = read_task(oneshotfl.init(pictures, "task.toml", force=True, **settings))
     [(_, rows)] = open_data(pictures, task, labelled=False).batches("Reading")
-    return load_encoder(task, CPU, running=running or Running()).encode(rows)
+    return load_encoder(task, CPU, running=running or Running()).encode(torch.from_numpy(rows))
 
 
 def unit(values):

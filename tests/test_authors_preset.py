@@ -16,6 +16,7 @@ from oneshotfl.methods.voting.recipes import recipe_for
 from oneshotfl.methods.voting.scores import SCORES
 from oneshotfl.networks import Architecture, Network
 from oneshotfl.networks.training import augmentation, destruction
+from oneshotfl.networks.training.loop import optimiser_of
 
 
 def recipe(method, network="lenet"):
@@ -61,7 +62,7 @@ def test_fedadav_has_only_the_adversarial_term_and_only_on_lenet():
 def test_a_step_is_nesterovs_and_the_rate_anneals_from_the_start():
     schedule, weight = recipe("msp"), torch.nn.Parameter(torch.tensor([2.0]))
     assert [schedule.rate(step, 100) for step in (0, 50)] == pytest.approx([0.001, 0.0005])
-    optimiser = schedule.optimiser_of([weight])
+    optimiser = optimiser_of(schedule, [weight])
     optimiser.param_groups[0]["lr"], weight.grad = 1.0, torch.tensor([0.1])
     optimiser.step()
     assert weight.item() == pytest.approx(2 - 1.9 * (0.1 + 2e-5), abs=1e-6)

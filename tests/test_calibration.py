@@ -24,7 +24,8 @@ def drawn(rows, seed, distort):
     familiarity = torch.randn(rows, generator=generator, dtype=torch.float64)
     labels = torch.multinomial(truth, 1, generator=generator)[:, 0]
     told = distort(truth)
-    return Scores(told / told.sum(1, keepdim=True), familiarity, familiarity < -9), labels
+    scores = Scores(told / told.sum(1, keepdim=True), familiarity, familiarity < -9)
+    return scores.converted(np.asarray), labels.numpy()
 
 
 def calibrated(scores, labels, reject=0.05):
@@ -32,8 +33,7 @@ def calibrated(scores, labels, reject=0.05):
 
 
 def error_of(scores, labels):
-    confidence, guess = scores.probabilities.max(1)
-    return calibration_error(confidence.numpy(), (guess == labels).numpy())
+    return calibration_error(scores.probabilities.max(1), scores.probabilities.argmax(1) == labels)
 
 
 @pytest.mark.parametrize(
@@ -46,8 +46,8 @@ def test_calibration_brings_new_rows_to_the_rate_and_to_honest_confidence(distor
     before, labels = drawn(20_000, 1, distort)
     after = calibration.applied(before, found)
     assert error_of(after, labels) < 0.03 < error_of(before, labels)
-    assert 0.04 < after.unknown.double().mean() < 0.06
-    assert torch.equal(after.probabilities.argmax(1), before.probabilities.argmax(1))
+    assert 0.04 < after.unknown.mean() < 0.06
+    assert np.array_equal(after.probabilities.argmax(1), before.probabilities.argmax(1))
 
 
 @pytest.mark.slow
@@ -155,7 +155,7 @@ def test_a_class_that_the_model_never_gets_right_is_named(federation, digits):
 def test_calibration_keeps_the_ranking_of_two_classes():
     generator = torch.Generator().manual_seed(0)
     risks = (torch.randn(1500, generator=generator, dtype=torch.float64) - 2).sigmoid().sort()[0]
-    scores = Scores(torch.stack([1 - risks, risks], 1), risks, risks < 0)
-    found = calibrated(scores, torch.bernoulli(risks, generator=generator).long())
+    scores = Scores(torch.stack([1 - risks, risks], 1), risks, risks < 0).converted(np.asarray)
+    found = calibrated(scores, torch.bernoulli(risks, generator=generator).long().numpy())
     assert found.reliability
-    assert (calibration.applied(scores, found).probabilities[::10, 1].diff() > 0).all()
+    assert (np.diff(calibration.applied(scores, found).probabilities[::10, 1]) > 0).all()

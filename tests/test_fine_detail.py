@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import EXACT_SUMS, SMALL, may_warn, rewrite, save_folders
+from helpers import EXACT_SUMS, SMALL, may_warn, rewrite, save_folders, write_task
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
@@ -102,13 +102,18 @@ def test_sites_must_agree_on_tiles_and_a_card_on_its_resolution():
         oneshotfl.inspect("c")
 
 
-def test_a_site_without_the_task_joins_those_with_a_plain_one(digits):
+def test_a_site_with_the_first_preparation_joins_those_with_a_plain_task(digits):
     task = oneshotfl.init(digits.x[:2], "task.toml", encoder=SMALL)
     sites = [
-        oneshotfl.train(digits.train(0), "a", encoder=SMALL, exact=True),
+        oneshotfl.train(
+            digits.train(0),
+            "a",
+            task=write_task(f'encoder = "{SMALL}"\n[images]', "first.toml"),
+            exact=True,
+        ),
         oneshotfl.train(digits.train(1), "b", task=task, exact=True),
     ]
-    with pytest.warns(OneShotWarning, match="^a: made without the others' task"):
+    with pytest.warns(OneShotWarning, match="^a: made with the earlier preparation"):
         model = oneshotfl.combine(sites, "model")
     assert model.card["task"]["images"]["preparation"] == "rgb-v2"
 

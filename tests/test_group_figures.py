@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from helpers import DROWNED, may_warn
 from test_groups import saved, visits
 
@@ -85,6 +84,6 @@ def test_a_new_groups_row_falls_below_the_bound_no_more_often_than_asked():
         levels = rng.normal(size=30)
         owners = np.arange(30).repeat(np.where(levels > 0, 12, 1))  # easy cases come more often
         values, weights = levels[owners] + rng.normal(size=len(owners)), 1 / np.bincount(owners)
-        bound = conformal_bound(torch.tensor(values), 0.2, torch.tensor(weights[owners]))
+        bound = conformal_bound(values, 0.2, weights[owners])
         missed.append((rng.normal(0, 2**0.5, 200) < float(bound)).mean())
     assert 0.15 < np.mean(missed) < 0.205

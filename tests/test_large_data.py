@@ -13,7 +13,6 @@ import oneshotfl
 from oneshotfl import OneShotError
 from oneshotfl.data import dataset, store
 from oneshotfl.methods import stored_networks
-from oneshotfl.receiver import prediction
 from oneshotfl.scoring.model import Model
 
 
@@ -50,7 +49,7 @@ def test_training_and_distilling_from_disk_give_the_same_bytes(
 def test_many_probabilities_are_mapped_from_a_file(federation, digits, monkeypatch):
     model = federation("ridge").model
     in_memory = oneshotfl.predict(model, digits.x).probabilities
-    monkeypatch.setattr(prediction, "_MOST_PROBABILITY_BYTES", 0)
+    monkeypatch.setattr(store, "_MOST_PROBABILITY_BYTES", 1)
     mapped = oneshotfl.predict(model, digits.x).probabilities
     assert isinstance(mapped, np.memmap)
     np.testing.assert_array_equal(mapped, in_memory)

@@ -77,7 +77,7 @@ def test_layers_v2_has_unit_length_and_never_changes_its_meaning(mirror, expecte
     images = images.reshape(3, 3, 32, 32)
     images[1, :, 5:20, :12], images[2] = 0.9, 0
     encoder = ENCODERS["layers-v2"].load(Task(images=Images(mirror=mirror)), CPU)
-    for features in (encoder(images).numpy(), encoder.plain(images).numpy()):
+    for features in (encoder(images).numpy(), encoder.function.plain(images).numpy()):
         assert features.shape == (3, ENCODERS["layers-v2"].features(Task())) == (3, 2000)
         np.testing.assert_allclose(np.linalg.norm(features, axis=1), 1, atol=1e-5)
         np.testing.assert_allclose(features @ np.cos(np.arange(2000)), expected, atol=2e-3)

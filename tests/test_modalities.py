@@ -8,9 +8,9 @@ import pytest
 import torch
 from helpers import noise
 from tables import TASK, rings, saved
-from torch.nn import functional
 
 import oneshotfl
+from oneshotfl.common.arrays import unit_length
 from oneshotfl.common.errors import OneShotError, OneShotWarning
 from oneshotfl.common.names import printable
 from oneshotfl.data import open_data, sheet_of, sourced, tables
@@ -18,6 +18,7 @@ from oneshotfl.data.modalities import modality_of
 from oneshotfl.encoders import ENCODERS
 from oneshotfl.encoders.registry import BuiltIn
 from oneshotfl.formats.task import Task, toml_value
+from oneshotfl.methods.inputs import destroyer
 
 TASKS = {
     "pictures": Task(),
@@ -33,13 +34,13 @@ def test_a_modality_agrees_with_its_encoders_its_outliers_and_its_task_file(task
     for name in (modality.default_encoder, modality.exact_encoder):
         assert ENCODERS[name].form == task.form
     rows = torch.rand(4, *modality.row_shape)
-    assert modality.outliers()(rows, np.random.default_rng(0)).shape == rows.shape
+    assert destroyer(task)(rows, np.random.default_rng(0)).shape == rows.shape
     assert Task(**tomllib.loads(modality.task_section({}))) == task
 
 
 def test_one_entry_adds_an_encoder(monkeypatch):
     def corner(images):
-        return functional.normalize(images[:, 0, :4, :4].flatten(1) - 0.5, dim=1)
+        return unit_length(images[:, 0, :4, :4].reshape(-1, 16) - 0.5)
 
     monkeypatch.setitem(ENCODERS, "corner-v1", BuiltIn("pictures", lambda _: 16, lambda *_: corner))
     x, y = noise(40), np.arange(40) % 2

@@ -11,7 +11,7 @@ import pytest
 from helpers import FAINT_CLASSES, NO_ROTATION, SMALL, may_warn, noise, write_task
 
 import oneshotfl
-from oneshotfl.methods.ridge import accumulation
+from oneshotfl.data import store
 from oneshotfl.privacy.accountant import Accountant
 from oneshotfl.privacy.randomness import Secret
 
@@ -135,7 +135,7 @@ def test_sums_of_pictures_and_text(moved, form, newcomer):
 
 
 def test_sums_of_features_that_are_kept_on_disk(moved, monkeypatch):
-    monkeypatch.setattr(accumulation, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(store, "MOST_BYTES_IN_MEMORY", 0)
     assert max(moved("embeddings", "many rows").values()) <= 1 + 1e-4
 
 

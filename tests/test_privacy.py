@@ -111,8 +111,8 @@ def test_counts_are_noisy():
 
 
 def test_features_are_bounded_whatever_the_encoder_gives():
-    features = clipped(torch.tensor([[3, 4], [0.3, 0.4], [math.nan, math.inf]]))
-    torch.testing.assert_close(features.float(), torch.tensor([[0.6, 0.8], [0.3, 0.4], [0, 0]]))
+    features = clipped(np.array([[3, 4], [0.3, 0.4], [math.nan, math.inf]]))
+    np.testing.assert_allclose(features, [[0.6, 0.8], [0.3, 0.4], [0, 0]], atol=1e-5)
 
 
 def test_the_spelling_of_a_class_is_the_tasks_and_a_faint_class_is_left_out():

@@ -190,7 +190,7 @@ def test_marks_stay_as_stored_files_have_them():
 @may_warn(DROWNED)
 def test_a_new_task_reads_marks_and_its_files_do_not_mix_with_an_older_ones():
     texts = [f"note {n} of the day" for n in range(40)], ["a", "b"] * 20
-    new = oneshotfl.init(texts, "new.toml")
+    new = oneshotfl.init(texts, "new.toml", encoder="table-v2")
     old = write_task(new.read_text("utf-8").replace('preparation = "hashed-v2"', ""), "old.toml")
     files = [oneshotfl.train(texts, f"{n}", site=f"{n}", task=t) for n, t in enumerate((new, old))]
     assert [f.card["task"]["table"]["preparation"] for f in files] == ["hashed-v2", "hashed-v1"]

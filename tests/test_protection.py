@@ -261,7 +261,7 @@ def test_exact_is_refused_beside_terms(options):
         oneshotfl.train(vectors(), "site", exact=True, **options)
 
 
-@may_warn(EXACT_SUMS)
+@may_warn(EXACT_SUMS, "made with the earlier preparation")
 def test_an_earlier_file_combines_with_a_new_one(digits):
     model = oneshotfl.combine(
         [EARLIER, oneshotfl.train(digits.train(0, 1), "new", encoder=SMALL)], "model"

@@ -140,7 +140,7 @@ def test_a_new_task_gets_an_encoder_of_unit_length(epsilon):
     features = encoder.encode(rows)
     assert features.shape == (4, encoder.features)
     # The third row has no text.
-    assert features.square().sum(1).tolist() == pytest.approx([1, 1, 0.5, 1], abs=1e-5)
+    assert np.square(features).sum(1).tolist() == pytest.approx([1, 1, 0.5, 1], abs=1e-5)
 
 
 def test_a_wide_table_is_hashed_into_few_features():

@@ -93,7 +93,7 @@ def test_ct_is_seen_through_one_window_and_its_padding_is_air(outside, is_declar
 
 @pytest.mark.parametrize(
     ("task", "preparation"),
-    [(None, "rgb-v2"), ("[images]", "rgb-v2"), ('images.preparation = "rgb32-v1"', "rgb32-v1")],
+    [(None, "rgb-v2"), ("classes = [0, 1]", "rgb-v2"), ("[images]", "rgb32-v1")],
 )
 def test_scans_get_todays_scaling_unless_the_task_states_another(task, preparation):
     for number in range(4):

@@ -45,7 +45,7 @@ def test_features_are_the_mean_of_a_texts_own_tokens(bert):
     lines = ["soup bread cheese oven", "loan", "", "wet " * 400]
     task, _ = settle_task(None, sourced(lines), encoder="bert")
     [(_, rows)] = open_data(lines, task, labelled=False).batches("Reading")
-    encoded = load_encoder(task, torch.device("cpu")).encode(rows)
+    encoded = load_encoder(task, torch.device("cpu")).encode(torch.from_numpy(rows))
     for line, features in zip(lines, encoded, strict=True):
         ids, expected = tokenizer.encode(line).ids[:256], torch.zeros(48)
         if ids:
@@ -60,7 +60,9 @@ LINES = ["soup bread cheese oven", "loan", "wet " * 400]
 def features_of(encoder, running=None, **pin):
     task, _ = settle_task(None, sourced(LINES), encoder=encoder, **pin)
     [(_, rows)] = open_data(LINES, task, labelled=False).batches("Reading")
-    return load_encoder(task, torch.device("cpu"), running=running or Running()).encode(rows)
+    return load_encoder(task, torch.device("cpu"), running=running or Running()).encode(
+        torch.from_numpy(rows)
+    )
 
 
 def save_sentence_model(tokenizer, kind="Bert", pooling=None, dense=False):

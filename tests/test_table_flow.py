@@ -257,7 +257,7 @@ MIXED = Table(
 def test_encoded_rows_are_at_most_of_unit_length():
     rows = 50 * torch.randn(9, MIXED.width)
     rows[0, MIXED.structured_width :] = 0
-    lengths = TableEncoder(MIXED, 1024, torch.device("cpu"))(rows).norm(dim=1)
+    lengths = TableEncoder(MIXED, 1024)(rows).norm(dim=1)
     torch.testing.assert_close(lengths, torch.tensor([0.5**0.5] + [1] * 8))
 
 

@@ -64,7 +64,9 @@ def test_a_sensitivity_is_met_on_the_calibration_rows_and_carries_over(site):
 
 def test_few_rows_still_give_the_sensitivity_on_average():
     draws = torch.rand(1000, 19, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    reached = [1 - _reaching(0.9, own, own**0).probability for own in draws]  # they are uniform
+    reached = [
+        1 - _reaching(0.9, own, own**0).probability for own in draws.numpy()
+    ]  # they are uniform
     assert np.mean(reached) == pytest.approx(0.9, abs=0.007)
 
 

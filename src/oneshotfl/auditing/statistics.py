@@ -45,7 +45,8 @@ class Statistics:
         requires gradients, they pass, and the features come back on the tensor's device.
         """
         if isinstance(rows, Tensor) and self._is_prepared(rows):
-            return self.encoder.encode(rows.to(self.device, torch.float32)).to(rows.device)
+            features: Tensor = self.encoder.encode(rows.to(self.device, torch.float32))
+            return features.to(rows.device)
         batches = open_data(rows, self.task, labelled=False).batches("Encoding rows", 256)
         return torch.cat([torch.from_numpy(self.encoder.encode(x)) for _, x in batches])
 

@@ -63,9 +63,9 @@ def _traced(model: Model, inputs: Inputs, reader: GraphProto | None) -> ir.Model
         ) from None
     weights = {name for name, weight in module.named_parameters() if weight.dim() > 1}
     # A linear model's weights, and a pretrained encoder's, were traced as constants.
-    buffers, learned = dict(module.named_buffers()), model.scorer.learned()
+    buffers, learned = dict(module.named_buffers()), model.scorer.matrices()
     for name, value in result.graph.initializers.items():
-        if name not in buffers and _is_matrix(value):
+        if name not in buffers and value.const_value is not None and _is_matrix(value):
             is_learned = any(np.array_equal(value.const_value.numpy(), own) for own in learned)
             weights |= {name} if is_learned or model.card.task.fingerprint else set()
     graph.compact(result, weights)

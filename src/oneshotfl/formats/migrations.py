@@ -1,4 +1,6 @@
-"""Cards of earlier formats, brought up to date as they are opened."""
+"""What earlier releases stored, brought up to date as it is opened."""
+
+from collections.abc import Mapping
 
 from oneshotfl.formats.card import Card, RowUse
 
@@ -13,3 +15,11 @@ def migrated(card: Card) -> Card:
         "unlabelled": card.details.get("unlabelled_rows"),
     }
     return card.with_rows(*(use for use, is_used in uses.items() if is_used))
+
+
+def fixes_preparation(task_file: Mapping[str, object]) -> bool:
+    """Whether it settles how pictures are prepared. If not, they get today's default.
+
+    Release 0.1 wrote `[images]` without naming a preparation, which means `rgb32-v1`.
+    """
+    return "images" in task_file or "fingerprint" in task_file

@@ -3,8 +3,9 @@
 from importlib import import_module
 from typing import cast
 
-from oneshotfl.common.errors import OneShotError, name_of
+from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.errors import as_path as as_path
+from oneshotfl.common.errors import name_of as name_of
 from oneshotfl.common.extras import need_torch
 from oneshotfl.common.validation import one_of
 from oneshotfl.data.forms import holds_table, with_form
@@ -15,6 +16,7 @@ from oneshotfl.encoders.columns import COLUMNS
 from oneshotfl.formats.columns import Table
 from oneshotfl.formats.container import StoredFile, open_file
 from oneshotfl.formats.images import Images
+from oneshotfl.formats.migrations import fixes_preparation
 from oneshotfl.formats.schedule import Schedule as Schedule
 from oneshotfl.formats.task import Task, read_task, read_toml
 from oneshotfl.methods.encoder_choice import (
@@ -94,7 +96,7 @@ def settle_task(
     task = read_task(path, **options)
     if table is not None:
         settings = task.plain() | {"table": table.plain()}
-        task = Task.checked(settings, name_of(path), "Give a task made from a table")
+        task = Task.checked(settings, f"{path}", "Give a task made from a table")
     elif data is not None and task.form == "pictures":
         if holds_table(data):
             raise OneShotError(
@@ -104,7 +106,7 @@ def settle_task(
                 "to every site as --task",
             )
         task = with_form(task, data)
-    if task.form == "pictures" and not _fixes_preparation(path):
+    if task.form == "pictures" and not (path and fixes_preparation(read_toml(path))):
         images = (images or task.images).model_copy(update={"preparation": "rgb-v2"})
         task = task.model_copy(update={"images": images})
     try:
@@ -119,12 +121,6 @@ def settle_task(
     if path is not None and (encoder := options.get("encoder")) is not None:
         check_encoder_option(path, str(encoder), task, family, data)
     return task, family
-
-
-def _fixes_preparation(path: PathLike | None) -> bool:
-    """A pretrained encoder's fingerprint does so too."""
-    settings = {} if path is None else read_toml(path)
-    return "fingerprint" in settings or "preparation" in settings.get("images", {})
 
 
 def open_checked(path: PathLike) -> tuple[StoredFile, Predictor]:

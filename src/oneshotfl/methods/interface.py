@@ -168,8 +168,8 @@ class Scorer(ABC):
     @abstractmethod
     def __call__(self, rows: Array) -> Scores: ...
 
-    def learned(self) -> list[NDArray[Any]]:
-        """Matrices with one row an output, which `export --int8` may round."""
+    def matrices(self) -> list[NDArray[Any]]:
+        """Learned ones, with one row an output, which `export --int8` may round."""
         return []
 
 

@@ -1,6 +1,7 @@
 """The many networks of one model file, served in stacks that can share a pass over the pictures."""
 
 import math
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import cast
@@ -84,11 +85,12 @@ class NetworkScorer(nn.Module, Scorer):
         super().__init__()
         self.device = choose_device(device)
 
+    @abstractmethod
+    def forward(self, rows: torch.Tensor) -> Scores: ...
+
     def __call__(self, rows: Array) -> Scores:
-        scores: Scores
         if isinstance(rows, torch.Tensor):
-            scores = self.forward(rows)
-            return scores
+            return self.forward(rows)
         with torch.no_grad():
             scores = self.forward(torch.from_numpy(rows).to(self.device))
         return scores.converted(lambda values: values.cpu().numpy())

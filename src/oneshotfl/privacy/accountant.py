@@ -135,7 +135,9 @@ class Accountant:
             owners, own = owners[is_kept], own[shuffled][is_kept]
             counts = np.bincount(own, np.bincount(owners)[owners] ** -0.5, len(distinct))
             self._threshold = self.threshold_at(share)
-            distinct = distinct[self._noised("names", counts, share, 1) > self._threshold]
+            # A name beyond its person's limit was not counted, and noise alone must not send it.
+            is_sent = (self._noised("names", counts, share, 1) > self._threshold) & (counts > 0)
+            distinct = distinct[is_sent]
         self._names += distinct.tolist()
         return list(distinct.tolist())
 

@@ -34,7 +34,7 @@ class _Linear(Scorer):
             means, errors = self.stored.pop("anchors"), self.stored.pop("anchor_errors")
             self.anchors = Anchors(means, errors, self.details.reach)
 
-    def learned(self) -> list[NDArray[Any]]:
+    def matrices(self) -> list[NDArray[Any]]:
         return [self.stored[name] for name in _MATRICES if name in self.stored]
 
     def _beside(self, rows: Array) -> dict[str, Array]:
