@@ -1,6 +1,6 @@
 """The command line: a thin shell over the functions of the same names.
 
-Nothing here imports PyTorch until a command runs, so that `--help` answers at once.
+The library is imported only when a command runs, so that `--help` answers at once.
 """
 
 import io
@@ -8,49 +8,54 @@ import runpy
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from oneshotfl.cli import deployment, lab, receiver, site, terminal, trust
+from oneshotfl.cli import (
+    deployment,
+    evaluation,
+    explaining,
+    help_pages,
+    lab,
+    receiver,
+    site,
+    terminal,
+    trust,
+)
 from oneshotfl.common import progress
 from oneshotfl.common.errors import OneShotError, OneShotWarning
 
+_COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Start": (lab.demo, site.init, lab.simulate),
+    "At a site": (site.check, site.train, site.inspect),
+    "At the receiver": (receiver.combine, evaluation.merge, receiver.contributions),
+    "With a model": (receiver.predict, evaluation.evaluate, explaining.explain),
+    "Deploy": (receiver.distill, deployment.export, site.encoder),
+    "Send and protect files": (
+        deployment.publish,
+        deployment.catalog,
+        trust.keygen,
+        trust.encrypt,
+        trust.decrypt,
+        trust.audit,
+    ),
+    "Experiment": (lab.split, lab.study, lab.dataset),
+}
+
 app = typer.Typer(
+    cls=help_pages.Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (
-    lab.demo,
-    site.init,
-    site.encoder,
-    site.check,
-    site.train,
-    site.inspect,
-    trust.audit,
-    trust.keygen,
-    trust.encrypt,
-    trust.decrypt,
-    deployment.publish,
-    deployment.catalog,
-    receiver.combine,
-    receiver.contributions,
-    receiver.predict,
-    receiver.evaluate,
-    receiver.merge,
-    receiver.explain,
-    receiver.distill,
-    deployment.export,
-    lab.split,
-    lab.simulate,
-    lab.study,
-    lab.dataset,
-):
-    app.command()(command)
+for heading, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(cls=help_pages.Command, rich_help_panel=heading)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,7 +1,7 @@
 """The commands that take files to a hub, and models to a device."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -37,6 +37,7 @@ def catalog(hub: Hub, json: options.Json = False) -> None:
 
 @options.sharing(options.reading)
 def export(
+    given: options.Keywords,
     model: options.ModelFile,
     output: Annotated[str, options.output("The .onnx file to write.")],
     int8: Annotated[
@@ -49,10 +50,9 @@ def export(
         str | None, Option(metavar="FILE", help="The model card. By default, OUTPUT with .md.")
     ] = None,
     json: options.Json = False,
-    **shared: Any,
 ) -> None:
     """Write a model as one ONNX file, which runs without PyTorch."""
-    result = oneshotfl.export(**options.keywords(locals()))
+    result = oneshotfl.export(**given)
     if json:
         terminal.show_json(result.to_dict())
     else:

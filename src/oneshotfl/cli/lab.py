@@ -1,12 +1,16 @@
 """The commands that run a whole federation on one machine."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import oneshotfl
 from oneshotfl.cli import options, printing, terminal
 from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.wording import listing, percent, size
+
+if TYPE_CHECKING:
+    from oneshotfl import Demo, Simulation, SiteData, Study
 
 _PARTITION = Option(
     metavar="P",
@@ -23,23 +27,24 @@ def demo(
     output: Annotated[str | None, options.output("Keep every file in this folder.", "DIR")] = None,
 ) -> None:
     """Run the whole flow on small handwritten digits, with no download."""
-    printing.demo(oneshotfl.demo(output))
+    _show_demo(oneshotfl.demo(output))
 
 
 @options.sharing(options.reading, options.grouping)
 def split(
+    given: options.Keywords,
     data: options.Labelled,
     output: Annotated[str, options.output("A new folder.", "DIR")],
     partition: Annotated[str, _PARTITION],
     sites: Sites = None,
     seed: options.Seed = 0,
-    **shared: Any,
 ) -> None:
     """Divide labelled data into one data set for each site."""
-    printing.split(oneshotfl.split(**options.keywords(locals())))
+    _show_split(oneshotfl.split(**given))
 
 
 @options.sharing(
+    options.privacy,
     options.task_settings,
     options.site_options,
     options.reading,
@@ -48,6 +53,7 @@ def split(
     options.calibrating,
 )
 def simulate(
+    given: options.Keywords,
     train: Annotated[
         list[str],
         Option(
@@ -63,6 +69,7 @@ def simulate(
             help="Likewise, to measure on. Without it, real sites hold a quarter back.",
         ),
     ] = None,
+    task: options.Task = None,
     partition: Annotated[str | None, _PARTITION] = None,
     sites: Sites = None,
     leave_one_out: Annotated[
@@ -82,13 +89,11 @@ def simulate(
     report: options.Report = None,
     csv: options.Csv = None,
     ray: options.Ray = None,
-    **shared: Any,
 ) -> None:
     """See whether joining would help, on one machine.
 
     Run the same command again to resume after an interruption.
     """
-    given = options.keywords(locals())
     given |= {name: given[name][0] for name in ("train", "test") if len(given[name] or ()) == 1}
     try:
         given["seeds"] = [int(seed) for seed in seeds.split(",")]
@@ -98,7 +103,7 @@ def simulate(
     if json:
         terminal.show_json(result.to_dict())
     else:
-        printing.simulation(result)
+        _show_simulation(result)
 
 
 def study(
@@ -145,7 +150,7 @@ def study(
         if json:
             terminal.show_json(result.to_dict())
         else:
-            printing.study(result)
+            _show_study(result)
 
 
 def dataset(
@@ -155,3 +160,71 @@ def dataset(
     """Download a public data set, and print where its parts are."""
     for path in oneshotfl.dataset(name, data_dir):
         terminal.show(str(path))
+
+
+def _show_split(sites: "list[SiteData]") -> None:
+    rows = ((str(site.path), listing(site.rows), f"{sum(site.rows.values()):,}") for site in sites)
+    terminal.show_table(("Data", "Holds", "Rows"), rows, text_columns=2)
+
+
+def _show_simulation(result: "Simulation") -> None:
+    from oneshotfl.lab.simulation_page import joining_table, sites_table, summary_table, verdict
+
+    terminal.show(verdict(result))
+    for table in (summary_table(result), joining_table(result), sites_table(result.runs[0])):
+        terminal.show()
+        terminal.show(f"{table.title}:")
+        printing.table(table)
+    _show_facts(result.facts)
+
+
+def _show_study(result: "Study") -> None:
+    from oneshotfl.report.blocks import Table
+
+    page = result._page
+    terminal.show(page.title)
+    terminal.show(page.lead)
+    for section in page.sections:
+        for block in section.blocks:
+            if isinstance(block, Table):
+                terminal.show()
+                terminal.show(f"{section.title}. {block.title}:")
+                printing.table(block)
+    _show_facts(result.facts)
+
+
+def _show_demo(result: "Demo") -> None:
+    terminal.show(
+        "Five sites hold two handwritten digits each. Each trained once and sent one file."
+    )
+    terminal.show(
+        f"Every model below is tested on the same {result.test_rows} pictures of all ten digits."
+    )
+    terminal.show()
+    named = [(f"{site.name} alone", site) for site in result.sites]
+    named += [("All five combined", result.combined), ("Distilled student", result.student)]
+    terminal.show_table(
+        ("Model", "Knows", "File", "Accuracy", "Other digits flagged unknown"),
+        (
+            (
+                name,
+                " ".join(model.classes),
+                size(model.bytes),
+                percent(model.accuracy),
+                percent(model.true_unknown_rate),
+            )
+            for name, model in named
+        ),
+        text_columns=2,
+    )
+    terminal.show()
+    if result.folder is None:
+        terminal.show("To keep the files and try the other commands on them: oneshotfl demo -o DIR")
+    else:
+        terminal.show(f"Next, try: oneshotfl inspect {result.folder}/sites/north.safetensors")
+
+
+def _show_facts(facts: dict[str, str]) -> None:
+    terminal.show()
+    for name, value in facts.items():
+        terminal.show(f"{name}: {value}")

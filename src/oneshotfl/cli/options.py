@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from oneshotfl.common.errors import OneShotError
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Keywords = dict[str, Any]
 
 
 def output(what: str, metavar: str = "FILE") -> Any:
@@ -37,27 +37,44 @@ def typed(value: str) -> object:
     return value
 
 
-def keywords(arguments: Mapping[str, Any], *own: str) -> dict[str, Any]:
-    """A command's arguments as its function takes them, less `json` and any others of its own."""
-    given = {**arguments, **arguments.get("shared", {})}
+def sharing(*groups: Callable[..., None]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command the options that these groups declare, under each group's heading.
+
+    The command's first parameter receives all its arguments as the library's function takes them.
+    """
+
+    def extended(command: Callable[..., None]) -> Callable[..., None]:
+        _, *own = inspect.signature(command).parameters.values()
+        shared = {
+            parameter: group.__doc__
+            for group in groups
+            for parameter in inspect.signature(group).parameters.values()
+        }
+
+        def run(**arguments: Any) -> None:
+            command(_keywords(arguments), **{one.name: arguments[one.name] for one in own})
+
+        run.__dict__.update(
+            __signature__=inspect.Signature([*own, *shared]),
+            headings={parameter.name: heading for parameter, heading in shared.items()},
+        )
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        return run
+
+    return extended
+
+
+def _keywords(arguments: Mapping[str, Any]) -> Keywords:
+    given = {name: value for name, value in arguments.items() if name != "json"}
     if "read" in given:
         given["read"] = pairs(given["read"], "--read", "decimal=comma")
+    if "mapping" in given:
+        given["mapping"] = pairs(given["mapping"], "--map", "OLD=NEW")
+        given["without"] = given["without"] or ()
     for name in {"threshold", "sensitivity", "prevalence"} & given.keys():
         shares = pairs(given[name], f"--{name}", "CLASS=0.9")
         given[name] = {key: typed(value) for key, value in shares.items()}
-    return {name: value for name, value in given.items() if name not in ("shared", "json", *own)}
-
-
-def sharing(*groups: Callable[..., None]) -> Callable[[Command], Command]:
-    """Gives a command that takes `**shared` the options that these groups declare."""
-
-    def extended(command: Command) -> Command:
-        *own, _ = (signature := inspect.signature(command)).parameters.values()
-        shared = [one for group in groups for one in inspect.signature(group).parameters.values()]
-        command.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
-        return command
-
-    return extended
+    return given
 
 
 Labelled = Annotated[
@@ -80,11 +97,8 @@ Encoder = Annotated[
     str | None,
     Option(
         metavar="ID",
-        help="For pictures, layers-v1 (ridge's default), layers-small-v1, patches-v1, "
-        "patches-small-v1 or patches-centred-v1; "
-        "for tables and text, table-v2, table-linear-v1, table-v1 or table-small-v1; "
-        "or a Hugging Face name, a model's folder or an ONNX file. "
-        "Other methods then train a head on it.",
+        help="A built-in encoder (see docs/encoders.md), a Hugging Face name, a model's folder or "
+        "an ONNX file. By default the data decides.",
     ),
 ]
 Network = Annotated[
@@ -207,28 +221,33 @@ def task_settings(
     network: Network = None,
     preset: Preset = None,
     epochs: Epochs = None,
-    epsilon: Epsilon = None,
-    delta: Delta = None,
-    exact: Exact = False,
-) -> None: ...
+) -> None:
+    """Method"""
+
+
+def privacy(epsilon: Epsilon = None, delta: Delta = None, exact: Exact = False) -> None:
+    """Privacy"""
 
 
 def site_options(
-    task: Task = None,
     allow_small_classes: AllowSmall = False,
     outside: Outside = None,
     device: Device = "auto",
     fast: Fast = False,
-) -> None: ...
+) -> None:
+    """Training"""
 
 
-def deciding(threshold: Threshold = None, sensitivity: Sensitivity = None) -> None: ...
+def deciding(threshold: Threshold = None, sensitivity: Sensitivity = None) -> None:
+    """Thresholds"""
 
 
-def reading(label: Label = None, read: Read = None, skip_unreadable: Skip = False) -> None: ...
+def reading(label: Label = None, read: Read = None, skip_unreadable: Skip = False) -> None:
+    """Reading the data"""
 
 
-def grouping(group: Group = None) -> None: ...
+def grouping(group: Group = None) -> None:
+    """Reading the data"""
 
 
 def choosing_classes(
@@ -238,7 +257,8 @@ def choosing_classes(
     without: Annotated[
         list[str] | None, Option(metavar="CLASS", help="Leave this class out. May be given again.")
     ] = None,
-) -> None: ...
+) -> None:
+    """Reading the data"""
 
 
 def receiver_choices(
@@ -248,7 +268,14 @@ def receiver_choices(
     teachers: Teachers = None,
     priors: Priors = None,
     cap: Cap = None,
-) -> None: ...
+) -> None:
+    """Combining"""
 
 
-def calibrating(reject: Reject = None, calibrate: Calibrate = None) -> None: ...
+def calibrating(reject: Reject = None, calibrate: Calibrate = None) -> None:
+    """Thresholds"""
+
+
+Id = Annotated[
+    str | None, Option("--id", metavar="COLUMN", help="A table's column to give as the id.")
+]

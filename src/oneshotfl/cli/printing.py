@@ -1,7 +1,7 @@
 """Results as text for people."""
 
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,20 +15,13 @@ if TYPE_CHECKING:
         Catalog,
         Check,
         Contribution,
-        Demo,
         Distillation,
-        Explanation,
         Export,
         FileInfo,
-        Simulation,
-        SiteData,
-        Study,
     )
-    from oneshotfl.evaluation.figures import Figures
     from oneshotfl.report.blocks import Table
 
 _KINDS = {"site": "site file", "model": "model", "student": "student"}
-_MOST_CONFUSION_COLUMNS = 20
 _MOST_SITES_SHOWN = 20
 _RARE = 0.2
 """Of the commonest class's share."""
@@ -109,10 +102,10 @@ def check(report: "Check") -> None:
     )
     show()
     show_table(("Class", "Rows"), ((name, f"{count:,}") for name, count in report.rows.items()))
-    _points("Cannot be read", report.unreadable)
-    _points("Problems", report.problems)
-    _points("Warnings", report.warnings)
-    _points("No row, picture or path would leave the site. The file would disclose", report.leaves)
+    points("Cannot be read", report.unreadable)
+    points("Problems", report.problems)
+    points("Warnings", report.warnings)
+    points("No row, picture or path would leave the site. The file would disclose", report.leaves)
 
 
 def audit(result: "Audit") -> None:
@@ -121,11 +114,11 @@ def audit(result: "Audit") -> None:
     print(textwrap.fill(rebuilding_verdict(result), 88))
     show()
     if result.rebuilt is not None:
-        _table(search_table(result.reconstruction))
+        table(search_table(result.reconstruction))
         show()
     print(textwrap.fill(verdict(result.attacks, result.most_true_positive_rate), 88))
     show()
-    _table(attacks_table(result.attacks))
+    table(attacks_table(result.attacks))
 
 
 def catalog(found: "Catalog") -> None:
@@ -156,7 +149,7 @@ def export(result: "Export") -> None:
     show_table(("Measure", "Value"), measures(result), text_columns=2)
 
 
-def _points(title: str, sentences: Sequence[str]) -> None:
+def points(title: str, sentences: Sequence[str]) -> None:
     if sentences:
         show()
         show(f"{title}:")
@@ -172,7 +165,7 @@ def distillation(student: "Distillation") -> None:
 
     written(student)
     show()
-    _table(comparison_table(student))
+    table(comparison_table(student))
     show(verdict(student))
 
 
@@ -233,7 +226,7 @@ def contributions(sites: "list[Contribution]") -> None:
     show_table(header, rows, text_columns=2)
     show()
     _holdings([(site.site, site.rows) for site in sites], [site.difference for site in sites])
-    _points("Harmful", [f"{site.site}: {site.harm}." for site in sites if site.harm])
+    points("Harmful", [f"{site.site}: {site.harm}." for site in sites if site.harm])
 
 
 def file_info(info: "FileInfo") -> None:
@@ -257,108 +250,11 @@ def file_info(info: "FileInfo") -> None:
     if info.sources:
         show()
         _sources(info)
-    _points("It holds", info.holds)
-    _points("It discloses", info.discloses)
+    points("It holds", info.holds)
+    points("It discloses", info.discloses)
 
 
-def evaluation(figures: "Figures", sites: "Mapping[str, Figures] | None" = None) -> None:
-    from oneshotfl.evaluation.tables import (
-        NOISE_NOTE,
-        class_tables,
-        sites_table,
-        summary_table,
-    )
-
-    if figures.has_noise:
-        show(NOISE_NOTE)
-        show()
-    for table in (
-        summary_table(figures),
-        *([sites_table(sites)] if sites else []),
-        *class_tables(figures),
-    ):
-        _table(table)
-        show()
-    if len(figures.classes) > _MOST_CONFUSION_COLUMNS:
-        show("The confusion matrix is too wide to show here; --json has it.")
-        return
-    rows = zip(figures.per_class, figures.confusion, strict=True)
-    show_table(("True \\ predicted", *figures.classes), ((n, *map(str, row)) for n, row in rows))
-
-
-def explanation(result: "Explanation") -> None:
-    from oneshotfl.explaining.page import drivers_table, reasons_table
-
-    _table(drivers_table(result))
-    show()
-    _table(reasons_table(result))
-
-
-def split(sites: "list[SiteData]") -> None:
-    rows = ((str(site.path), listing(site.rows), f"{sum(site.rows.values()):,}") for site in sites)
-    show_table(("Data", "Holds", "Rows"), rows, text_columns=2)
-
-
-def simulation(result: "Simulation") -> None:
-    from oneshotfl.lab.simulation_page import joining_table, sites_table, summary_table, verdict
-
-    show(verdict(result))
-    for table in (summary_table(result), joining_table(result), sites_table(result.runs[0])):
-        show()
-        show(f"{table.title}:")
-        _table(table)
-    _facts(result.facts)
-
-
-def study(result: "Study") -> None:
-    from oneshotfl.report.blocks import Table
-
-    page = result._page
-    show(page.title)
-    show(page.lead)
-    for section in page.sections:
-        for block in section.blocks:
-            if isinstance(block, Table):
-                show()
-                show(f"{section.title}. {block.title}:")
-                _table(block)
-    _facts(result.facts)
-
-
-def _table(table: "Table") -> None:
+def table(table: "Table") -> None:
     show_table(table.header, table.rows, table.text_columns)
     if table.note:
         show(table.note)
-
-
-def _facts(facts: dict[str, str]) -> None:
-    show()
-    for name, value in facts.items():
-        show(f"{name}: {value}")
-
-
-def demo(result: "Demo") -> None:
-    show("Five sites hold two handwritten digits each. Each trained once and sent one file.")
-    show(f"Every model below is tested on the same {result.test_rows} pictures of all ten digits.")
-    show()
-    named = [(f"{site.name} alone", site) for site in result.sites]
-    named += [("All five combined", result.combined), ("Distilled student", result.student)]
-    show_table(
-        ("Model", "Knows", "File", "Accuracy", "Other digits flagged unknown"),
-        (
-            (
-                name,
-                " ".join(model.classes),
-                size(model.bytes),
-                percent(model.accuracy),
-                percent(model.true_unknown_rate),
-            )
-            for name, model in named
-        ),
-        text_columns=2,
-    )
-    show()
-    if result.folder is None:
-        show("To keep the files and try the other commands on them: oneshotfl demo -o DIR")
-    else:
-        show(f"Next, try: oneshotfl inspect {result.folder}/sites/north.safetensors")

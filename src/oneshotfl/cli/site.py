@@ -1,6 +1,6 @@
 """The commands that a site runs."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -9,6 +9,7 @@ from oneshotfl.cli import options, printing, terminal
 from oneshotfl.common.errors import OneShotError
 
 _at_a_site = options.sharing(
+    options.privacy,
     options.task_settings,
     options.site_options,
     options.reading,
@@ -17,10 +18,20 @@ _at_a_site = options.sharing(
 )
 
 
-@options.sharing(options.task_settings, options.reading, options.grouping)
-def init(
-    data: options.Unlabelled,
-    output: Annotated[str, options.output("The task file to write.")],
+def _masks(
+    roster: Annotated[
+        str | None, Option(metavar="FILE", help="The sites' .pub files, joined: mask the sums.")
+    ] = None,
+    run: Annotated[str | None, Option(metavar="NAME", help="Names this masked sum.")] = None,
+    colluding: Annotated[
+        int | None,
+        Option(metavar="N", help="Masks: how many sites may side with the receiver (0)."),
+    ] = None,
+) -> None:
+    """Privacy"""
+
+
+def _pictures(
     pixel_range: Annotated[
         tuple[float, float] | None,
         Option(metavar="BLACK WHITE", help="Pixel values, where their type does not say."),
@@ -51,6 +62,17 @@ def init(
     plane: Annotated[
         str | None, Option(metavar="NAME", help="Of slices: axial (default), coronal or sagittal.")
     ] = None,
+) -> None:
+    """Pictures"""
+
+
+@options.sharing(
+    options.reading, options.grouping, options.privacy, _masks, options.task_settings, _pictures
+)
+def init(
+    given: options.Keywords,
+    data: options.Unlabelled,
+    output: Annotated[str, options.output("The task file to write.")],
     force: Annotated[bool, Option("--force", help="Replace an existing task file.")] = False,
     classes: Annotated[
         str | None,
@@ -59,32 +81,24 @@ def init(
     cuts: Annotated[
         str | None, Option(metavar="X,Y", help="Cut a measured label into ranges, at these values.")
     ] = None,
-    roster: Annotated[
-        str | None, Option(metavar="FILE", help="The sites' .pub files, joined: mask the sums.")
-    ] = None,
-    run: Annotated[str | None, Option(metavar="NAME", help="Names this masked sum.")] = None,
-    colluding: Annotated[
-        int | None,
-        Option(metavar="N", help="Masks: how many sites may side with the receiver (0)."),
-    ] = None,
     dictionary: Annotated[
         bool, Option("--dictionary", help="DATA is a data dictionary, with a row for each column.")
     ] = False,
-    **shared: Any,
 ) -> None:
     """Write the commented task file that sites share."""
-    path = oneshotfl.init(**options.keywords(locals()))
+    path = oneshotfl.init(**given)
     printing.task_file(path)
 
 
 @_at_a_site
 def check(
+    given: options.Keywords,
     data: options.Labelled,
+    task: options.Task = None,
     json: options.Json = False,
-    **shared: Any,
 ) -> None:
     """A dry run: what is wrong with the data, what training costs, and what would leave."""
-    report = oneshotfl.check(**options.keywords(locals()))
+    report = oneshotfl.check(**given)
     if json:
         terminal.show_json(report.to_dict())
     else:
@@ -105,8 +119,10 @@ def encoder(
 
 @_at_a_site
 def train(
+    given: options.Keywords,
     data: options.Labelled,
     output: Annotated[str, options.output("The site's file to write.")],
+    task: options.Task = None,
     site: options.Site = None,
     revision: Annotated[int, Option(metavar="N", help="Raise it when sending a newer file.")] = 1,
     seed: options.Seed = 0,
@@ -114,13 +130,12 @@ def train(
         str | None, Option(metavar="FILE", help="This site's private key, to sign and to mask.")
     ] = None,
     ray: options.Ray = None,
-    **shared: Any,
 ) -> None:
     """Train once on this site's data, and write the file to send.
 
     Run the same command again to resume after an interruption.
     """
-    printing.written(oneshotfl.train(**options.keywords(locals())))
+    printing.written(oneshotfl.train(**given))
 
 
 def inspect(

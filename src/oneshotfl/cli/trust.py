@@ -1,6 +1,6 @@
 """The commands for keys, encryption and audits."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -38,6 +38,7 @@ def decrypt(
 
 @options.sharing(options.reading, options.grouping)
 def audit(
+    given: options.Keywords,
     file: Annotated[str, Argument(metavar="FILE", help="This site's file.")],
     data: Annotated[str, Argument(metavar="DATA", help="The data that it was trained on.")],
     unused: Annotated[str, Argument(metavar="UNUSED", help="Like rows that were held back.")],
@@ -48,10 +49,9 @@ def audit(
     ] = 1,
     seed: Annotated[int, Option(metavar="N", help="For the search, and the rows to test.")] = 0,
     device: options.Device = "auto",
-    **shared: Any,
 ) -> None:
     """Try to rebuild rows from a site's file, and to tell which were used."""
-    result = oneshotfl.audit(**options.keywords(locals()))
+    result = oneshotfl.audit(**given)
     if json:
         terminal.show_json(result.to_dict())
     else:
