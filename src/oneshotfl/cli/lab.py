@@ -202,7 +202,9 @@ def _show_demo(result: "Demo") -> None:
     )
     terminal.show()
     named = [(f"{site.name} alone", site) for site in result.sites]
-    named += [("All five combined", result.combined), ("Distilled student", result.student)]
+    named.append(("All five combined", result.combined))
+    if result.student is not None:
+        named.append(("Distilled student", result.student))
     terminal.show_table(
         ("Model", "Knows", "File", "Accuracy", "Other digits flagged unknown"),
         (
@@ -218,6 +220,10 @@ def _show_demo(result: "Demo") -> None:
         text_columns=2,
     )
     terminal.show()
+    if result.student is None:
+        terminal.show(
+            "These models read raw pixels. The extra [torch] adds encoders and a student."
+        )
     if result.folder is None:
         terminal.show("To keep the files and try the other commands on them: oneshotfl demo -o DIR")
     else:
