@@ -31,6 +31,7 @@ from federations import FEDERATIONS, HALVES, Federation, Rows, Split
 from sklearn.exceptions import ConvergenceWarning
 
 import oneshotfl
+from oneshotfl.common.devices import OnDevice
 from oneshotfl.encoders import ENCODERS
 from oneshotfl.encoders.pretrained.row_cache import RowCache
 from oneshotfl.formats.container import open_file, tensors_digest
@@ -49,9 +50,10 @@ def cached_picture_encoders() -> dict:
     """The built-in picture encoders, behind the row cache that pretrained ones have."""
     probe = torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
-    def load(plain: Callable, *arguments: object) -> RowCache:
+    def load(plain: Callable, *arguments: object) -> OnDevice:
         encode = plain(*arguments)
-        return RowCache(encode, f"scoreboard-{digest(encode(probe).cpu())}")
+        name = f"scoreboard-{digest(encode(probe.numpy()))}"
+        return replace(encode, function=RowCache(encode.function, name))
 
     return {
         name: replace(encoder, load=partial(load, encoder.load))
