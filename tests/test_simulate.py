@@ -3,7 +3,6 @@ import json
 import shutil
 import statistics
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -102,35 +101,6 @@ def test_kept_work_is_shared_but_never_stale(three, trainings):
     assert trained(rule="sigma:2") == 3
     next(Path("out/work/sites").iterdir()).write_text("damaged")
     assert trained(rule="sigma:3") == 1
-
-
-@pytest.mark.slow
-def test_ridge_files_are_folded_when_the_disk_is_short(digits, trainings, monkeypatch):
-    data = digits.train(0, 1, 2, 3), digits.test(0, 1, 2, 3)
-    options = {"encoder": SMALL, "partition": "classes:2", "sites": 4, "exact": True}
-    roomy = oneshotfl.simulate(*data, **options).runs[0]
-    trainings.clear()
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
-    short = oneshotfl.simulate(*data, output="out", **options).runs[0]
-    assert short.combined.evaluation.confusion == roomy.combined.evaluation.confusion
-    assert [s.accuracy_alone for s in short.sites] == [s.accuracy_alone for s in roomy.sites]
-    assert short.bytes_sent == roomy.bytes_sent
-    assert len(list(Path("out/work/folded").iterdir())) == 1
-    assert len(list(Path("out/work/sites").iterdir())) == 1  # the pooled baseline's
-    oneshotfl.simulate(data[0], digits.test(0, 1), output="out", baselines=False, **options)
-    assert len(trainings) == 5
-
-
-@pytest.mark.slow
-def test_folded_noisy_files_give_much_the_same_model(digits, monkeypatch):
-    data = digits.train(0, 1, 2, 3), digits.test(0, 1, 2, 3)
-    options = {"encoder": SMALL, "partition": "classes:2", "sites": 4, "baselines": False}
-    roomy = oneshotfl.simulate(*data, **options).runs[0].combined.evaluation
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
-    short = oneshotfl.simulate(*data, output="out", **options).runs[0].combined.evaluation
-    assert len(list(Path("out/work/folded").iterdir())) == 1
-    assert short.accuracy == pytest.approx(roomy.accuracy, abs=0.03)
-    assert short.unknown_rate == pytest.approx(roomy.unknown_rate, abs=0.04)
 
 
 @pytest.mark.slow

@@ -113,7 +113,7 @@ class Federation:
     def __init__(
         self, design: Design, train: Share, test: Share, seed: int, real: RealSites | None = None
     ) -> None:
-        self.design, self.test, self.seed, self.real = design, test, seed, real
+        self.design, self.train, self.test, self.seed, self.real = design, train, test, seed, real
         labels, family = train.pool.dataset.labels, family_of(design.task.method)
         self.task, self.choices = family.plan(design.task, design.choices, labels.classes)
         if design.receiver_share:
@@ -202,14 +202,11 @@ class Federation:
         return {"reject": self.design.reject, "calibrate": rows and rows.pool.source}
 
     def _combine(self, cache: RunCache) -> Made:
+        files = []
         with working(f"Sites, seed {self.seed}", len(self.jobs)) as advance:
-
-            def finish(job: Job) -> None:
-                self._accuracy_alone(cache, job)  # before its file can be folded away
+            for job in self.jobs:
+                files.append(cache.site_file(job))
                 advance(1)
-
-            needs_each = self.choices.cap or self.real or self.design.leave_one_out
-            files = cache.site_files(self.jobs, finish, may_fold=not needs_each)
         output = cache.path("models", self.key)
         return _timed(lambda: combine(files, output, **asdict(self.choices), **self._calibration))
 

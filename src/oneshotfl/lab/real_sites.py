@@ -29,16 +29,6 @@ class Split:
     test: Share
     real: RealSites | None
 
-    def facts(self) -> dict[str, str]:
-        is_held_back = self.test.pool is self.train.pool
-        test = "held back by the sites" if is_held_back else self.test.pool.dataset.name
-        is_by_site = self.real is not None and self.real.test is not None
-        return {
-            "Training data": f"{self.train.pool.dataset.name}, {len(self.train.rows):,} rows",
-            "Test data": f"{test}, {len(self.test.rows):,} rows",
-            "Each site is tested on": "its own test rows" if is_by_site else "all test rows",
-        }
-
 
 @dataclass(frozen=True)
 class Opened:

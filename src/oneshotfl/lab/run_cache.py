@@ -2,8 +2,7 @@
 run finds what it had done, runs that need the same file share it, and nothing stale is ever used.
 """
 
-import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -14,9 +13,7 @@ from oneshotfl.common.cluster import Cluster
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.formats.container import open_file
 from oneshotfl.lab.jobs import Job, Trained, train_site
-from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.remote import RemoteSites, can_travel
-from oneshotfl.receiver.assembly import fold
 from oneshotfl.storage.output import write_text
 
 Kept = TypeVar("Kept")
@@ -49,40 +46,6 @@ class RunCache:
         if not is_intact(path):
             self.train(job)
         return path
-
-    def site_files(
-        self, jobs: Sequence[Job], after_each: Callable[[Job], object], *, may_fold: bool
-    ) -> list[Path]:
-        """The jobs' files. Where they would fill the disk, earlier ones are folded into one."""
-        folds = self._fold_paths(jobs)
-        start = max(
-            (done for done, path in enumerate(folds, 1) if may_fold and is_intact(path)), default=0
-        )
-        files = folds[:start][-1:]
-        for job, folded in zip(jobs[start:], folds[start:], strict=True):
-            files.append(self.site_file(job))
-            after_each(job)
-            if (
-                may_fold
-                and len(files) > 1
-                and self._is_short_of_space(files)
-                and fold(files, folded, "folded")
-            ):
-                for file in files:
-                    file.unlink()
-                files = [folded]
-        return files
-
-    def _fold_paths(self, jobs: Sequence[Job]) -> list[Path]:
-        paths, key = [], ""
-        for job in jobs:
-            key = key_of(key, job.key)
-            paths.append(self.path("folded", key))
-        return paths
-
-    def _is_short_of_space(self, files: Sequence[Path]) -> bool:
-        """Whether the files have taken half of the room that there was."""
-        return sum(file.stat().st_size for file in files) > shutil.disk_usage(self.folder).free
 
     def expect(self, jobs: Iterable[Job]) -> None:
         """On a cluster, these are trained ahead of being asked for."""

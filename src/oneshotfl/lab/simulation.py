@@ -1,6 +1,9 @@
 """Seeing on one machine whether joining would help."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import absent
@@ -9,7 +12,7 @@ from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, Grouping
 from oneshotfl.data.groups import UNGROUPED
 from oneshotfl.data.overlap import warn_of_overlap
-from oneshotfl.formats.task import read_task
+from oneshotfl.formats.task import Task
 from oneshotfl.lab.datasets import by_name
 from oneshotfl.lab.federation import Design, Federation
 from oneshotfl.lab.jobs import Outside, Share
@@ -82,17 +85,10 @@ def simulate(
     all the others.
     """
     with Transfers() as transfers:
-        encoder = transfers.local(encoder, "--encoder")
-        layout = Layout.of(train, test, partition, transfers.input)
-        task, outside = transfers.input(task), transfers.input(outside)
-        calibrate = transfers.input(calibrate)
-        output = transfers.output(output, is_folder=True)
-        report = transfers.output(report)
-        csv = transfers.output(csv)
         options = Options(
-            task=task,
+            task=transfers.input(task),
             method=method,
-            encoder=encoder,
+            encoder=transfers.local(encoder, "--encoder"),
             network=network,
             preset=preset,
             epochs=epochs,
@@ -100,7 +96,7 @@ def simulate(
             delta=delta,
             exact=exact,
             allow_small_classes=allow_small_classes,
-            outside=outside,
+            outside=transfers.input(outside),
             label=label,
             read=read,
             skip_unreadable=skip_unreadable,
@@ -108,75 +104,127 @@ def simulate(
             fast=fast,
             group=group,
         )
-        reject = checked_rate(reject)
-        plan = Plan.of(layout.train.parts[0], options, "simulate")
-        settings = layout.without_site_column(plan.task, is_proposed=not read_task(task).table)
-        outputs = Outputs.checked(report, csv, *layout.inputs, task, outside, calibrate)
-        seeds = [whole_number(seed, "--seeds", least=0) for seed in seeds]
-        if not seeds or len(set(seeds)) < len(seeds):
-            raise OneShotError("--seeds", "must list each seed once", "Give them as in 0,1,2")
-        data = layout.opened(plan, settings, sites)
-        training, splits = data.train, [data.for_seed(seed) for seed in seeds]
-        held_out = None if calibrate is None else new_rows([calibrate], options, settings)
-        for refusal in unlisted_classes(training.pool.dataset, settings):
-            raise refusal
-        if settings.secure:
-            noise = ", and their noise differs" * (not settings.exact)
-            warn(f"The task's masks are not simulated. With them, files are larger{noise}.")
-        # Real sites would be given the list, without which a small one cannot send.
-        classes = settings.classes or training.pool.dataset.labels.classes * (not settings.exact)
-        settings = settings.model_copy(update={"secure": None, "classes": classes})
-        if plan.source.is_ungrouped:
-            settings = settings.model_copy(update={"group": UNGROUPED})
-        if data.real is None and (copies := training.pool.people):
-            warn(
-                f"{training.pool.dataset.name}: its rows are near-duplicates of about "
-                f"{len(copies):,}, each of which is dealt to one site. Name each row's patient, "
-                "part or session with --group."
-            )
-        _warn_of_test_data(splits[0].train, splits[0].test)
-
-        design = Design(
-            settings,
-            partition or "as given",
-            sites,
-            Choices(score, rule, normalise, teachers, priors, cap),
-            baselines,
-            distill,
-            outside=None if outside is None else Outside.of(by_name(outside, "train"), settings),
-            reject=reject,
-            calibration=held_out,
+        setup = Setup(
+            layout=Layout.of(train, test, partition, transfers.input),
+            sites=sites,
+            seeds=_checked_seeds(seeds),
+            choices=Choices(score, rule, normalise, teachers, priors, cap),
+            reject=checked_rate(reject),
+            calibrate=transfers.input(calibrate),
+            receiver_share=distill,
+            baselines=baselines,
             leave_one_out=leave_one_out,
-            fast=fast,
+            output=transfers.output(output, is_folder=True),
+            ray=ray,
         )
-        federations = [
-            Federation(design, split.train, split.test, seed, split.real)
-            for split, seed in zip(splits, seeds, strict=True)
-        ]
-        key = key_of([(one.key, one.test.key) for one in federations], baselines)
-        with run_cache(output, key, device, ray) as cache:
-            cache.expect(job for federation in federations for job in federation.every_job)
-            runs = [federation.run(cache) for federation in federations]
-        if not allow_small_classes and any(s.has_small_classes for run in runs for s in run.sites):
-            warn(
-                "Some simulated sites hold a class so small that their file would expose it. A "
-                "real site would be refused, unless it passed --allow-small-classes."
-            )
-
-        facts = {
-            **splits[0].facts(),
-            **_design_facts(federations[0]),
-            "Seeds": ", ".join(map(str, seeds)),
-            "Hardware": hardware(device, ray),
-        }
-        result = Simulation.of(settings.method or "", design.partition, runs, facts)
-        keep_results(output, "simulation", result.to_dict(), result.records())
+        inputs = *setup.layout.inputs, options.task, options.outside, setup.calibrate
+        outputs = Outputs.checked(transfers.output(report), transfers.output(csv), *inputs)
+        result = setup.run(options)
+        keep_results(setup.output, "simulation", result.to_dict(), result.records())
         outputs.write(lambda: simulation_page(result), result.records)
         return transfers.done(result)
 
 
-def _design_facts(federation: Federation) -> dict[str, str]:
-    facts, choices = task_facts(federation.design.task), federation.choices
+@dataclass(frozen=True)
+class Setup:
+    """All of a simulation except the options with which its sites train."""
+
+    layout: Layout
+    sites: int | None
+    seeds: list[int]
+    choices: Choices
+    reject: float | None
+    calibrate: Data | None
+    receiver_share: float
+    baselines: bool
+    leave_one_out: bool
+    output: PathLike | None
+    ray: str | None
+
+    def run(self, options: Options) -> Simulation:
+        federations = self.federations(options)
+        key = key_of([(one.key, one.test.key) for one in federations], self.baselines)
+        with run_cache(self.output, key, options.device, self.ray) as cache:
+            cache.expect(job for federation in federations for job in federation.every_job)
+            runs = [federation.run(cache) for federation in federations]
+        has_small_classes = any(site.has_small_classes for run in runs for site in run.sites)
+        if has_small_classes and not options.allow_small_classes:
+            warn(
+                "Some simulated sites hold a class so small that their file would expose it. A "
+                "real site would be refused, unless it passed --allow-small-classes."
+            )
+        facts = {
+            **_facts(federations[0]),
+            "Seeds": ", ".join(map(str, self.seeds)),
+            "Hardware": hardware(options.device, self.ray),
+        }
+        design = federations[0].design
+        return Simulation.of(design.task.method or "", design.partition, runs, facts)
+
+    def federations(self, options: Options) -> list[Federation]:
+        """One for each seed. This reads and checks all the data, and trains nothing."""
+        layout = self.layout
+        plan = Plan.of(layout.train.parts[0], options, "simulate")
+        task = layout.without_site_column(plan.task, is_proposed=plan.is_proposed)
+        data = layout.opened(plan, task, self.sites)
+        pool, splits = data.train.pool, [data.for_seed(seed) for seed in self.seeds]
+        calibration = None if self.calibrate is None else new_rows([self.calibrate], options, task)
+        for refusal in unlisted_classes(pool.dataset, task):
+            raise refusal
+        task = _for_simulated_sites(task, pool.dataset.labels.classes)
+        if plan.source.is_ungrouped:
+            task = task.model_copy(update={"group": UNGROUPED})
+        if data.real is None and pool.people:
+            warn(
+                f"{pool.dataset.name}: its rows are near-duplicates of about "
+                f"{len(pool.people):,}, each of which is dealt to one site. Name each row's "
+                "patient, part or session with --group."
+            )
+        _warn_of_test_data(splits[0].train, splits[0].test)
+        outside = options.outside
+        design = Design(
+            task,
+            layout.partition or "as given",
+            self.sites,
+            self.choices,
+            self.baselines,
+            self.receiver_share,
+            outside=None if outside is None else Outside.of(by_name(outside, "train"), task),
+            reject=self.reject,
+            calibration=calibration,
+            leave_one_out=self.leave_one_out,
+            fast=options.fast,
+        )
+        return [
+            Federation(design, split.train, split.test, seed, split.real)
+            for split, seed in zip(splits, self.seeds, strict=True)
+        ]
+
+
+def _checked_seeds(given: Iterable[int]) -> list[int]:
+    seeds = [whole_number(seed, "--seeds", least=0) for seed in given]
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise OneShotError("--seeds", "must list each seed once", "Give them as in 0,1,2")
+    return seeds
+
+
+def _for_simulated_sites(task: Task, classes: tuple[str, ...]) -> Task:
+    if task.secure:
+        noise = ", and their noise differs" * (not task.exact)
+        warn(f"The task's masks are not simulated. With them, files are larger{noise}.")
+    # Real sites would be given the list of classes, without which a small one cannot send.
+    listed = task.classes or classes * (not task.exact)
+    return task.model_copy(update={"secure": None, "classes": listed})
+
+
+def _facts(federation: Federation) -> dict[str, str]:
+    train, test, choices = federation.train, federation.test, federation.choices
+    tested = "held back by the sites" if test.pool is train.pool else test.pool.dataset.name
+    facts = {
+        "Training data": f"{train.pool.dataset.name}, {len(train.rows):,} rows",
+        "Test data": f"{tested}, {len(test.rows):,} rows",
+        **task_facts(federation.design.task),
+    }
     if choices.rule is not None:
         divided = ", each class divided by its holders" * choices.normalise
         facts["Vote"] = f"{choices.rule} on the score {choices.score}{divided}"
