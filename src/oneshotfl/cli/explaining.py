@@ -1,4 +1,4 @@
-"""The command that explains a model."""
+"""The commands that explain a model, and adapt it to a site."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -6,6 +6,7 @@ from typer import Option
 
 import oneshotfl
 from oneshotfl.cli import options, printing, terminal
+from oneshotfl.common.wording import counted, listing
 
 if TYPE_CHECKING:
     from oneshotfl import Explanation
@@ -38,6 +39,32 @@ def explain(
         terminal.show_json(explanation.to_dict())
     else:
         _show_explanation(explanation)
+
+
+@options.sharing(options.reading, options.grouping)
+def adapt(
+    given: options.Keywords,
+    model: options.ModelFile,
+    data: options.Labelled,
+    output: Annotated[str, options.output("The site's own model, to write.")],
+    json: options.Json = False,
+    device: options.Device = "auto",
+) -> None:
+    """Fit the shared model to this site's own rows."""
+    result = oneshotfl.adapt(**given)
+    if json:
+        terminal.show_json(result.to_dict())
+        return
+    terminal.show(
+        f"Wrote {result.path}, adapted to {counted(result.own_rows, 'row')}. No noise protects "
+        "them in it, so guard it like those rows."
+    )
+    if result.lacked:
+        terminal.show(f"It keeps the shared model's probabilities for {listing(result.lacked)}.")
+    figures = {"alone": result.alone, "shared": result.shared, "adapted": result.adapted}
+    rows = [(name, f"{one.log_loss:.3f}", f"{one.accuracy:.1%}") for name, one in figures.items()]
+    terminal.show()
+    terminal.show_table(("On your held-out rows", "Log-loss", "Accuracy"), rows, 1)
 
 
 def _show_explanation(result: "Explanation") -> None:

@@ -8,8 +8,8 @@ import scipy
 from pydantic import Field
 
 from oneshotfl.common.arrays import Floats
-from oneshotfl.common.limits import MOST_FEATURES
-from oneshotfl.common.validation import Count, Share, Weight
+from oneshotfl.common.limits import MOST_CLASSES, MOST_FEATURES
+from oneshotfl.common.validation import Count, Record, Share, Weight
 from oneshotfl.formats.container import Shapes
 from oneshotfl.methods.interface import Anchors, Payload
 from oneshotfl.methods.ridge.solution import SKETCH, Solution
@@ -27,6 +27,18 @@ _FAMILIARITY = {True: NormalDist(2.2, 1.3), False: NormalDist(2.7, 1.0)}
 """Of new known rows, with and without a telling score, as seen on validation rows."""
 
 Positive = Annotated[float, Field(gt=0)]
+
+
+class Adapted(Record):
+    """A site's correction, whose tensors are `site_weights` and `site_intercepts`."""
+
+    rows: Count
+    held: tuple[Annotated[int, Field(strict=True, ge=0, lt=MOST_CLASSES)], ...]
+    """The places of the classes that it applies to."""
+    slope: Weight
+    """On the shared logits."""
+    sharpness: Positive
+    """Of the shared model's calibration, which comes before the correction."""
 
 
 class Classifier(Encoded):
@@ -48,12 +60,15 @@ class Classifier(Encoded):
     measures: Annotated[int, Field(strict=True, ge=0, le=MOST_FEATURES)] | None = None
     """In a table's model: how many of its features are measurements, which Gaussians describe."""
     is_quadratic: bool = False
+    adapted: Adapted | None = None
 
     def shapes(self, features: int, classes: int) -> Shapes:
         shapes: Shapes = {"centre": (features,), "weights": (features, classes)}
         shapes |= {"priors": (classes,), "sketch": (features, SKETCH)}
         if self.reach is not None:
             shapes |= {"anchors": (classes, SKETCH), "anchor_errors": (classes,)}
+        if self.adapted:
+            shapes |= {"site_weights": (features, classes), "site_intercepts": (classes,)}
         if (width := self.measures) is not None:
             count = classes if self.is_quadratic else 1
             return shapes | {"means": (classes, width), "precisions": (count, width, width)}

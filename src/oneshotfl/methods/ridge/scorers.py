@@ -1,7 +1,8 @@
 """How a `ridge` model scores rows, and tells those of no known class."""
 
 import math
-from typing import Any
+from abc import abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from oneshotfl.common.arrays import (
     beside,
     in_double,
     namespace,
+    row_max,
     softmax,
     squared_lengths,
 )
@@ -22,10 +24,21 @@ from oneshotfl.methods.ridge.classifier import LOG_DISTANCE_DEVIATION, TAIL_FREE
 
 _FAR = 1.6
 """In radii. Clipping would hide how far out a row is, so beyond this it is undone."""
-_MATRICES = ("weights", "sketch", "odds")
+_MATRICES = ("weights", "sketch", "odds", "site_weights")
 
 
-class _Linear(Scorer):
+class SharedScores(NamedTuple):
+    """The shared model's answer, before any site has adapted it."""
+
+    features: Array
+    """About the centre."""
+    logits: Array
+    familiarity: Array
+    unknown: Array
+    positions: Array
+
+
+class LinearScorer(Scorer):
     def __init__(self, model: StoredFile) -> None:
         self.details, self.stored = model.details(Classifier), model.tensors()
         for name in self.stored.keys() & _MATRICES:
@@ -33,15 +46,49 @@ class _Linear(Scorer):
         if self.details.reach is not None:
             means, errors = self.stored.pop("anchors"), self.stored.pop("anchor_errors")
             self.anchors = Anchors(means, errors, self.details.reach)
+        if adapted := self.details.adapted:
+            self.stored["is_held"] = np.isin(np.arange(len(model.card.classes)), adapted.held)
+            if not self.stored["is_held"].any():
+                raise model.refusal("its card adapts none of its classes")
+
+    def __call__(self, rows: Array) -> Scores:
+        stored = self._beside(rows)
+        features, logits, familiarity, unknown, positions = self._shared(rows, stored)
+        if adapted := self.details.adapted:
+            logits = adapted.sharpness * logits
+            moved = in_double(features @ stored["site_weights"].T) + stored["site_intercepts"]
+            logits = within_held(logits, adapted.slope * logits + moved, stored["is_held"])
+        positions = None if self.anchors is None else positions
+        return Scores(softmax(logits), familiarity, unknown, positions=positions)
+
+    def shared(self, rows: Array) -> SharedScores:
+        return self._shared(rows, self._beside(rows))
 
     def matrices(self) -> list[NDArray[Any]]:
         return [self.stored[name] for name in _MATRICES if name in self.stored]
+
+    @abstractmethod
+    def _shared(self, rows: Array, stored: dict[str, Array]) -> SharedScores: ...
 
     def _beside(self, rows: Array) -> dict[str, Array]:
         return {name: beside(rows, values) for name, values in self.stored.items()}
 
 
-class RidgeScorer(_Linear):
+def within_held(shared: Array, adapted: Array, is_held: Array) -> Array:
+    """Logits by which the held classes divide their shared probability as `adapted` says.
+
+    So every other class keeps exactly the probability that the shared model gives it.
+    """
+    xp = namespace(shared)
+
+    def log_total(logits: Array) -> Array:
+        top = row_max(own := xp.where(is_held, logits, -1e30))
+        return top + xp.log(xp.exp(own - top).sum(1, keepdims=True))
+
+    return xp.where(is_held, adapted - log_total(adapted) + log_total(shared), shared)
+
+
+class RidgeScorer(LinearScorer):
     """A row is unknown if it is far from all rows, or scores too low for its class."""
 
     encode: Encode
@@ -51,8 +98,8 @@ class RidgeScorer(_Linear):
         self.encode = encode
         self.stored["log_shares"] = np.log(self.details.prevalence or (1.0,))
 
-    def __call__(self, rows: Array) -> Scores:
-        xp, details, stored = namespace(rows), self.details, self._beside(rows)
+    def _shared(self, rows: Array, stored: dict[str, Array]) -> SharedScores:
+        xp, details = namespace(rows), self.details
         centred = self.encode(rows) - stored["centre"]
         evidence = in_double(centred @ stored["weights"].T)
         scores = evidence + stored["priors"]
@@ -70,11 +117,10 @@ class RidgeScorer(_Linear):
             is_nearest = nearest == beside(rows, np.arange(scores.shape[1]))
             above_threshold = (above_thresholds * is_nearest).sum(1)
             margin = xp.minimum(margin, above_threshold - details.distance_weight * distance)
-        positions = None if self.anchors is None else sketched
-        return Scores(softmax(details.sharpness * ranked), margin, margin < 0, positions=positions)
+        return SharedScores(centred, details.sharpness * ranked, margin, margin < 0, sketched)
 
 
-class TableScorer(_Linear):
+class TableScorer(LinearScorer):
     """A row is unknown if it is far from every class in more than one of its measurements."""
 
     def __init__(self, model: StoredFile) -> None:
@@ -87,8 +133,8 @@ class TableScorer(_Linear):
         self.stored |= {"measures": np.asarray(measures), "precisions": precisions}
         self.stored["diagonals"] = precisions.diagonal(0, 1, 2).copy()
 
-    def __call__(self, rows: Array) -> Scores:
-        xp, stored, unclipped = namespace(rows), self._beside(rows), self.encoder.unclipped(rows)
+    def _shared(self, rows: Array, stored: dict[str, Array]) -> SharedScores:
+        xp, unclipped = namespace(rows), self.encoder.unclipped(rows)
         features = clipped_to_unit(unclipped)
         centred = features - stored["centre"]
         logits = in_double(centred @ stored["weights"].T) + stored["priors"]
@@ -106,7 +152,7 @@ class TableScorer(_Linear):
             familiarity = -xp.log(xp.amin(distances, 1).clip(min=1e-3))
         positions = in_double(centred @ stored["sketch"].T)
         is_far = familiarity < -math.log(self.details.most_distance * max(1, width or 0))
-        return Scores(softmax(logits), familiarity, is_far, positions=positions)
+        return SharedScores(centred, logits, familiarity, is_far, positions)
 
 
 def _distances(features: Array, stored: dict[str, Array]) -> tuple[Array, Array]:
