@@ -68,6 +68,12 @@ def test_the_demo_shows_sites_alone_beside_the_model_and_keeps_usable_files(cli)
     assert (code, out.splitlines()[0]) == (0, "id,label,confidence,unknown")
 
 
+@pytest.mark.slow
+def test_tables_texts_and_embeddings_need_no_extra():
+    ended = python(Path(__file__).with_name("base_install.py"))
+    assert ended.returncode == 0, ended.stderr
+
+
 def test_the_demo_does_not_write_among_other_files(cli):
     Path("model.safetensors").write_text("mine")
     assert cli("demo", "-o", ".")[0] == 2

@@ -3,6 +3,7 @@
 import tempfile
 import warnings
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from oneshotfl.common.errors import OneShotError, OneShotWarning, as_path
 from oneshotfl.common.progress import working
 from oneshotfl.evaluation.evaluating import evaluate
 from oneshotfl.receiver.combining import combine
-from oneshotfl.receiver.distillation import distill
 from oneshotfl.receiver.prediction import predict
 from oneshotfl.site.task_file import init
 from oneshotfl.site.training import train
@@ -42,7 +42,8 @@ class DemoModel:
 class Demo:
     sites: list[DemoModel]
     combined: DemoModel
-    student: DemoModel
+    student: DemoModel | None
+    """None without PyTorch."""
     test_rows: int
     folder: Path | None
 
@@ -62,7 +63,10 @@ def demo(output: PathLike | None = None) -> Demo:
 
 def _run(folder: Path, kept: bool) -> Demo:
     digits = load_digits()
-    x, y = np.rint(digits.images * 255 / 16).astype(np.uint8), digits.target
+    has_torch = find_spec("torch") is not None
+    # Picture encoders need PyTorch. These digits are so small that their pixels serve as features.
+    x = np.rint(digits.images * 255 / 16).astype(np.uint8) if has_torch else digits.data
+    y = digits.target
     at_sites, rest = train_test_split(
         np.arange(len(y)), train_size=0.55, stratify=y, random_state=0
     )
@@ -87,15 +91,20 @@ def _run(folder: Path, kept: bool) -> Demo:
             advance(1)
         model = combine(files, folder / "model.safetensors")
         predict(model, test, folder / "predictions.csv")
-        receiver_data = _save(folder / "unlabelled.npz", x=x[unlabelled])
-        student = distill(
-            model, receiver_data, folder / "student.safetensors", network="lenet", epochs=60
-        )
+        student = None
+        if has_torch:
+            from oneshotfl.receiver.distillation import distill
+
+            pictures = _save(folder / "unlabelled.npz", x=x[unlabelled])
+            file = distill(
+                model, pictures, folder / "student.safetensors", network="lenet", epochs=60
+            )
+            student = measured("student", file, file.bytes)
         advance(1)
     return Demo(
         sites=alone,
         combined=measured("combined", model, model.bytes),
-        student=measured("student", student, student.bytes),
+        student=student,
         test_rows=len(tested),
         folder=folder if kept else None,
     )
