@@ -15,8 +15,8 @@ from oneshotfl.formats.card import Card
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.studies.protocol import Protocol, built_in_studies
 from oneshotfl.methods import METHODS
-from oneshotfl.methods.interface import StudentRecipe
 from oneshotfl.methods.monoclass.recipes import TeacherRecipe
+from oneshotfl.methods.student import StudentRecipe
 from oneshotfl.methods.voting.recipes import Recipe
 
 ROOT = Path(__file__).parents[1]

@@ -1,5 +1,7 @@
 # The public interface. Type checkers read this file, and so does __init__.py.
 
+from .adaptation.adapting import Adaptation as Adaptation
+from .adaptation.adapting import adapt as adapt
 from .auditing import Audit as Audit
 from .auditing import audit as audit
 from .auditing.statistics import Statistics as Statistics

@@ -32,7 +32,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Start": (lab.demo, site.init, lab.simulate),
     "At a site": (site.check, site.train, site.inspect),
     "At the receiver": (receiver.combine, evaluation.merge, receiver.contributions),
-    "With a model": (receiver.predict, evaluation.evaluate, explaining.explain),
+    "With a model": (receiver.predict, explaining.adapt, evaluation.evaluate, explaining.explain),
     "Deploy": (receiver.distill, deployment.export, site.encoder),
     "Send and protect files": (
         deployment.publish,

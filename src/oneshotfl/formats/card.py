@@ -16,7 +16,7 @@ FORMAT_VERSION = 3
 LEAST_THRESHOLD = 1e-30
 
 Kind = Literal["site", "model", "student"]
-RowUse = Literal["calibrate", "distill", "unlabelled"]
+RowUse = Literal["adapt", "calibrate", "distill", "unlabelled"]
 Classes = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MOST_CLASSES)]
 
 
