@@ -1,24 +1,33 @@
-"""A party's two keys: Ed25519 to sign, and X25519 to agree on masks and to receive sealed files."""
+"""A party's two keys: Ed25519 to sign, and X25519 to agree on masks and to open what is sealed.
+
+`cryptography` is imported only where a key is used, since most commands use none.
+"""
 
 import base64
 import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from pydantic import AfterValidator
 
 from oneshotfl.common.errors import OneShotError, name_of, unreadable
 from oneshotfl.storage.guards import PRIVATE_START
 
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric import ed25519, x25519
+    from cryptography.hazmat.primitives.hpke import Suite
+
 _PUBLIC_START = "oneshotfl1-"
 _SIGNED_AS = b"oneshotfl file digest 1\0"
 _PEM_START = b"-----BEGIN"
+
+
+def _hpke() -> "Suite":
+    from cryptography.hazmat.primitives import hpke
+
+    return hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
 
 
 @dataclass(frozen=True)
@@ -42,17 +51,26 @@ class PublicKey:
         return _PUBLIC_START + base64.urlsafe_b64encode(self.raw + checksum).decode()
 
     @property
-    def exchange(self) -> X25519PublicKey:
-        return X25519PublicKey.from_public_bytes(self.raw[32:])
+    def exchange(self) -> "x25519.X25519PublicKey":
+        from cryptography.hazmat.primitives.asymmetric import x25519
+
+        return x25519.X25519PublicKey.from_public_bytes(self.raw[32:])
 
     def has_signed(self, digest: str, signature: str) -> bool:
+        from cryptography.exceptions import InvalidSignature
+        from cryptography.hazmat.primitives.asymmetric import ed25519
+
         try:
             signed = base64.b64decode(signature, validate=True)
-            verifier = Ed25519PublicKey.from_public_bytes(self.raw[:32])
+            verifier = ed25519.Ed25519PublicKey.from_public_bytes(self.raw[:32])
             verifier.verify(signed, _SIGNED_AS + digest.encode())
         except (InvalidSignature, ValueError):
             return False
         return base64.b64encode(signed).decode() == signature
+
+    def seal(self, content: bytes, purpose: bytes) -> bytes:
+        """Raises `ValueError` for a key that keygen cannot have made."""
+        return _hpke().encrypt(content, self.exchange, purpose)
 
 
 PublicKeyText = Annotated[str, AfterValidator(lambda text: str(PublicKey.parse(text.strip())))]
@@ -60,15 +78,28 @@ PublicKeyText = Annotated[str, AfterValidator(lambda text: str(PublicKey.parse(t
 
 @dataclass(frozen=True)
 class PrivateKey:
-    signing: Ed25519PrivateKey = field(repr=False)
-    exchange: X25519PrivateKey = field(repr=False)
+    signing: "ed25519.Ed25519PrivateKey" = field(repr=False)
+    exchange: "x25519.X25519PrivateKey" = field(repr=False)
 
     @classmethod
     def new(cls) -> Self:
-        return cls(Ed25519PrivateKey.generate(), X25519PrivateKey.generate())
+        return cls.from_bytes(os.urandom(64))
+
+    @classmethod
+    def from_bytes(cls, raw: bytes) -> Self:
+        from cryptography.hazmat.primitives.asymmetric import ed25519, x25519
+
+        return cls(
+            ed25519.Ed25519PrivateKey.from_private_bytes(raw[:32]),
+            x25519.X25519PrivateKey.from_private_bytes(raw[32:]),
+        )
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
+        from cryptography.exceptions import UnsupportedAlgorithm
+        from cryptography.hazmat.primitives.asymmetric import ed25519, x25519
+        from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
         if _PEM_START.decode() in name_of(path):  # an error must not repeat it
             raise OneShotError("--key", "holds the key itself", "Give the path of its file")
         try:
@@ -77,12 +108,11 @@ class PrivateKey:
         except OSError as error:
             raise unreadable(path, error) from None
         try:
-            signing, exchange = (
-                serialization.load_pem_private_key(_PEM_START + block, None)
-                for block in content.split(_PEM_START)[1:]
-            )
+            blocks = content.split(_PEM_START)[1:]
+            signing, exchange = (load_pem_private_key(_PEM_START + one, None) for one in blocks)
             if not (
-                isinstance(signing, Ed25519PrivateKey) and isinstance(exchange, X25519PrivateKey)
+                isinstance(signing, ed25519.Ed25519PrivateKey)
+                and isinstance(exchange, x25519.X25519PrivateKey)
             ):
                 raise ValueError
         except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -101,7 +131,18 @@ class PrivateKey:
     def sign(self, digest: str) -> str:
         return base64.b64encode(self.signing.sign(_SIGNED_AS + digest.encode())).decode()
 
+    def unseal(self, sealed: bytes, purpose: bytes) -> bytes:
+        """Raises `ValueError` for what was altered, or sealed for another key or purpose."""
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            return _hpke().decrypt(sealed, self.exchange, purpose)
+        except InvalidTag:
+            raise ValueError("the seal does not open") from None
+
     def file_content(self) -> bytes:
+        from cryptography.hazmat.primitives import serialization
+
         form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
         plain = serialization.NoEncryption()
         return PRIVATE_START + b"".join(

@@ -15,6 +15,7 @@ from oneshotfl.common.names import join_names, name_key, printable
 from oneshotfl.common.validation import Count, Delta, Digest, Epsilon, Name, Record
 from oneshotfl.formats.columns import Table, column_key
 from oneshotfl.formats.images import SIDE, Images
+from oneshotfl.formats.keys import PublicKey, PublicKeyText
 from oneshotfl.formats.roster import Roster, Secure
 
 Preset = Literal["default", "paper", "authors", "remedied"]
@@ -30,6 +31,23 @@ class Level(NamedTuple):
 
 
 DEFAULT_LEVEL = Level()
+
+
+class Helpers(Record):
+    """The parties to whom sites seal their masks. Each helper adds a whole dose of noise."""
+
+    keys: Annotated[dict[Name, PublicKeyText], Field(min_length=1, max_length=16)]
+    receiver: PublicKeyText
+
+    @property
+    def parties(self) -> list[str]:
+        return [*sorted(self.keys.values()), self.receiver]
+
+    @model_validator(mode="after")
+    def _are_apart(self) -> Self:
+        if len({PublicKey.parse(key).raw[32:] for key in self.parties}) < len(self.parties):
+            raise ValueError("each helper and the receiver must have a key of their own")
+        return self
 
 
 class Task(Record):
@@ -62,7 +80,9 @@ class Task(Record):
     exact: StrictBool = False
     """Asks for no noise. Only a site's own option can grant that."""
     secure: Secure | None = None
-    """Asks for masked sums."""
+    """Asks for sums under pairwise masks."""
+    helpers: Helpers | None = Field(default=None, exclude_if=lambda helpers: helpers is None)
+    """Asks for sums that only these helpers and the receiver can unmask, together."""
 
     @field_validator("classes", "aliases", "groups", mode="before")
     @classmethod
@@ -98,9 +118,15 @@ class Task(Record):
 
     @model_validator(mode="after")
     def _can_be_masked(self) -> Self:
-        if self.secure is not None and not self.classes:
+        if self.is_masked and not self.classes:
             raise ValueError("a masked sum needs the list of all classes")
+        if self.helpers and self.secure:
+            raise ValueError("it cannot have both a helper and pairwise masks")
         return self
+
+    @property
+    def is_masked(self) -> bool:
+        return self.secure is not None or self.helpers is not None
 
     @property
     def form(self) -> Form:
@@ -116,6 +142,8 @@ class Task(Record):
                 raise OneShotError(
                     "--exact", f"asks for no noise, and {name} for some", "Choose one"
                 )
+        if self.exact and self.helpers:
+            raise OneShotError("--exact", "asks for no noise, and a helper adds some", "Choose one")
 
     def form_settings(self) -> dict[str, Any]:
         """The fields that say how rows are read, for another task on the same data."""
@@ -162,7 +190,10 @@ class Task(Record):
         return [group_of.get(name_key(name)) for name in classes]
 
     def agreed_settings(self) -> dict[str, Any]:
-        """What every file of one federation must share, by the option that sets it."""
+        """What every file of one federation must share, by the option that sets it.
+
+        Helpers are not among these, since their batches combine with ordinary files.
+        """
         columns = self.table.columns if self.table else {}
         outcome = self.table.outcome if self.table else None
         colluding = self.secure.colluding if self.secure else None
@@ -223,6 +254,17 @@ def read_roster(path: str | os.PathLike[str]) -> Roster:
         settings = secure.get("sites", {})
     remedy = "Join the sites' .pub files from keygen into one"
     return Roster.checked({"sites": settings}, name_of(path), remedy)
+
+
+def read_keys(
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], option: str
+) -> dict[str, str]:
+    """The names and keys in one .pub file or several."""
+    each = [paths] if isinstance(paths, str | os.PathLike) else paths
+    pairs = {pair for path in each for pair in read_roster(path).sites.items()}
+    if len(keys := dict(sorted(pairs))) < len(pairs):
+        raise OneShotError(option, "gives two keys one name", "Edit the name in one .pub file")
+    return keys
 
 
 def read_task(path: str | os.PathLike[str] | None, **options: str | float | None) -> Task:
