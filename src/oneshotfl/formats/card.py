@@ -66,6 +66,8 @@ class Noisy(Record):
     """The deviation of the Gaussian noise on each release, for a sensitivity of one."""
     shared_among: Count = 1
     """The terms hold for a masked total that has such noise from this many sites."""
+    helpers: dict[Name, PublicKeyText] = Field(default_factory=dict)
+    """Trusted to add the noise. The terms hold unless all of them collude with the receiver."""
 
 
 class NoGuarantee(Noisy):
@@ -138,7 +140,7 @@ def weakest(terms: Sequence[Terms]) -> Terms:
         return NoGuarantee(mechanism=max(unproved))
     noisy = [one for one in terms if isinstance(one, Protection | Guarantee)]
     epsilon, delta = max(one.epsilon for one in noisy), max(one.delta for one in noisy)
-    # Format 1 states no μ, but it follows from the noise.
+    # Where no μ is stated, it follows from the noise.
     mu = max(one.mu or math.hypot(*(1 / own for own in one.noise.values())) for one in noisy)
     given = [one for one in noisy if isinstance(one, Guarantee)]
     units = {one.protected for one in noisy}
@@ -155,7 +157,16 @@ def weakest(terms: Sequence[Terms]) -> Terms:
         delta=delta,
         mu=mu if mu and mechanism == "gaussian" else None,
         class_list=max(one.class_list for one in given),
+        helpers=_all_helpers(given),
     ).protecting(unit)
+
+
+def _all_helpers(terms: Sequence[Guarantee]) -> dict[str, str]:
+    """Batches may have different helpers of one name, and none may go unlisted."""
+    helpers: dict[str, str] = {}
+    for name, key in sorted({pair for one in terms for pair in one.helpers.items()}):
+        helpers[f"{name:.900} ({len(helpers) + 1})" if name in helpers else name] = key
+    return helpers
 
 
 class Signature(Record):
@@ -244,7 +255,7 @@ class Card(Record):
 
     @property
     def is_masked(self) -> bool:
-        return self.kind == "site" and self.task.secure is not None
+        return self.kind == "site" and self.task.is_masked
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
