@@ -3,14 +3,17 @@
 import csv
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import MOST_NAME_LENGTH
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_WHOLE_NUMBER = re.compile(r"(?:\+|(-))?([0-9]+)(?:\.0+)?")
+TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+"""By `class_key`."""
 _FORMULA = re.compile(r"'*\s*[=+@-]")
 _BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
@@ -25,6 +28,17 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
+def class_key(name: str) -> str:
+    """As `name_key`, and +1 and 1.0 are 1, since programs write one number in all these ways."""
+    whole = _WHOLE_NUMBER.fullmatch(key := name_key(name))
+    return "".join(whole.groups("")) if whole else key
+
+
+def ambiguous_keys(names: Iterable[str], key: Callable[[str], str] = class_key) -> set[str]:
+    """The keys that several of these names share, so that only an exact spelling can match."""
+    return {own for own, count in Counter(map(key, set(names))).items() if count > 1}
+
+
 def natural_order(name: str) -> tuple[list[str | tuple[int, str]], str]:
     """Sort key that puts "2" before "10"."""
     parts = re.split(r"([0-9]+)", name_key(name))
@@ -35,11 +49,15 @@ def natural_order(name: str) -> tuple[list[str | tuple[int, str]], str]:
     ], name
 
 
-def join_names(names: Iterable[str]) -> tuple[str, ...]:
-    """One spelling for each distinct name, in natural order, whatever order they came in."""
-    spellings: dict[str, str] = {}
-    for name in sorted({name.strip() for name in names}):
-        spellings.setdefault(name_key(name), name)
+def join_names(names: Iterable[str], apart: Iterable[str] = ()) -> tuple[str, ...]:
+    """One spelling for each distinct name, in natural order, whatever order they came in.
+
+    `apart` is a list of classes, such as the task's. If it has both AA and aa, so may the result.
+    """
+    exact, spellings = ambiguous_keys(apart), dict[tuple[str, str], str]()
+    for name in sorted({name.strip() for name in names}, key=lambda one: (one[:1] == "+", one)):
+        key = class_key(name)
+        spellings.setdefault((key, name if key in exact else ""), name)
     return tuple(sorted(spellings.values(), key=natural_order))
 
 
@@ -50,10 +68,32 @@ def listed_names(names: Iterable[str | int]) -> list[str]:
     return [str(name) for name in names if str(name).strip()]
 
 
-def positions(names: Iterable[str], among: Sequence[str]) -> list[int]:
-    """Where each name stands in `among`, or -1."""
-    index = {name_key(name): position for position, name in enumerate(among)}
-    return [index.get(name_key(name), -1) for name in names]
+def positions(
+    names: Iterable[str], among: Sequence[str], key: Callable[[str], str] = class_key
+) -> list[int]:
+    """Where each name stands in `among`, or -1.
+
+    The exact spelling comes first. Another will do only where neither list holds two spellings.
+    """
+    names = [name.strip() for name in names]
+    exact = {name.strip(): position for position, name in enumerate(among)}
+    ambiguous = ambiguous_keys(names, key) | ambiguous_keys(exact, key)
+    folded = {own: at for name, at in exact.items() if (own := key(name)) not in ambiguous}
+    return [exact[name] if name in exact else folded.get(key(name), -1) for name in names]
+
+
+def respelled(names: Sequence[str], among: Sequence[str]) -> list[str]:
+    """Each name as `among` spells it, where that has it. No name's spelling depends on another's.
+
+    Where `among` is only yes and no, in whatever words, TRUE, Yes and 1 are one name.
+    """
+    known = {class_key(name): name for name in among}
+    truths = {TRUTHS.get(key): name for key, name in known.items()}
+    if None not in truths and len(truths) == len(among):
+        known = {word: truths[truth] for word, truth in TRUTHS.items() if truth in truths}
+    ambiguous = ambiguous_keys(among)
+    keys = map(class_key, names)
+    return [n if k in ambiguous else known.get(k, n) for n, k in zip(names, keys, strict=True)]
 
 
 def absent(names: Sequence[str], among: Sequence[str]) -> list[str]:

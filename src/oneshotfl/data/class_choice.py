@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from oneshotfl.common.errors import OneShotError
-from oneshotfl.common.names import absent, join_names, listed_names
+from oneshotfl.common.names import absent, join_names, listed_names, respelled
 from oneshotfl.common.wording import listing
 from oneshotfl.formats.task import Task
 
@@ -31,8 +31,9 @@ class ClassChoice:
         if self.only is None and not self.without:
             return set()
         labels = sorted(set(labels))
-        classes = task.class_names(labels)
-        known = join_names([*classes, *task.classes])
+        classes = respelled(task.class_names(label.strip() for label in labels), task.classes)
+        known = join_names([*classes, *task.classes], task.classes)
+        classes = respelled(classes, known)
         without = _resolved(self.without, known, task, "--without", name)
         kept = absent(classes, without)
         if self.only is not None:
@@ -55,7 +56,7 @@ def _resolved(
         for one in given
         for part in (listed_names(one) if absent(task.class_names([one]), known) else [one])
     ]
-    if strays := absent(classes := task.class_names(parts), known):
+    if strays := absent(classes := respelled(task.class_names(parts), known), known):
         raise OneShotError(
             option,
             f"{name} has no class {listing(map(repr, strays))}",

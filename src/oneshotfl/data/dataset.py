@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import MOST_CLASSES, within
-from oneshotfl.common.names import join_names, positions
+from oneshotfl.common.names import join_names, positions, respelled
 from oneshotfl.common.progress import working
 from oneshotfl.data.groups import Groups
 from oneshotfl.data.store import RowStore
@@ -45,9 +45,10 @@ class Labels:
     ) -> "Labels":
         """Rows labelled `names[index]`, with aliases applied and spellings of one name joined."""
         used, indices = np.unique(indices, return_inverse=True)
-        resolved = task.class_names(names[index] for index in used)
-        classes = join_names(resolved)
-        places = positions(resolved, classes)
+        resolved = task.class_names(names[index].strip() for index in used)
+        listed_as = respelled(resolved, task.classes)
+        classes = join_names(listed_as, task.classes)
+        places = positions(respelled(listed_as, classes), classes)
         listed = dict.fromkeys(places) if numbered else range(len(classes))
         spellings = np.array([name.strip() for name in resolved], object)
         spelled = spellings[indices] if len(set(spellings)) > len(classes) else None
@@ -57,10 +58,10 @@ class Labels:
         """These rows' labels, with no trace of the classes that they lack."""
         held = set(self.indices[rows].tolist())
         names = [self.classes[index] for index in self.listed if index in held]
-        places = np.array(positions(self.classes, names))
-        own = Labels.joined(names, places[self.indices[rows]], Task(), numbered=True)
-        kept = self.at(rows)
-        return replace(own, groups=kept.groups, spelled=kept.spelled)
+        classes = join_names(names, names)
+        places = np.array(positions(self.classes, classes))
+        own = replace(self.at(rows), classes=classes, listed=tuple(positions(names, classes)))
+        return replace(own, indices=places[own.indices])
 
     def at(self, rows: Indices) -> "Labels":
         """These rows' labels, among the same classes."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from oneshotfl.common.errors import OneShotError, warn
-from oneshotfl.common.names import absent, join_names, lookalikes, name_key
+from oneshotfl.common.names import TRUTHS, absent, class_key, join_names, lookalikes, positions
 from oneshotfl.common.wording import listing
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.task import Task
@@ -15,15 +15,32 @@ Names = Mapping[str, str] | Mapping[int, str] | Mapping[str | int, str | int]
 
 def renamed(sites: Sequence[StoredFile], mapping: Names | None) -> list[StoredFile]:
     """The files under the new names. The old ones become aliases, so that labelled data fits."""
+    return _with_one_yes(_mapped(sites, mapping))
+
+
+def _with_one_yes(sites: list[StoredFile]) -> list[StoredFile]:
+    """Where every site's outcome is yes or no, TRUE, Yes and 1 are one class."""
+    truths = [[TRUTHS.get(class_key(name)) for name in site.card.classes] for site in sites]
+    if any(None in own or len(set(own)) < len(own) for own in truths):
+        return sites
+    first: dict[bool, str] = {}
+    names = join_names(name for site in sites for name in site.card.classes)
+    meant = {name: first.setdefault(TRUTHS[class_key(name)], name) for name in names}
+    return _mapped(sites, {old: new for old, new in meant.items() if old != new})
+
+
+def _mapped(sites: Sequence[StoredFile], mapping: Names | None) -> list[StoredFile]:
     if not mapping:
         return list(sites)
     aliases = {str(old): str(new) for old, new in mapping.items()}
-    offered = join_names(name for site in sites for name in site.card.classes)
+    listed = sites[0].card.task.classes
+    offered = join_names((name for site in sites for name in site.card.classes), listed)
     if strays := absent(list(aliases), offered):
         raise OneShotError(
             "--map", f"no site has {listing(strays)}", f"Choose from {listing(offered, 100)}"
         )
-    new_names = Task.checked({"aliases": aliases}, "--map", "Map each name straight to its last")
+    settings = {"aliases": aliases, "classes": listed}
+    new_names = Task.checked(settings, "--map", "Map each name straight to its last")
     return [_renamed(site, new_names) for site in sites]
 
 
@@ -32,7 +49,7 @@ def _renamed(site: StoredFile, new_names: Task) -> StoredFile:
     earlier = dict(zip(task.aliases, new_names.class_names(task.aliases.values()), strict=True))
     changes = {
         "aliases": earlier | new_names.aliases,
-        "classes": join_names(new_names.class_names(task.classes)),
+        "classes": join_names(new_names.class_names(task.classes), task.classes),
     }
     task = Task.checked(task.plain() | changes, "--map", "Map to another name")
     classes = tuple(new_names.class_names(card.classes))
@@ -48,10 +65,19 @@ def _renamed(site: StoredFile, new_names: Task) -> StoredFile:
 
 def warn_of_lookalikes(sites: Sequence[StoredFile], classes: Sequence[str]) -> None:
     """A site that holds both of two names evidently means two classes."""
-    held = [set(map(name_key, site.card.classes)) for site in sites]
-    for pair in lookalikes(classes):
-        if not any(set(map(name_key, pair)) <= own for own in held):
-            warn(
-                f"The classes '{pair[0]}' and '{pair[1]}', from different sites, have nearly one "
-                f'name. If they are one class, add --map "{pair[1]}={pair[0]}".'
-            )
+    held = [{classes[at] for at in positions(s.card.classes, classes) if at >= 0} for s in sites]
+    pairs = [p for p in lookalikes(classes) if not any(set(p) <= own for own in held)]
+    for one, other in pairs:
+        warn(
+            f"The classes '{one}' and '{other}', from different sites, have nearly one "
+            f'name. If they are one class, add --map "{other}={one}".'
+        )
+    codings = {listing(join_names(own, classes)) for own in held}
+    are_codes = all(class_key(name) in {*TRUTHS, "-1", "2", "t", "f", "y", "n"} for name in classes)
+    if are_codes and not pairs and len(codings) > 1 and all(len(own) == 2 for own in held):
+        warn(
+            f"Each site has two classes, but the model has {len(classes)}, since the sites name "
+            f"them differently ({'; '.join(sorted(codings))}). If they code one outcome, have each "
+            "site map its label with --read map=FILE or, where no code has two meanings, join the "
+            "names here with --map OLD=NEW."
+        )

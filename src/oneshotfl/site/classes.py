@@ -3,7 +3,7 @@
 import numpy as np
 
 from oneshotfl.common.errors import OneShotError, warn
-from oneshotfl.common.names import absent, join_names
+from oneshotfl.common.names import absent, join_names, respelled
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Dataset
 from oneshotfl.formats.task import Task
@@ -21,12 +21,13 @@ def release_classes(data: Dataset, task: Task, family: Family, accountant: Accou
     """
     labels, share = data.labels, family.counts_share
     if task.classes and (task.secure or not task.exact):
-        classes = join_names(task.classes)
+        classes = join_names(task.classes, task.classes)
     else:
         # One person's spelling of a class is as telling as a class of their own.
         names = np.array(labels.classes, object)[labels.indices]
         names = names if labels.spelled is None else labels.spelled
-        classes = join_names(accountant.release_names(names, labels.people(), share))
+        released = accountant.release_names(names, labels.people(), share)
+        classes = join_names(respelled(released, task.classes), task.classes)
         _point_out_unnamed(data, classes, accountant.threshold_at(share))
     data = data.under(classes)
     counts = accountant.release_counts(classes, data.labels.units(), share)
