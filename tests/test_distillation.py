@@ -8,7 +8,7 @@ from helpers import MODEL_LACKS, SMALL, may_warn, write_task
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.methods.interface import DEFAULT_STUDENT
+from oneshotfl.methods.student import DEFAULT_STUDENT
 from oneshotfl.methods.student_training import SoftLabels, StudentObjective
 from oneshotfl.networks import Architecture
 

@@ -7,16 +7,17 @@ from helpers import SMALL, THREE_PICTURES, may_warn, noise, write_task
 import oneshotfl
 from oneshotfl import OneShotError
 from oneshotfl.formats.task import Task, read_task
-from oneshotfl.methods import METHODS, settle_task
+from oneshotfl.methods import METHODS, family_of, settle_task
 
 DATA = noise(6), ["secret-class"] * 6
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_init_writes_the_defaults_and_nothing_of_the_data(name):
-    path = oneshotfl.init(DATA, "task.toml", method=name)
-    assert settle_task(path)[0] == settle_task(None, method=name)[0]
-    assert read_task(path).encoder == ("layers-v2" if name == "ridge" else None)
+    options = {"method": name, "exact": not family_of(name).can_be_private}
+    path = oneshotfl.init(DATA, "task.toml", **options)
+    assert settle_task(path)[0] == settle_task(None, **options)[0]
+    assert read_task(path).encoder == (None if family_of(name).trains_networks else "layers-v2")
     assert "secret" not in path.read_text()
 
 

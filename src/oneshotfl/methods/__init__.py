@@ -4,8 +4,6 @@ from importlib import import_module
 from typing import cast
 
 from oneshotfl.common.errors import OneShotError
-from oneshotfl.common.errors import as_path as as_path
-from oneshotfl.common.errors import name_of as name_of
 from oneshotfl.common.extras import need_torch
 from oneshotfl.common.validation import one_of
 from oneshotfl.data.forms import holds_table, with_form
@@ -17,38 +15,51 @@ from oneshotfl.formats.columns import Table
 from oneshotfl.formats.container import StoredFile, open_file
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.migrations import fixes_preparation
-from oneshotfl.formats.schedule import Schedule as Schedule
 from oneshotfl.formats.task import Task, read_task, read_toml
+from oneshotfl.methods import baselines as baselines
+from oneshotfl.methods.custom import Custom
 from oneshotfl.methods.encoder_choice import (
     check_encoder_option,
     wants_photo_encoder,
     with_photo_encoder,
 )
 from oneshotfl.methods.interface import Family, Predictor
+from oneshotfl.methods.plugins import METHODS as METHODS
+from oneshotfl.methods.plugins import REGISTERED
 from oneshotfl.storage.output import PathLike
 
 DEFAULT_METHOD = "ridge"
-_VOTING = (
-    *("fedadav", "fedov", "rotpred", "msp", "mls", "gen", "react", "logitnorm", "regmixup"),
-    *("pixmix", "rotpred+pixmix", "logitnorm+pixmix"),
-)
-METHODS = {"ridge": "ridge", **dict.fromkeys(_VOTING, "voting"), "monoclass": "monoclass"}
-"""Each method's family. Users' recipes are added to it."""
-_PREDICTORS = ("ridge", "voting", "monoclass", "student")
-"""Each is a module here, with a class of that name. All but the first need PyTorch."""
+_NEED_TORCH = ("voting", "monoclass", "student")
+_PREDICTORS = ("ridge", "custom", *_NEED_TORCH)
+"""Each is a module here, with a class of that name."""
 
 
 def predictor_named(name: str, subject: PathLike) -> Predictor:
     if name not in _PREDICTORS:
         raise OneShotError(subject, f"belongs to an unknown family, '{name}'", "Upgrade oneshotfl")
-    if name != "ridge":
+    if name in _NEED_TORCH:
         need_torch(subject)
     return cast(Predictor, getattr(import_module(f"{__name__}.{name}"), name.title())())
 
 
 def family_of(method: str | None) -> Family:
     method = one_of(method or DEFAULT_METHOD, METHODS, "method", "--method")
+    if METHODS[method] == Custom.name:
+        return Custom(method)
     return cast(Family, predictor_named(METHODS[method], f"the method {method}"))
+
+
+def definition_of(task: Task) -> list[object]:
+    """The recipe and the code that a task's ids stand for now, which users may redefine."""
+    method, family = task.method or DEFAULT_METHOD, family_of(task.method)
+    parts: list[object] = [family.schedule(task, rows=1)]
+    if isinstance(family, Custom):
+        parts += vars(REGISTERED[method]).values()
+    if task.network is not None:
+        from oneshotfl.methods.extension import registered_code
+
+        parts += registered_code(method, task.network)
+    return parts
 
 
 def family_for(site: StoredFile) -> Family:
@@ -65,6 +76,12 @@ def complete_task(task: Task) -> tuple[Task, Family]:
     if task.secure is not None and not family.sends_sums:
         raise OneShotError(
             "[secure]", f"masks apply to summed files, not to {method}", "Use the method ridge"
+        )
+    if not family.can_be_private and (task.epsilon or task.delta or not task.exact):
+        raise OneShotError(
+            "--method",
+            f"{method} has no privacy guarantee, and its files may give rows away",
+            "Accept that with --exact, and no --epsilon or --delta; or use ridge",
         )
     task.check_noise()
     # No attack of ours rebuilt a picture from a network, so those stay as published unless asked.

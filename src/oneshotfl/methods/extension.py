@@ -1,6 +1,5 @@
 """Adding a recipe or a network from your own code. Files never carry that code."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,12 +11,11 @@ from torch import nn
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.validation import one_of
 from oneshotfl.formats.images import SHAPE
-from oneshotfl.methods import METHODS
+from oneshotfl.methods.plugins import BUILT_IN_METHODS, METHODS, check_name
 from oneshotfl.methods.voting.recipes import HOOKS, RECIPES, Augment, ExtraLoss, Hooks
 from oneshotfl.networks import BODIES, BUILT_IN_NETWORKS, Body, stored_state
 
 _MOST_BRIGHTNESS = 5
-_BUILT_IN_METHODS = frozenset(METHODS)
 
 
 def register_recipe(
@@ -34,7 +32,7 @@ def register_recipe(
     `loss(logits, hidden, labels)` gives N values to add to the rows' losses. Only sites need this
     call: a receiver finds all that it needs in their files.
     """
-    _check_name(name, _BUILT_IN_METHODS, "register_recipe")
+    check_name(name, BUILT_IN_METHODS, "register_recipe")
     start = RECIPES[one_of(base, RECIPES, "voting method", "register_recipe")]
     inherited = HOOKS.get(base, Hooks())
     hooks = Hooks(augment or inherited.augment, loss or inherited.loss)
@@ -49,7 +47,7 @@ def register_network(name: str, build: Callable[[], nn.Module]) -> None:
 
     The output layers are added to it. Whoever opens its files must make this same call.
     """
-    _check_name(name, BUILT_IN_NETWORKS, "register_network")
+    check_name(name, BUILT_IN_NETWORKS, "register_network")
     subject = f"the network {name}"
     with _trial(subject, "Give a function that returns a new module for 3 × 32 × 32 pictures"):
         body, copy, images = build().eval(), build().eval(), torch.rand(2, *SHAPE)
@@ -73,6 +71,11 @@ def register_network(name: str, build: Callable[[], nn.Module]) -> None:
     BODIES[name] = Body(build, features.shape[1], "batch" if has_batch_norm else "none")
 
 
+def registered_code(method: str, network: str) -> list[object]:
+    hooks = HOOKS.get(method, Hooks())
+    return [BODIES[network].build if network in BODIES else None, hooks.augment, hooks.loss]
+
+
 def _try_hooks(hooks: Hooks, subject: str) -> None:
     """The loss is checked in training instead: it may rely on the network's sizes."""
     if hooks.augment is not None:
@@ -93,12 +96,3 @@ def _trial(subject: str, remedy: str) -> Iterator[None]:
             yield
     except Exception as error:
         raise OneShotError(subject, f"fails on a trial batch ({error})", remedy) from error
-
-
-def _check_name(name: str, built_in: frozenset[str], subject: str) -> None:
-    if name in built_in:
-        raise OneShotError(
-            subject, f"'{name}' is built in and keeps its meaning", "Use another name"
-        )
-    if not re.fullmatch(r"[\w.+-]+", name):
-        raise OneShotError(subject, f"'{name}' cannot be an id", "Use letters, digits and . + - _")

@@ -3,18 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self
+from importlib import import_module
+from typing import Any
 
 from numpy.random import Generator
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
 
 from oneshotfl.common.arrays import Array, Floats
 from oneshotfl.common.cluster import Cluster
 from oneshotfl.common.errors import OneShotError, name_of, warn
 from oneshotfl.common.limits import MOST_ROWS
-from oneshotfl.common.names import join_names, natural_order
-from oneshotfl.common.validation import Record, Weight
+from oneshotfl.common.names import join_names, natural_order, overlap
+from oneshotfl.common.validation import Record
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import Dataset
 from oneshotfl.encoders import USUAL, Encode, Running
@@ -182,49 +182,10 @@ class Description:
     warnings: list[str] = field(default_factory=list)
 
 
-class StudentRecipe(Schedule):
-    network: str
-    loss: Literal["cross-entropy", "squared-error"]
-    targets: Literal["probabilities", "logits"] = "probabilities"
-    shift: int = Field(default=0, strict=True, ge=0, le=16)
-    sharpen: float = Field(default=1, gt=0, le=100)
-    """The power to which the model's probabilities are raised."""
-    balance: Literal["none", "weights", "answers"] = "none"
-    """Give every class the same weight in the loss, or the same share of the answers."""
-    self_weight: float = Field(default=0, ge=0, lt=1)
-    """Self-training: the share of each answer that is the student's own running opinion."""
-    margin_weight: Weight = 0
-    entropy_weight: Weight = 0
-
-    @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
-        if self.loss == "cross-entropy" and self.targets == "logits":
-            raise ValueError("logits can only be learned by squared error")
-        reshapes = self.sharpen != 1 or self.self_weight or self.balance == "answers"
-        if self.loss == "squared-error" and reshapes:
-            raise ValueError(
-                "sharpen, self_weight and balanced answers need the cross-entropy loss"
-            )
-        return self
-
-
-DEFAULT_STUDENT = StudentRecipe(
-    network="compact",
-    shift=2,
-    balance="weights",
-    loss="cross-entropy",
-    epochs=30,
-    batch_size=64,
-    learning_rate=0.003,
-    decay="cosine",
-)
-
-
 class Predictor(ABC):
     """Whatever can stand behind a model file."""
 
     name: str
-    gives_logits = False
 
     @abstractmethod
     def shapes(self, file: StoredFile) -> Shapes:
@@ -237,9 +198,6 @@ class Predictor(ABC):
     def scorer(self, model: StoredFile, device: str, running: Running) -> Scorer:
         """`running` applies to a pretrained encoder."""
 
-    def student_recipe(self, model: StoredFile) -> StudentRecipe:
-        return DEFAULT_STUDENT
-
     def members(self, model: StoredFile) -> list[EnsembleMember]:
         return [EnsembleMember(source.title, source.classes) for source in model.card.sources]
 
@@ -251,8 +209,13 @@ class Family(Predictor):
     """The settings of a task that mean nothing to this family."""
     takes_outside = False
     sends_sums = False
+    can_be_private = True
     counts_share = 1 / 3
     """Of μ², for the class counts. As much again goes to any names that the task does not list."""
+
+    @property
+    def trains_networks(self) -> bool:
+        return "network" not in self.ignored_settings
 
     @abstractmethod
     def complete(self, task: Task) -> Task:
@@ -267,15 +230,15 @@ class Family(Predictor):
         """The site's file. This never sees the rows, so no field can go round the accountant."""
 
     @abstractmethod
+    def combine(
+        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
+    ) -> Payload: ...
+
     def select(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> list[StoredFile]:
         """The files that go into a model of these classes, in the order to combine them."""
-
-    @abstractmethod
-    def combine(
-        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
-    ) -> Payload: ...
+        return in_fixed_order([file for file in files if overlap(file.card.classes, classes)])
 
     def schedule(self, task: Task, rows: int) -> Schedule | None:
         """For a site of this size, where the family trains networks."""
@@ -310,8 +273,7 @@ class Family(Predictor):
         return task, choices
 
     def definition(self, task: Task) -> list[object]:
-        """The records and functions that a task's ids stand for, which users may redefine."""
-        return []
+        return import_module("oneshotfl.methods").definition_of(task)  # type: ignore[no-any-return]
 
 
 def in_fixed_order(files: Sequence[StoredFile]) -> list[StoredFile]:

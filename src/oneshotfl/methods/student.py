@@ -1,10 +1,13 @@
 """A small network that has learned a model's answers on unlabelled rows."""
 
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
 
 from oneshotfl.common.errors import name_of
-from oneshotfl.common.validation import Count, Record
+from oneshotfl.common.validation import Count, Record, Weight
 from oneshotfl.common.wording import counted
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.encoders import Running
@@ -16,7 +19,6 @@ from oneshotfl.methods.interface import (
     Predictor,
     Scorer,
     Scores,
-    StudentRecipe,
     network_disclosure,
 )
 from oneshotfl.methods.stored_networks import NetworkScorer
@@ -24,6 +26,44 @@ from oneshotfl.networks import Architecture, Network
 
 PREFIX = "network."
 _SHARPNESS = 100
+
+
+class StudentRecipe(Schedule):
+    network: str
+    loss: Literal["cross-entropy", "squared-error"]
+    targets: Literal["probabilities", "logits"] = "probabilities"
+    shift: int = Field(default=0, strict=True, ge=0, le=16)
+    sharpen: float = Field(default=1, gt=0, le=100)
+    """The power to which the model's probabilities are raised."""
+    balance: Literal["none", "weights", "answers"] = "none"
+    """Give every class the same weight in the loss, or the same share of the answers."""
+    self_weight: float = Field(default=0, ge=0, lt=1)
+    """Self-training: the share of each answer that is the student's own running opinion."""
+    margin_weight: Weight = 0
+    entropy_weight: Weight = 0
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.loss == "cross-entropy" and self.targets == "logits":
+            raise ValueError("logits can only be learned by squared error")
+        reshapes = self.sharpen != 1 or self.self_weight or self.balance == "answers"
+        if self.loss == "squared-error" and reshapes:
+            raise ValueError(
+                "sharpen, self_weight and balanced answers need the cross-entropy loss"
+            )
+        return self
+
+
+DEFAULT_STUDENT = StudentRecipe(
+    network="compact",
+    shift=2,
+    balance="weights",
+    loss="cross-entropy",
+    epochs=30,
+    batch_size=64,
+    learning_rate=0.003,
+    decay="cosine",
+)
 
 
 class Learned(Record):

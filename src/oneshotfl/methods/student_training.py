@@ -18,10 +18,15 @@ from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.store import RowStore
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.interface import DEFAULT_STUDENT, Payload, Predictor, StudentRecipe
+from oneshotfl.methods.interface import Payload, Predictor
+from oneshotfl.methods.monoclass import Monoclass
+from oneshotfl.methods.monoclass.ensemble import MonoclassEnsemble
+from oneshotfl.methods.monoclass.recipes import student_of_teachers
 from oneshotfl.methods.student import (
+    DEFAULT_STUDENT,
     PREFIX,
     Learned,
+    StudentRecipe,
     gives_probabilities,
     output_count,
     outputs_of,
@@ -177,12 +182,15 @@ def student_recipe(
     fields: Mapping[str, object],
 ) -> StudentRecipe:
     (first, predictor), is_alone = models[0], len(models) == 1
-    usual = predictor.student_recipe(first) if is_alone else DEFAULT_STUDENT
+    usual, has_teachers = DEFAULT_STUDENT, is_alone and isinstance(predictor, Monoclass)
+    if has_teachers:
+        teacher = first.details(MonoclassEnsemble).teachers[0].architecture
+        usual = student_of_teachers(first.card.task.preset, teacher)
     if not modality_of(first.card.task).is_spatial:
         usual = usual.model_copy(update={"network": MLP, "shift": 0})
     one_of(targets, ("probabilities", "logits"), "kind of target", "--targets")
     changes = {"targets": targets, **fields}
-    if changes["targets"] == "logits" and not (is_alone and predictor.gives_logits):
+    if changes["targets"] == "logits" and not has_teachers:
         raise OneShotError("--targets", "only a monoclass model gives logits", "Leave it out")
     if network is not None:
         changes["network"] = network

@@ -110,8 +110,3 @@ def _private_changes(
             raise not_private("[recipe]", f"{name} makes one row depend on others", "Leave it out")
     batch_size = max(1, min(_PRIVATE_BATCH, rows // _LEAST_PRIVATE_BATCHES))
     return {"batch_size": batch_size, **changes, **forced}
-
-
-def network_definition(task: Task) -> list[object]:
-    has_body = modality_of(task).networks_see_pictures
-    return [body_of(task.network).build] if task.network and has_body else []

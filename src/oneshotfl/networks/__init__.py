@@ -137,6 +137,13 @@ class Architecture(Record):
             shapes |= {f"{head}.weight": (outputs, body.width), f"{head}.bias": (outputs,)}
         return {prefix + name: shape for name, shape in shapes.items()}
 
+    def build(self, seed: int | None = None) -> "Network":
+        """A new network. With a `seed`, its first weights are the same at every site."""
+        with torch.random.fork_rng(devices=[], enabled=seed is not None):
+            if seed is not None:
+                torch.default_generator.manual_seed(seed)
+            return Network(self)
+
     def restore(
         self, tensors: Mapping[str, NDArray[Any]], prefix: str, device: torch.device
     ) -> "Network":

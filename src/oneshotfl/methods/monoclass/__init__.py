@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import cast, get_args
 
-from oneshotfl.common.errors import as_path as as_path
 from oneshotfl.common.errors import name_of
 from oneshotfl.common.names import join_names
 from oneshotfl.common.validation import one_of
@@ -24,7 +23,6 @@ from oneshotfl.methods.interface import (
     Public,
     Scorer,
     SiteOptions,
-    StudentRecipe,
     in_fixed_order,
     network_disclosure,
     training_time,
@@ -41,7 +39,6 @@ from oneshotfl.methods.monoclass.recipes import (
     ScoreChoice,
     TeacherChoice,
     TeacherRecipe,
-    student_recipe,
     teacher_recipe,
 )
 from oneshotfl.methods.monoclass.teachers import (
@@ -53,7 +50,7 @@ from oneshotfl.methods.monoclass.teachers import (
     teachers_payload,
 )
 from oneshotfl.methods.score_table import TABLE_SIZE
-from oneshotfl.methods.tuning import network_definition, with_network
+from oneshotfl.methods.tuning import with_network
 from oneshotfl.networks import HEAD
 from oneshotfl.privacy.accountant import Released
 
@@ -62,7 +59,6 @@ class Monoclass(Family):
     name = "monoclass"
     ignored_settings = ("classifier",)
     takes_outside = True
-    gives_logits = True
 
     def complete(self, task: Task) -> Task:
         is_remedied = task.preset == "remedied" and task.network in (None, HEAD)
@@ -106,9 +102,6 @@ class Monoclass(Family):
         at_sites = {k: v for k, v in task.recipe.items() if k not in ("teachers", "score")}
         return task.model_copy(update={"recipe": at_sites}), Choices(score=score, teachers=choice)
 
-    def definition(self, task: Task) -> list[object]:
-        return network_definition(task)
-
     def shapes(self, file: StoredFile) -> Shapes:
         card = file.card
         shapes: Shapes = {}
@@ -146,11 +139,6 @@ class Monoclass(Family):
             )
             for teacher, places in zip(ensemble.teachers, ensemble.places(), strict=True)
         ]
-
-    def student_recipe(self, model: StoredFile) -> StudentRecipe:
-        return student_recipe(
-            model.card.task.preset, model.details(MonoclassEnsemble).teachers[0].architecture
-        )
 
     def describe(self, file: StoredFile) -> Description:
         if file.card.kind == "model":

@@ -8,7 +8,7 @@ from oneshotfl.common.validation import Weight
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.schedule import Schedule
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.interface import DEFAULT_STUDENT, StudentRecipe
+from oneshotfl.methods.student import DEFAULT_STUDENT, StudentRecipe
 from oneshotfl.methods.tuning import tuned
 from oneshotfl.networks import MLP, Architecture
 
@@ -88,7 +88,7 @@ def teacher_recipe(task: Task, rows: int) -> TeacherRecipe:
     return tuned(recipe, task, rows, need_pictures, _MIX_ROWS)
 
 
-def student_recipe(preset: str | None, teacher: Architecture) -> StudentRecipe:
+def student_of_teachers(preset: str | None, teacher: Architecture) -> StudentRecipe:
     """As in the paper, a student has its teachers' network, unless they are heads."""
     if teacher.name == MLP or (preset != "remedied" and teacher.inputs is not None):
         return DEFAULT_STUDENT

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 from oneshotfl.common.errors import OneShotError, name_of
-from oneshotfl.common.errors import as_path as as_path
-from oneshotfl.common.names import overlap
 from oneshotfl.common.validation import one_of
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import Dataset
@@ -20,21 +18,17 @@ from oneshotfl.methods.interface import (
     Public,
     Scorer,
     SiteOptions,
-    in_fixed_order,
     network_disclosure,
     training_time,
 )
 from oneshotfl.methods.score_table import TABLE_SIZE, ScoreTable, mixed_quantiles
-from oneshotfl.methods.tuning import network_definition, with_network
+from oneshotfl.methods.tuning import with_network
 from oneshotfl.methods.voting.ensemble import Ensemble, Member, VotingScorer, member_prefix
 from oneshotfl.methods.voting.recipes import (
-    HOOKS,
-    Hooks,
     Recipe,
     first_trained_alike,
     recipe_for,
 )
-from oneshotfl.methods.voting.recipes import RECIPES as RECIPES
 from oneshotfl.methods.voting.scores import available_scores, parse_rule
 from oneshotfl.methods.voting.voter import (
     NETWORK_PREFIX,
@@ -43,7 +37,6 @@ from oneshotfl.methods.voting.voter import (
     threshold_of,
     voter_payload,
 )
-from oneshotfl.networks import Network as Network
 from oneshotfl.privacy.accountant import Released
 
 
@@ -64,11 +57,6 @@ class Voting(Family):
 
     def schedule(self, task: Task, rows: int) -> Schedule:
         return recipe_for(task, rows)
-
-    def select(
-        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
-    ) -> list[StoredFile]:
-        return in_fixed_order([f for f in files if overlap(f.card.classes, classes)])
 
     def combine(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
@@ -123,10 +111,6 @@ class Voting(Family):
         if recipe.outputs == "task" and not task.classes:
             changes["classes"] = tuple(classes)
         return task.model_copy(update=changes), Choices(score, rule, choices.normalise)
-
-    def definition(self, task: Task) -> list[object]:
-        hooks = HOOKS.get(task.method or "", Hooks())
-        return [*network_definition(task), recipe_for(task, rows=1), hooks.augment, hooks.loss]
 
     def shapes(self, file: StoredFile) -> Shapes:
         if file.card.kind == "site":

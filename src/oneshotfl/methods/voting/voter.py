@@ -112,7 +112,7 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> None:
     )
     targets = torch.tensor(voter.class_outputs)[labels.indices]
     network = fit_network(
-        lambda: _new_network(voter.architecture, recipe),
+        lambda: voter.architecture.build(0 if recipe.same_start else None),
         objective,
         Examples(images, targets, np.flatnonzero(~held_out), labels.groups),
         recipe,
@@ -204,13 +204,6 @@ def voter_payload(task: Task, released: Released) -> Payload:
 def threshold_of(score: str, rule: str, table: ScoreTable) -> float | None:
     threshold = parse_rule(rule).threshold(table)
     return None if threshold is None or threshold < SCORES[score].least_threshold else threshold
-
-
-def _new_network(architecture: Architecture, recipe: Recipe) -> Network:
-    with torch.random.fork_rng(devices=[], enabled=recipe.same_start):
-        if recipe.same_start:
-            torch.default_generator.manual_seed(0)
-        return Network(architecture)
 
 
 def _activation_clip(released: Released) -> float:

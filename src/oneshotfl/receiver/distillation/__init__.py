@@ -16,8 +16,6 @@ from oneshotfl.data import Data, Grouping, open_data, sourced
 from oneshotfl.data.modalities import modality_of as modality_of
 from oneshotfl.exchange.inspection import inspect
 from oneshotfl.formats.card import Calibration, Card, NoPrivacy
-from oneshotfl.methods.interface import DEFAULT_STUDENT as DEFAULT_STUDENT
-from oneshotfl.methods.interface import StudentRecipe as StudentRecipe
 from oneshotfl.methods.score_table import LEVELS
 from oneshotfl.receiver.distillation.comparison import Distillation, compare, comparison_page
 from oneshotfl.receiver.distillation.teachers import Answers, TeacherEnsemble

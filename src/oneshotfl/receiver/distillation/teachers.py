@@ -12,8 +12,9 @@ from oneshotfl.common.names import join_names, positions
 from oneshotfl.data import Data
 from oneshotfl.formats.card import Calibration, Source
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.interface import Scores, StudentRecipe
+from oneshotfl.methods.interface import Scores
 from oneshotfl.methods.score_table import LEVELS
+from oneshotfl.methods.student import StudentRecipe
 from oneshotfl.scoring.model import Model
 
 _TAIL = 0.01
