@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from oneshotfl.common.limits import MOST_CLASSES
-from oneshotfl.common.names import join_names
 from oneshotfl.common.validation import Count, Delta, Digest, Epsilon, Name, Record, Share, Weight
 from oneshotfl.formats.keys import PublicKeyText
 from oneshotfl.formats.task import Task
@@ -259,7 +258,7 @@ class Card(Record):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if len(join_names(self.classes)) != len(self.classes):
+        if len(set(self.classes)) != len(self.classes):
             raise ValueError("its card lists one class twice")
         is_site = self.kind == "site"
         if is_site != (self.site is not None) or is_site == bool(self.sources):
