@@ -73,9 +73,11 @@ def complete_task(task: Task) -> tuple[Task, Family]:
     family = family_of(method)
     if task.table is not None and not task.table.columns:
         raise OneShotError("[table]", "the table has no columns", "List some in [table.columns]")
-    if task.secure is not None and not family.sends_sums:
+    if task.is_masked and not family.sends_sums:
         raise OneShotError(
-            "[secure]", f"masks apply to summed files, not to {method}", "Use the method ridge"
+            "[secure]" if task.secure else "[helpers]",
+            f"masks apply to summed files, not to {method}",
+            "Use the method ridge",
         )
     if not family.can_be_private and (task.epsilon or task.delta or not task.exact):
         raise OneShotError(

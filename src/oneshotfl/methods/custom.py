@@ -45,7 +45,7 @@ from oneshotfl.privacy.accountant import Released
 from oneshotfl.storage.output import PathLike
 
 _SCHEDULE = Schedule(epochs=8, batch_size=64, learning_rate=0.005, decay="cosine")
-_NETWORK_SETTINGS = ("network", "epochs", "preset", "recipe")
+_NETWORK_SETTINGS = ("network", "epochs", "recipe")
 _PREFIX = "array."
 
 Size = Annotated[int, Field(strict=True, ge=0, le=2**53)]
@@ -76,7 +76,12 @@ class Custom(Family):
 
     def __init__(self, method: str | None = None) -> None:
         trains_network = method in REGISTERED and REGISTERED[method].network
-        self.ignored_settings = ("groups", "classifier", *_NETWORK_SETTINGS * (not trains_network))
+        self.ignored_settings = (
+            "groups",
+            "classifier",
+            "preset",
+            *_NETWORK_SETTINGS * (not trains_network),
+        )
 
     def complete(self, task: Task) -> Task:
         if not self.trains_networks:
@@ -85,7 +90,7 @@ class Custom(Family):
         need_torch(f"the method {task.method}")
         from oneshotfl.methods.tuning import with_network
 
-        task = with_network(task, "lenet", ["default"])
+        task = with_network(task, "lenet", ["default"]).model_copy(update={"preset": None})
         self.schedule(task, rows=1)
         return task
 
@@ -134,7 +139,7 @@ class Custom(Family):
     def can_rename(self, before: Card, after: Card) -> bool:
         """The arrays may have a part for each class, and those cannot be joined here."""
         classes = before.details["classes"]
-        return len(join_names(after.task.class_names(classes))) == len(classes)
+        return len(join_names(after.task.class_names(classes), after.task.classes)) == len(classes)
 
     def combine(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
@@ -159,7 +164,7 @@ class Custom(Family):
             sites = {_site_prefix(n): one for n, one in enumerate(file.details(Gathered).sites)}
         numbered = [name for site in sites.values() for name in site.classes]
         if min(positions(file.card.classes, numbered)) < 0 or any(
-            not len(site.counts) == len(site.classes) == len(join_names(site.classes))
+            not len(site.counts) == len(site.classes) == len(set(site.classes))
             for site in sites.values()
         ):
             raise file.refusal("its arrays do not match its classes")
@@ -223,7 +228,7 @@ def _method(task: Task, subject: PathLike) -> Method:
 
 def _numbered_classes(task: Task, own: Sequence[str]) -> tuple[str, ...]:
     """Networks get an output for every listed class, as they have in the literature."""
-    return join_names(task.classes if task.network and task.classes else own)
+    return join_names(task.classes if task.network and task.classes else own, task.classes)
 
 
 def _inputs(data: Dataset, task: Task, options: SiteOptions) -> Prepared:
@@ -247,7 +252,7 @@ def _combined(
     method = _method(task, subject)
     if method.network:
         need_torch(subject)
-    classes = join_names(name for site in sites for name in site.classes)
+    classes = join_names((name for site in sites for name in site.classes), task.classes)
     uploads = [
         Upload(
             {n: tensors[_site_prefix(index) + n].reshape(s).copy() for n, s in site.shapes.items()},

@@ -257,7 +257,9 @@ class Family(Predictor):
         return [file for file in files if file not in faint]
 
     def offered(self, files: Sequence[StoredFile]) -> tuple[str, ...]:
-        return join_names(name for file in files for name in file.card.classes)
+        return join_names(
+            (name for file in files for name in file.card.classes), files[0].card.task.classes
+        )
 
     def can_rename(self, before: Card, after: Card) -> bool:
         """Whether a site's file stays right under other class names, of which some may be equal."""

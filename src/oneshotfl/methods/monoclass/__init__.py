@@ -80,7 +80,10 @@ class Monoclass(Family):
     def can_rename(self, before: Card, after: Card) -> bool:
         """Its teachers stand for the classes, and the groups of them, that it was trained with."""
         groups = [list(own_groups(card.task, card.classes).values()) for card in (before, after)]
-        return len(join_names(after.classes)) == len(before.classes) and groups[0] == groups[1]
+        return (
+            len(join_names(after.classes, after.task.classes)) == len(before.classes)
+            and groups[0] == groups[1]
+        )
 
     def select(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
