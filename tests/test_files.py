@@ -143,11 +143,11 @@ def test_a_full_disk_leaves_the_earlier_file(federation, monkeypatch):
     def no_space(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    Path("model").write_text("earlier")
+    earlier = Path(shutil.copy(federation("ridge", exact=True).model, "model")).read_bytes()
     monkeypatch.setattr(os, "fsync", no_space)
     with pytest.raises(OneShotError, match=r"^model: .*No space"):
         oneshotfl.combine(federation("ridge").files, "model")
-    assert {path.name: path.read_text() for path in Path().iterdir()} == {"model": "earlier"}
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"model": earlier}
 
 
 def test_a_killed_write_leaves_the_earlier_file(federation):
@@ -249,6 +249,6 @@ def test_a_forgotten_output_name_destroys_nothing(federation, digits):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     with pytest.raises(OneShotError, match="is a site's file, which is never replaced"):
         oneshotfl.combine(others, first)
-    with pytest.raises(OneShotError, match="holds data or code"):
+    with pytest.raises(OneShotError, match="never replaced"):
         oneshotfl.train(digits.train(0), "other.npz", encoder=SMALL)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before

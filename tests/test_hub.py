@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,7 @@ from oneshotfl import OneShotError
 from oneshotfl.storage.places import Place
 
 FIXTURES = Path(__file__).parent / "fixtures"
-KEY, SECRET = "test-key-id", "a-secret-for-tests"
+KEY, WRITER, SECRET = "test-key-id", "write-only-id", "a-secret-for-tests"
 
 
 def environment(port):
@@ -47,7 +48,12 @@ def server(tmp_path_factory):
         "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
         "actions": ["Admin"],
     }
-    (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+    writer = {
+        "name": "writer",
+        "credentials": [{"accessKey": WRITER, "secretKey": SECRET}],
+        "actions": ["Write:bucket"],
+    }
+    (folder / "users.json").write_text(json.dumps({"identities": [user, writer]}))
     parts = [
         f"-{part}.port{kind}"
         for part in ("s3", "master", "volume", "filer")
@@ -128,6 +134,27 @@ def test_a_file_url_is_the_folder_that_it_names():
     assert Path(offer.location).read_bytes() == file.path.read_bytes()
     assert [one.site for one in oneshotfl.catalog("hub").offers] == ["north"]
     assert not Path("file:").exists()
+
+
+def test_a_file_url_is_unquoted():
+    Path("my sites").mkdir()
+    url = Path("my sites").absolute().as_uri()
+    file = oneshotfl.train(vectors(), f"{url}/s%C3%BCd")
+    shutil.make_archive("all sites", "zip", "my sites")
+    archive = Path("all sites.zip").absolute().as_uri()
+    for spelling in ("my sites/süd", f"{url}/s%C3%BCd", f"zip://süd::{archive}"):
+        assert oneshotfl.inspect(spelling).digest == file.digest
+
+
+@pytest.mark.slow
+def test_a_site_can_send_to_a_drop_box_that_it_cannot_list(bucket, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_ACCESS_KEY_ID", WRITER)
+        oneshotfl.publish(site("a", 0), bucket)
+        oneshotfl.train(vectors(), f"{bucket}/b.safetensors", site="b")
+        with pytest.raises(OneShotError, match="cannot be reached"):
+            oneshotfl.catalog(bucket)
+    assert [offer.site for offer in oneshotfl.catalog(bucket).offers] == ["a", "b"]
 
 
 def test_a_url_may_end_in_a_pattern(hub):
@@ -241,12 +268,13 @@ def test_an_interrupted_upload_to_a_bucket_leaves_nothing_to_see(bucket, monkeyp
 
 
 def test_an_interrupted_copy_to_a_folder_leaves_nothing_to_see(monkeypatch):
-    def half(_, source, target):
-        Path(target).write_bytes(Path(source).read_bytes()[:999])
+    def half(source, target):
+        target.write(source.read(999))
+        target.flush()
         assert oneshotfl.catalog("hub").faults == []
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fsspec.implementations.local.LocalFileSystem.put_file", half)
+    monkeypatch.setattr(shutil, "copyfileobj", half)
     with pytest.raises(KeyboardInterrupt):
         oneshotfl.publish(site("a", 0), "hub")
     assert list(Path("hub").iterdir()) == []
@@ -312,7 +340,7 @@ def test_a_store_that_does_not_answer_is_never_taken_for_an_empty_one(
     ):
         code, out, messages = cli(*command)
         assert (code, out) == (2, "")
-        assert messages.startswith(f"error: {bucket}: cannot be reached")
+        assert re.match(rf"error: {bucket}(/a\.r1\S+)?: cannot be reached", messages)
         assert SECRET not in messages
 
 
@@ -369,7 +397,6 @@ def test_every_file_argument_takes_a_url(bucket, server, digits, cli):
 
 
 @pytest.mark.slow
-@may_warn(DROWNED)
 @may_warn(DROWNED)
 def test_a_list_in_a_store_finds_its_pictures(bucket, server, digits):
     folder = save_folders("photos", *(part[:100] for part in digits.train(0, 1)))
@@ -440,7 +467,7 @@ def test_outputs_beside_inputs_arrive_and_nothing_stale_or_foreign_is_touched(fe
     oneshotfl.evaluate(model, url, report=f"{url}/report.html")
     assert f">{url}<" in store.cat(f"{url}/report.html").decode()
     put(f"{url}/notes.md", b"mine")
-    with pytest.raises(OneShotError, match=f"^{url}/notes.md: would be replaced"):
+    with pytest.raises(OneShotError, match=f"^{url}/notes.md: .*never replaced"):
         oneshotfl.export(model, f"{url}/notes.onnx")
     store.rm(f"{url}/notes.md")
     assert store.exists(oneshotfl.export(model, f"{url}/notes.onnx").card)

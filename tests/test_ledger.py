@@ -12,7 +12,6 @@ from test_groups import visits
 from test_privacy import vectors
 
 import oneshotfl
-from oneshotfl import OneShotError
 
 pytestmark = [may_warn(FAINT_CLASSES), pytest.mark.usefixtures("true_keying")]
 
@@ -135,17 +134,6 @@ def test_a_state_folder_that_cannot_be_used_does_not_stop_the_file(folder, monke
     assert "cannot be kept" in key
     assert "could not be recorded" in budget
     assert oneshotfl.inspect("site").card["privacy"]["epsilon"] == 8
-
-
-def test_a_user_without_a_home_folder_is_told_what_to_set(monkeypatch):
-    def no_home():
-        raise RuntimeError("Could not determine home directory.")
-
-    monkeypatch.setattr(Path, "home", no_home)
-    oneshotfl.train(vectors(), "site")
-    monkeypatch.delenv("ONESHOTFL_STATE")
-    with pytest.raises(OneShotError, match=r"^ONESHOTFL_STATE: is not set"):
-        oneshotfl.train(vectors(), "site")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
-"""Warnings come before an upload, and what a killed write left is cleared."""
+"""Warnings come before an upload, no output replaces an unrelated file, and none is lost."""
 
+import json
 import os
-import subprocess
-import sys
+import shutil
 import time
 import uuid
 import warnings
@@ -11,11 +11,13 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pytest
-from helpers import EXACT_SUMS, FAINT_CLASSES, may_warn
+from helpers import EXACT_SUMS, FAINT_CLASSES, may_warn, rewrite
 from promises import rows
+from tables import rings
 
 import oneshotfl
-from oneshotfl import OneShotWarning
+from oneshotfl import OneShotError, OneShotWarning
+from oneshotfl.common import folders
 from oneshotfl.storage.output import new_folder, replacing, write_text
 from oneshotfl.storage.places import Place
 
@@ -87,36 +89,6 @@ def test_publish_warns_first_and_an_error_stops_it(store, before_upload, by_url)
     assert len(seen) == 1
 
 
-WRITER = """
-import sys, pathlib
-from oneshotfl.storage import output
-with getattr(output, sys.argv[1])(pathlib.Path("out/slow")):
-    print(flush=True)
-    input()
-"""
-
-
-def partials():
-    return sorted(Path("out").glob(".*.partial"))
-
-
-@pytest.mark.skipif(os.name != "posix", reason="elsewhere, only age shows that a writer is dead")
-@pytest.mark.parametrize("kind", ["replacing", "new_folder"])
-def test_a_partial_output_is_cleared_once_its_writer_is_dead_and_no_sooner(kind):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", WRITER, kind], **pipes) as writer:
-        writer.stdout.readline()
-        (partial,) = partials()
-        os.utime(partial, (0, 0))
-        write_text(Path("out/other"), "text")
-        assert partials() == [partial]
-        os.utime(partial)
-        writer.kill()
-        writer.wait()
-    Place("out/published").upload(Path("out/other"))
-    assert sorted(path.name for path in Path("out").iterdir()) == ["other", "published"]
-
-
 def test_writes_in_one_process_leave_each_other_alone():
     with replacing(Path("out/a")) as stream, new_folder(Path("out/b")) as folder:
         write_text(Path("out/c"), "c")
@@ -125,12 +97,137 @@ def test_writes_in_one_process_leave_each_other_alone():
     assert [Path("out", name).read_text() for name in ("a", "b/file", "c")] == list("abc")
 
 
-@pytest.mark.parametrize("by_url", [False, True])
-def test_another_machines_partial_file_goes_only_when_it_is_old(by_url):
-    write_text(Path("out/a"), "a")
-    recent, old = (Path(f"out/.oneshotfl-{digit * 12}.partial") for digit in "01")
-    for path, hours in ((recent, 1), (old, 25)):
+def test_what_a_killed_write_left_goes_once_it_is_old():
+    recent, old, folder = (Path(f".oneshotfl-{digit * 12}.partial") for digit in "012")
+    (folder / "inner").mkdir(parents=True)
+    for path, hours in ((recent, 1), (old, 25), (folder, 25)):
         path.touch()
         os.utime(path, (time.time() - 3600 * hours,) * 2)
-    Place(f"dir://b::file://{Path('out').absolute()}" if by_url else "out/b").upload(Path("out/a"))
-    assert partials() == [recent]
+    write_text(Path("a"), "a")
+    assert list(Path().glob(".*.partial")) == [recent]
+
+
+@pytest.fixture
+def model():
+    rings(300).to_csv("rows.csv", index=False)
+    oneshotfl.init("rows.csv", "task.toml")
+    oneshotfl.train("rows.csv", "site", task="task.toml")
+    return oneshotfl.combine(["site"], "model").path
+
+
+def test_an_output_replaces_only_an_earlier_one_of_its_kind(model):
+    key = oneshotfl.keygen("receiver", "receiver.key")
+    commands = {
+        "task": lambda path: oneshotfl.init("rows.csv", path, force=True),
+        "weights": lambda path: oneshotfl.combine(["site"], path),
+        "sealed": lambda path: oneshotfl.encrypt("site", path, to=key.public),
+        "predictions": lambda path: oneshotfl.predict(model, "rows.csv", path),
+        "counts": lambda path: oneshotfl.evaluate(model, "rows.csv", counts=path, exact=True),
+        "figures": lambda path: oneshotfl.evaluate(model, "rows.csv", csv=path),
+        "page": lambda path: oneshotfl.evaluate(model, "rows.csv", report=path),
+    }
+    for name, write in commands.items():
+        Path(name).touch()  # as `mktemp` leaves it
+        write(name)
+        write(name)
+    foreign = {
+        "patients.csv": "id,label\n1,ill\n",
+        "index.html": "<!doctype html><p>Mine",
+        "notes.json": '{"kind": "notes"}',
+    }
+    for name, text in foreign.items():
+        Path(name).write_text(text)
+    before = {name: Path(name).read_bytes() for name in (*commands, *foreign, key.private)}
+    for name, write in commands.items():
+        for other in before.keys() - {name}:
+            with pytest.raises(OneShotError, match=f"^{other}: .*never replaced"):
+                write(other)
+    assert before == {name: Path(name).read_bytes() for name in before}
+
+
+def places_in(value, place=()):
+    """The keys that lead to each part of a JSON value."""
+    keys = value if isinstance(value, dict) else [0] if value and isinstance(value, list) else ()
+    for key in keys:
+        yield (*place, key)
+        yield from places_in(value[key], (*place, key))
+
+
+@pytest.mark.parametrize("file", ["site", "model"])
+def test_damage_to_any_field_of_a_card_is_refused_by_the_files_name(model, file):
+    content = Path(file).read_bytes()
+    header = json.loads(content[8:][: int.from_bytes(content[:8], "little")])
+    places = list(places_in(json.loads(header["__metadata__"]["card"])))
+    assert ("digest",) in places
+    for *parents, key in places:
+
+        def damage(card, _, parents=parents, key=key):
+            for parent in parents:
+                card = card[parent]
+            old = card[key]
+            is_number = isinstance(old, int | float)
+            card[key] = old + 1 if is_number else f"g{old[1:]}x" if isinstance(old, str) else "g"
+
+        rewrite(file, "damaged", damage, fresh_digest=False)
+        with pytest.raises(OneShotError) as refusal:
+            oneshotfl.combine(["damaged"], "new") if file == "site" else oneshotfl.predict(
+                "damaged", "rows.csv"
+            )
+        assert refusal.value.subject == "damaged", (parents, key, refusal.value)
+
+
+def test_encrypt_checks_a_files_size_before_reading_it(monkeypatch):
+    key = oneshotfl.keygen("receiver", "receiver.key")
+    monkeypatch.setattr("oneshotfl.exchange.keyring.MOST_SEALED_BYTES", 10)
+    Path("large").write_bytes(bytes(11))  # which would be refused for its content, if it were read
+    with pytest.raises(OneShotError, match="Send it another way"):
+        oneshotfl.encrypt("large", "sealed", to=key.public)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_a_roster_may_be_joined_by_windows_powershell(encoding):
+    keys = [oneshotfl.keygen(name, f"{name[0]}.key") for name in ("Süd", "North")]
+    text = "".join(key.public.read_text("cp1252") for key in keys)  # as its `cat` reads them
+    Path("roster.toml").write_text(text, encoding, newline="\r\n")
+    file = oneshotfl.train(rows(0), "site", site="Süd", key=keys[0].private)
+    assert oneshotfl.combine([file], "model", roster="roster.toml").sources.keys() == {"Süd"}
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads Linux's list of mappings")
+@pytest.mark.parametrize("order", "CF")
+def test_a_downloaded_npy_is_not_mapped_when_it_is_deleted(store, monkeypatch, order):
+    x, y = rows(0)
+    model = oneshotfl.combine([oneshotfl.train((x, y), "site")], "model")
+    with fsspec.open(url := f"{store}/x.npy", "wb") as stream:
+        np.save(stream, np.asarray(x, order=order))
+    is_mapped, delete = [], shutil.rmtree
+
+    def watching(folder, **options):
+        is_mapped.append(str(folder) in Path("/proc/self/maps").read_text())
+        delete(folder, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", watching)
+    assert oneshotfl.predict(model, url).labels == oneshotfl.predict(model, x).labels
+    with pytest.raises(OneShotError, match="has no labels"):
+        oneshotfl.evaluate(model, url)
+    assert is_mapped == [False, False]
+
+
+@pytest.mark.parametrize("has_home", [False, True], ids=["no home", "unwritable"])
+def test_commands_work_without_a_home_folder_and_leave_nothing(model, store, has_home, monkeypatch):
+    def home():
+        if not has_home:
+            raise RuntimeError("Could not determine home directory.")
+        return Path("rows.csv/home")
+
+    monkeypatch.setattr(Path, "home", home)
+    monkeypatch.delenv("ONESHOTFL_STATE")
+    monkeypatch.delenv("ONESHOTFL_CACHE")
+    with pytest.warns(OneShotWarning, match="no home folder"):
+        site = oneshotfl.train("rows.csv", f"{store}/site", task="task.toml")
+    oneshotfl.evaluate(oneshotfl.combine([site], "new"), "rows.csv", counts="counts.json")
+    state = folders.state_folder()
+    assert (state / "noise.key").exists()
+    for held in (folders._scratch, folders._temporary_state):
+        held.cache_clear()  # as when the process ends
+    assert not state.exists()

@@ -1,18 +1,57 @@
-"""Presigned URLs are read and written, and their signatures are never shown."""
+"""Web servers and presigned URLs, whose signatures are never shown."""
 
 import http.server
+import shutil
 import threading
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from promises import rows as vectors
 from tables import rings
 
 import oneshotfl
 from oneshotfl import OneShotError
+from oneshotfl.storage import places
 
 SIGNATURE = "s3cr3t"
 # Whatever a client might quote anew, split or take for a pattern.
 QUERY = f"Credential=key%2F2026%2Fs3&scope=a/b*::c&note=it's%7E&Signature={SIGNATURE}%2B%3D"
+
+
+@contextmanager
+def serving(answer):
+    """`answer` takes a request, and gives its status, its content in pieces, and any headers."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def respond(self):
+            self.body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            status, pieces, *headers = answer(self)
+            self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
+            self.end_headers()
+            for piece in pieces:
+                self.wfile.write(piece)
+
+        do_GET = do_PUT = respond
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def _direct_and_impatient(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(places, "_RETRY_SECONDS", (0, 0))
 
 
 @pytest.fixture
@@ -20,28 +59,19 @@ def store():
     """Gives a server's objects, and signs URLs. As in S3, a signature is for one method."""
     objects = {}
 
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def answer(self):
-            name, _, query = self.path.partition("?")
-            is_signed = query == f"for={self.command}&{QUERY}"
-            if is_signed and self.command == "PUT":
-                objects[name] = self.rfile.read(int(self.headers["Content-Length"]))
-            content = objects[name] if is_signed and self.command == "GET" else b""
-            self.send_response(200 if is_signed else 403)
-            self.send_header("Content-Length", len(content))
-            self.end_headers()
-            self.wfile.write(content)
+    def answer(request):
+        name, _, query = request.path.partition("?")
+        if query != f"for={request.command}&{QUERY}":
+            return 403, []
+        if request.command == "GET":
+            return 200, [objects[name]]
+        if request.headers["x-ms-blob-type"] != "BlockBlob":  # as Azure's Put Blob requires
+            return 400, []
+        objects[name] = request.body
+        return 201, []
 
-        do_GET = do_HEAD = do_PUT = answer
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        start = f"http://127.0.0.1:{server.server_port}"
+    with serving(answer) as start:
         yield objects, lambda name, method="GET": f"{start}{name}?for={method}&{QUERY}"
-        server.shutdown()
 
 
 def test_a_round_goes_through_presigned_urls(store, cli):
@@ -85,3 +115,72 @@ def test_a_quoted_name_cannot_lead_out_of_the_temporary_folder(store):
     objects[name] = rings(30).to_csv(index=False).encode()
     oneshotfl.init(signed(name), "task.toml")
     assert not Path("rows.csv").exists()
+
+
+@pytest.mark.parametrize("status", [302, 303, 307])
+def test_an_upload_that_is_sent_to_a_sign_in_page_fails_and_is_kept(status):
+    def answer(request):
+        if request.path.startswith("/login"):
+            return 200, [b"<html>Sign in"]
+        return status, [], ("Location", f"/login?next={request.path}")
+
+    with serving(answer) as start, pytest.raises(OneShotError, match="to /login") as refusal:
+        oneshotfl.train(vectors(0), f"{start}/site?{QUERY}")
+    assert SIGNATURE not in str(refusal.value)
+    assert oneshotfl.inspect(refusal.value.remedy.rpartition(" ")[2]).card["kind"] == "site"
+
+
+def test_a_busy_server_is_asked_again_and_is_never_taken_for_an_empty_one():
+    objects, busy = {}, [True, True, False] * 3
+
+    def answer(request):
+        if not busy or busy.pop(0):
+            return 503, []
+        if request.command == "PUT":
+            objects[request.path] = request.body
+        return (200, [objects[request.path]]) if objects else (404, [])
+
+    with serving(answer) as start:
+        sent = oneshotfl.train(vectors(0), f"{start}/site")
+        assert oneshotfl.inspect(f"{start}/site").digest == sent.digest
+        with pytest.raises(OneShotError, match="503"):
+            oneshotfl.train("absent.npz", f"{start}/site")
+
+
+def test_a_transfer_ends_on_silence_and_not_on_its_length(monkeypatch):
+    monkeypatch.setattr(places, "_SILENT_SECONDS", 1)
+
+    def pieces(count, pause):
+        for _ in range(count):
+            yield b"x"
+            time.sleep(pause)
+
+    answers = {"/flowing": pieces(30, 0.05), "/stalled": pieces(1, 60)}
+    with serving(lambda request: (200, answers[request.path])) as start:
+        place = places.Place(f"{start}/flowing")
+        place.download(Path("whole"))
+        with pytest.raises(OneShotError, match="Timeout"):
+            places.Place(f"{start}/stalled").download(Path("part"))
+    assert Path("whole").read_bytes() == b"x" * 30
+    assert place._store._session.timeout.total is None
+
+
+@pytest.mark.parametrize("url", ["START/site", "zip://site::START/all.zip"])
+def test_the_proxy_variables_are_followed(monkeypatch, url):
+    file = oneshotfl.train(vectors(0), "site")
+    shutil.make_archive("all", "zip", ".", "site")
+
+    def relay(request):
+        content = Path(request.path.rpartition("/")[2]).read_bytes()
+        first = int(request.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
+        extent = f"bytes {first}-{len(content) - 1}/{len(content)}"
+        length = len(content) - first
+        return 206, [content[first:]], ("Content-Length", length), ("Content-Range", extent)
+
+    with serving(lambda _: (403, [])) as origin, serving(relay) as proxy:
+        url = url.replace("START", origin)
+        monkeypatch.setenv("http_proxy", proxy)
+        with pytest.raises(OneShotError):
+            oneshotfl.inspect(url)
+        monkeypatch.setenv("no_proxy", "")
+        assert oneshotfl.inspect(url).digest == file.digest

@@ -141,7 +141,8 @@ def _open_path(source: DataSource, path: Path, task: Task, labelled: bool) -> Da
     if path.is_dir():
         return modality_of(task).open_folder(source, path, labelled=labelled)
     if path.suffix.lower() == ".npy":
-        return _open_parts(source, Parts(npz.mapped_npy(path)), task, labelled, name_of(path))
+        source.refuse_columns(name_of(path))
+        return npz.from_npy(path, task, labelled=labelled)
     if path.suffix.lower() == ".npz":
         source.refuse_columns(name_of(path))
         arrays = npz.from_npz(path, task, labelled=labelled)

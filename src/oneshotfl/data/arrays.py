@@ -36,14 +36,20 @@ def from_arrays(
     labelled: bool,
     name: str = "the arrays",
 ) -> Dataset:
-    modality_of(task).check_array(x.shape, x.dtype, name)
-    if x.ndim == len(x) == 3 and not labelled:
-        warn(
-            f"x has shape {x.shape}: it is read as three grey pictures. "
-            "For one picture in colour, give x[None]."
-        )
+    check_layout(x.shape, x.dtype, task, name, labelled=labelled)
     labels = read_labels(y, classes, len(x), task, name) if labelled else None
     return from_chunks(name, x.shape, lambda size: in_chunks(x, size), labels, task)
+
+
+def check_layout(
+    shape: tuple[int, ...], dtype: np.dtype[Any], task: Task, name: str, *, labelled: bool
+) -> None:
+    modality_of(task).check_array(shape, dtype, name)
+    if len(shape) == 3 == shape[0] and not labelled:
+        warn(
+            f"x has shape {shape}: it is read as three grey pictures. "
+            "For one picture in colour, give x[None]."
+        )
 
 
 def in_chunks(x: Array, size: int) -> Iterator[Array]:

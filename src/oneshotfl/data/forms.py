@@ -67,10 +67,8 @@ def _embeddings(shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
 
 
 def _settings_at(path: Path) -> dict[str, Any]:
-    if path.suffix.lower() == ".npz" and path.is_file():
+    if npz.holds_arrays(path):
         return _embeddings(*npz.layout_of_x(path))
-    if path.suffix.lower() == ".npy" and path.is_file():
-        return _settings_for(npz.mapped_npy(path))
     if not path.is_dir() or any(is_picture_file(path / name) for name in walk(path)):
         return {}
     return _TEXT if any(map(is_text, islice(walk(path), 10_000))) else {}

@@ -1,4 +1,4 @@
-"""`.npz` files with `x`, optional `y` and optional `classes`. `x` is streamed, never held whole."""
+"""`.npz` files with `x`, `y` and `classes`, and `.npy` files of `x` alone. `x` is streamed."""
 
 import math
 import tokenize
@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from oneshotfl.common.errors import OneShotError, name_of, unreadable, warn
 from oneshotfl.common.limits import MOST_UNPACKED_BYTES, within
 from oneshotfl.common.wording import listing
-from oneshotfl.data.arrays import Array, from_chunks, in_chunks, read_labels
+from oneshotfl.data.arrays import Array, check_layout, from_chunks, in_chunks, read_labels
 from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.groups import Groups
 from oneshotfl.data.modalities import modality_of
@@ -36,7 +36,18 @@ _DAMAGE = (
 )
 
 
+def holds_arrays(path: Path) -> bool:
+    return path.suffix.lower() in (".npz", ".npy") and path.is_file()
+
+
+def _is_npy(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
 def layout_of_x(path: Path) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    if _is_npy(path):
+        x = mapped_npy(path)
+        return x.shape, x.dtype
     with _archive(path) as archive:
         if "x.npy" not in archive.namelist():
             found = listing(name.removesuffix(".npy") for name in archive.namelist())
@@ -52,6 +63,18 @@ def layout_of_x(path: Path) -> tuple[tuple[int, ...], np.dtype[Any]]:
         if column_major:
             _check_size(archive, "x", path)
     return shape, dtype
+
+
+def from_npy(path: Path, task: Task, *, labelled: bool) -> Dataset:
+    """The file is mapped anew for each chunk, since Windows cannot delete one that is mapped."""
+    (shape, dtype), name = layout_of_x(path), name_of(path)
+    check_layout(shape, dtype, task, name, labelled=labelled)
+    labels = read_labels(None, None, shape[0], task, name) if labelled else None
+
+    def chunks(size: int) -> Iterator[Array]:
+        return (np.array(mapped_npy(path)[at : at + size]) for at in range(0, shape[0], size))
+
+    return from_chunks(name, shape, chunks, labels, task)
 
 
 def from_npz(path: Path, task: Task, *, labelled: bool) -> Dataset:

@@ -7,6 +7,7 @@ listing shows is the whole state.
 import hashlib
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from oneshotfl.exchange.privacy_words import privacy_warnings
 from oneshotfl.formats.container import StoredFile, open_header
 from oneshotfl.methods import open_checked
 from oneshotfl.storage.output import PathLike
-from oneshotfl.storage.places import Place
+from oneshotfl.storage.places import ForbiddenError, Place
 from oneshotfl.storage.transfers import Transfers
 
 _PUBLISHED = re.compile(r"(?P<site>.+)\.r(?P<revision>\d+)\.[0-9a-f]{16}\.safetensors")
@@ -85,36 +86,31 @@ def publish(file: PathLike, hub: PathLike) -> Offer:
         if stored.card.is_simulated:
             raise OneShotError(file, "was made by simulate", remedy, exposures)
         stored.verify()
-        folder, slug, revision = Place(hub), slug_of(stored.site.name), stored.site.revision
-        name, size = (
-            f"{slug}.r{revision}.{stored.digest[:16]}.safetensors",
-            stored.path.stat().st_size,
-        )
-        if folder.kind() == "file":
-            raise OneShotError(str(folder), "is a file", "Give a folder or a bucket")
-
-        def refuse_rivals() -> None:
-            for other in folder.files() if folder.kind() else ():
-                parts = _PUBLISHED.fullmatch(other)
-                if (
-                    parts
-                    and parts["site"] == slug
-                    and int(parts["revision"]) >= revision
-                    and other != name
-                ):
-                    raise OneShotError(
-                        file,
-                        f"is revision {revision}, and {folder} has another file of its site, "
-                        f"{other}",
-                        f"Train with --revision {int(parts['revision']) + 1}, and publish that",
-                    )
-
-        refuse_rivals()
+        name = f"{slug_of(stored.site.name)}.r{stored.site.revision}.{stored.digest[:16]}"
+        place = Place(hub) / f"{name}.safetensors"
+        _refuse_rivals(file, Place(hub), place.name)
         for warning in predictor.describe(stored).warnings:
             warn(f"{name_of(file)}: {warning}")
-        (folder / name).upload(stored.path)
-        refuse_rivals()  # one that came at the same time
-        return transfers.done(Entry(folder / name, stored, size).offer())
+        place.upload(stored.path)
+        _refuse_rivals(file, Place(hub), place.name)  # one that came at the same time
+        return transfers.done(Entry(place, stored, stored.path.stat().st_size).offer())
+
+
+def _refuse_rivals(file: PathLike, hub: Place, name: str) -> None:
+    """Refuse if the hub has another file of the same site whose revision is not lower."""
+    names: dict[str, int] = {}
+    with suppress(ForbiddenError):  # in a drop box, only the receiver can see rivals
+        if (kind := hub.kind()) == "file":
+            raise OneShotError(str(hub), "is a file", "Give a folder or a bucket")
+        names = hub.files() if kind else {}
+    own, *others = filter(None, map(_PUBLISHED.fullmatch, [name, *sorted(names.keys() - {name})]))
+    for other in others:
+        if other["site"] == own["site"] and int(other["revision"]) >= int(own["revision"]):
+            raise OneShotError(
+                file,
+                f"is revision {own['revision']}, and {hub} has another of its site, {other[0]}",
+                f"Train with --revision {int(other['revision']) + 1}, and publish that",
+            )
 
 
 def catalog(hub: PathLike) -> Catalog:
@@ -125,7 +121,7 @@ def catalog(hub: PathLike) -> Catalog:
 
 def read_hub(hub: Place) -> tuple[list[Entry], list[tuple[str, str]]]:
     """Each site's newest file, and each fault with the slug of its site, if that is known."""
-    if hub.kind() != "directory":
+    if not hub.is_folder():
         raise OneShotError(
             str(hub), "is no folder, or has nothing in it", "Check it, or publish first"
         )

@@ -13,7 +13,7 @@ from oneshotfl.common.names import check_site_name
 from oneshotfl.formats.container import ASK_AGAIN, SEALED_START, open_file
 from oneshotfl.formats.keys import PrivateKey, PublicKey
 from oneshotfl.formats.task import read_roster
-from oneshotfl.storage.guards import check_binary_output, check_folder
+from oneshotfl.storage.guards import Kind, check_folder, check_output
 from oneshotfl.storage.output import PathLike, replacing, write_private, write_text
 from oneshotfl.storage.places import is_url
 from oneshotfl.storage.transfers import Transfers
@@ -51,7 +51,9 @@ def keygen(site: str, output: PathLike) -> KeyFiles:
         raise OneShotError(
             output, f"could not be written ({error.strerror})", "Give another path"
         ) from None
-    write_text(public, tomli_w.dumps({site.strip(): str(key.public)}))
+    # In ASCII, since Windows PowerShell's `cat` would read UTF-8 in the local code page.
+    line = tomli_w.dumps({site.strip(): str(key.public)})
+    write_text(public, "".join(c if c.isascii() else f"\\U{ord(c):08x}" for c in line))
     return KeyFiles(private, public, str(key.public))
 
 
@@ -60,13 +62,13 @@ def encrypt(file: PathLike, output: PathLike, *, to: PathLike) -> Path:
     with Transfers() as transfers:
         file, to = transfers.input(file), transfers.input(to)
         output = transfers.output(output)
-        path, stored = check_binary_output(output, file, to), open_file(file)
-        stored.verify()
+        path, content = check_output(output, Kind.SEALED, file, to), _content(file)
+        open_file(file).verify()
         first, *others = read_roster(to).sites.values()
         if others:
             raise OneShotError(to, "lists several keys", "Give the receiver's own .pub file")
         try:
-            sealed = _SUITE.encrypt(_content(file), PublicKey.parse(first).exchange, SEALED_START)
+            sealed = _SUITE.encrypt(content, PublicKey.parse(first).exchange, SEALED_START)
         except ValueError:
             raise OneShotError(to, "holds a key that keygen cannot have made", ASK_AGAIN) from None
         return transfers.done(_write(path, SEALED_START + sealed))
@@ -78,11 +80,8 @@ def decrypt(file: PathLike, output: PathLike, *, key: PathLike) -> Path:
         key = transfers.local(key, "--key")
         file = transfers.input(file)
         output = transfers.output(output)
-        path, secret, content = (
-            check_binary_output(output, file),
-            PrivateKey.read(key),
-            _content(file),
-        )
+        path = check_output(output, Kind.WEIGHTS, file)
+        secret, content = PrivateKey.read(key), _content(file)
         if not content.startswith(SEALED_START):
             raise OneShotError(file, "is not an encrypted file", "Use it as it is")
         try:
@@ -96,6 +95,8 @@ def decrypt(file: PathLike, output: PathLike, *, key: PathLike) -> Path:
 
 def _content(file: PathLike) -> bytes:
     try:
+        if Path(file).exists() and not Path(file).is_file():  # a pipe or a device may never end
+            raise OneShotError(file, "is not a regular file", "Give a site's file or a model")
         within(Path(file).stat().st_size, MOST_SEALED_BYTES, "bytes", file, "Send it another way")
         return Path(file).read_bytes()
     except OSError as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -186,7 +187,9 @@ def _checked_header(
         )
     digested = {name: value for name, value in fields.items() if name not in _OUTSIDE_DIGEST}
     card = Card.checked(digested, name_of(path), f"{ASK_AGAIN}; if it is newer, upgrade oneshotfl")
-    digest = str(fields.get("digest"))
+    digest = fields.get("digest")
+    if not (isinstance(digest, str) and re.fullmatch("[0-9a-f]{64}", digest)):
+        raise OneShotError(path, "its card was altered or damaged", ASK_AGAIN)
     signer = _signer(path, digest, fields["signature"])
     return StoredFile(path, migrated(card), digest, shapes, _canonical(digested), signer)
 

@@ -12,7 +12,7 @@ from oneshotfl.data.store import probability_store
 from oneshotfl.diagnostics.shift import ShiftWatch
 from oneshotfl.encoders import Running
 from oneshotfl.scoring.model import Model
-from oneshotfl.storage.guards import check_text_output
+from oneshotfl.storage.guards import Kind, check_output
 from oneshotfl.storage.output import PathLike, csv_text, write_text
 from oneshotfl.storage.transfers import Transfers
 
@@ -75,7 +75,7 @@ def predict(
     with Transfers() as transfers:
         model, data = transfers.input(model), transfers.input(data)
         output = transfers.output(output)
-        path = None if output is None else check_text_output(output, model, data)
+        path = None if output is None else check_output(output, Kind.PREDICTIONS, model, data)
         source = sourced(data, None, read, skip_unreadable, id_column)
         opened = Model(model, device, Running(fast=fast))
         with connected(ray) as cluster:

@@ -1,99 +1,86 @@
-"""What an output may never replace, checked before the work that makes it."""
+"""Checks on an output path, made before the work that produces the output."""
 
 import os
+import re
 from contextlib import suppress
+from enum import Enum
 from pathlib import Path
 
 from oneshotfl.common.errors import OneShotError, as_path
+from oneshotfl.common.folders import is_writable, nearest_existing
 from oneshotfl.storage.output import PathLike
 
 PRIVATE_START = b"oneshotfl private key. Keep it to yourself.\n"
-_CARD_START = b'{"__metadata__":{"card"'
-_NEVER_OUTPUTS = {
-    *(".npz", ".npy", ".py", ".pub", ".xlsx", ".xlsm", ".xls", ".parquet", ".dcm"),
-    *(".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".sas7bcat", ".xpt"),
-    *(".avif", ".jp2", ".pgm", ".ppm"),
-    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"),
-}
-_TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".toml", ".gz", ".bz2", ".xz", ".zip"}
-_OWN_STARTS = (b"id,label,confidence,unknown\n", b"<!doctype html>", b"# A oneshotfl task.")
 
 
-def check_output(output: PathLike, *inputs: object) -> Path:
-    """Refuse now what would fail, or destroy an input, after long work.
+class Kind(Enum):
+    """What a command writes: its name in messages, and a pattern for how such a file begins."""
 
-    Inputs that are not paths (arrays, None) are passed over.
+    WEIGHTS = "a site's file or a model", rb'.{8}\{"__metadata__":\{"card"'
+    SEALED = "an encrypted file", rb"oneshotfl sealed"
+    ONNX = "an exported model", rb"\x08.\x12\x09oneshotfl"
+    MODEL_CARD = "a model card", rb"<!-- A oneshotfl model card"
+    COUNTS = "a file of counts", rb'\{("format": \d+, )?"kind": "counts"'
+    PREDICTIONS = "a table of predictions", rb"id,label,confidence,unknown\b"
+    FIGURES = (
+        "a table of figures",
+        rb"class,rows,known,|id,label,towards,|method,partition,seed,|data,(method|setup|variant),",
+    )
+    PAGE = "a report", rb"\s*<!doctype html>.*content=\"default-src 'none'; img-src data:; style"
+    TASK = "a task", rb"# A oneshotfl task"
+
+    def __init__(self, title: str, start: bytes) -> None:
+        self.title, self._start = title, start
+
+    def begins(self, content: bytes) -> bool:
+        return bool(re.match(self._start, content.removeprefix(b"\xef\xbb\xbf"), re.DOTALL))
+
+
+def check_output(output: PathLike, kind: Kind, *inputs: object) -> Path:
+    """An output may replace only an empty file, or an earlier output of its own kind.
+
+    It never replaces one of `inputs`. Those that are not paths, such as arrays, are passed over.
     """
-    path = as_path(output)
+    path, remedy = as_path(output), "Give another output path"
     if os.path.isdir(path) or os.fspath(output).endswith(("/", os.sep)):  # noqa: PTH112
         raise OneShotError(output, "is a folder", "Give the name of a file to write")
     if os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises
         if not path.is_file():
-            raise OneShotError(output, "is not a regular file", "Give another output path")
-        if path.suffix.lower() in _NEVER_OUTPUTS or _start(path)[128:] == b"DICM":
+            raise OneShotError(output, "is not a regular file", remedy)
+        check_not_input(output, *inputs)
+        start = _start(path)
+        if start.startswith(PRIVATE_START[:21]):
+            raise OneShotError(output, "is a private key, which is never replaced", remedy)
+        is_task = kind is Kind.TASK and path.suffix.lower() == ".toml"  # perhaps written by hand
+        if path.stat().st_size and not (kind.begins(start) or is_task):
+            other = next((one.title for one in Kind if one.begins(start)), None)
+            cause = f"is {other}" if other else f"exists and is not {kind.title} from oneshotfl"
             raise OneShotError(
-                output, "holds data or code, which is never replaced", "Give another output path"
+                output, f"{cause}, so it is never replaced", f"{remedy}, or delete it first"
             )
-        if _start(path).startswith(PRIVATE_START[:21]):
-            raise OneShotError(
-                output, "is a private key, which is never replaced", "Give another path"
-            )
-        for source in inputs:
-            with suppress(OSError):
-                if isinstance(source, str | os.PathLike) and _is_read_from(path, Path(source)):
-                    raise OneShotError(output, "is also an input", "Give another output path")
     check_folder(path.parent, subject=output)
     return path
 
 
-def _is_read_from(path: Path, source: Path) -> bool:
-    """Whatever lies in a folder of data counts as data, unless it is plainly an earlier output."""
-    if path.samefile(source):
-        return True
-    if not source.is_dir() or not any(
-        parent.samefile(source) for parent in (*path.absolute().parents, *path.resolve().parents)
-    ):
-        return False
-    start = _start(path)
-    return not (start.lstrip().startswith(_OWN_STARTS) or start[8:].startswith(_CARD_START))
-
-
-def check_text_output(output: PathLike, *inputs: object) -> Path:
-    """As `check_output`, for a table or a page: it never takes a site file's or a model's place."""
-    path = check_output(output, *inputs)
-    if _start(path)[8:].startswith(_CARD_START):
-        raise OneShotError(
-            output, "is a site's file or a model, which text never replaces", "Give another path"
-        )
-    return path
-
-
-def check_binary_output(output: PathLike, *inputs: object) -> Path:
-    """As `check_output`, for a site's file or a model: it never replaces a table or a task."""
-    path = check_output(output, *inputs)
-    if (
-        path.suffix.lower() in _TEXT_SUFFIXES
-        and not _start(path)[8:].startswith(_CARD_START)
-        and path.exists()
-    ):
-        raise OneShotError(output, "holds text, which this would replace", "Give another path")
-    return path
+def check_not_input(output: PathLike, *inputs: object) -> None:
+    for source in inputs:
+        with suppress(OSError):
+            if isinstance(source, str | os.PathLike) and Path(output).samefile(source):
+                raise OneShotError(output, "is also an input", "Give another output path")
 
 
 def _start(path: Path) -> bytes:
     with suppress(OSError), path.open("rb") as stream:
-        return stream.read(132)
+        return stream.read(4096)
     return b""
 
 
 def check_folder(folder: Path, subject: PathLike | None = None) -> Path:
     """Refuse a folder that can be neither written in nor created."""
-    folders = (folder.absolute(), *folder.absolute().parents)
-    nearest = next(filter(os.path.exists, folders), folders[-1])
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+    if not is_writable(folder):
         raise OneShotError(
             subject or folder,
-            f"cannot be written, since {nearest} is not a writable folder",
+            f"cannot be written, since {nearest_existing(folder)} is not a writable folder",
             "Give another output path",
         )
     return folder
@@ -112,3 +99,16 @@ def check_distinct(*outputs: Path | None) -> None:
     for index, path in enumerate(given):
         if path.resolve() in [earlier.resolve() for earlier in given[:index]]:
             raise OneShotError(path, "is given for two outputs", "Give each its own path")
+
+
+def check_text_output(output: PathLike, *inputs: object) -> Path:
+    return _check_any(output, [k for k in Kind if k is not Kind.WEIGHTS], *inputs)
+
+
+def check_binary_output(output: PathLike, *inputs: object) -> Path:
+    return _check_any(output, [Kind.ONNX, Kind.WEIGHTS], *inputs)
+
+
+def _check_any(output: PathLike, kinds: list[Kind], *inputs: object) -> Path:
+    start = _start(Path(output)) if os.path.isfile(output) else b""  # noqa: PTH113
+    return check_output(output, next((k for k in kinds if k.begins(start)), kinds[-1]), *inputs)

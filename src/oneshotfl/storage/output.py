@@ -3,6 +3,9 @@
 import csv
 import io
 import os
+import secrets
+import shutil
+import time
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,14 +16,40 @@ import numpy as np
 
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.names import spreadsheet_text
-from oneshotfl.storage.partials import PATTERN, partial_in
 
 PathLike = str | os.PathLike[str]
+
+_PARTIAL = ".oneshotfl-*.partial"
+_ABANDONED_SECONDS = 24 * 3600
+
+
+def partial_name() -> str:
+    """For an output that is still being written. It is hidden, so no reader takes it for data."""
+    return _PARTIAL.replace("*", secrets.token_hex(6))
+
+
+@contextmanager
+def _partial_in(folder: Path) -> Iterator[Path]:
+    """An unused path, which is cleared at the end. So is what killed writes left a day ago."""
+    for old in folder.glob(_PARTIAL):
+        with suppress(OSError):
+            if time.time() - old.lstat().st_mtime > _ABANDONED_SECONDS:
+                _remove(old)
+    path = folder / partial_name()
+    try:
+        yield path
+    finally:
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
 def holds_files(folder: Path) -> bool:
     """Whether there is anything in it besides what a killed write left."""
-    return folder.exists() and any(not entry.match(PATTERN) for entry in folder.iterdir())
+    return folder.exists() and any(not entry.match(_PARTIAL) for entry in folder.iterdir())
 
 
 @contextmanager
@@ -29,8 +58,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()  # write through a link instead of replacing it
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with partial_in(target.parent) as partial:
-            with partial.open("r+b") as stream:
+        with _partial_in(target.parent) as partial:
+            with partial.open("xb") as stream:
                 if target.exists():
                     partial.chmod(target.stat().st_mode)
                 yield stream
@@ -49,7 +78,8 @@ def new_folder(path: Path) -> Iterator[Path]:
     parent = target if exists else target.parent
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        with partial_in(parent, is_folder=True) as partial:
+        with _partial_in(parent) as partial:
+            partial.mkdir()
             yield partial
             if exists:
                 for entry in list(partial.iterdir()):
@@ -79,19 +109,21 @@ def write_private(path: Path, content: bytes) -> None:
     Of several writers exactly one succeeds, and the file appears whole.
     """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with partial_in(path.parent, mode=0o600) as partial:
-        with partial.open("r+b") as stream:
-            stream.write(content)
-            _to_disk(stream)
-        with suppress(OSError):
+    with _partial_in(path.parent) as partial:
+        _create_private(partial, content)
+        try:
             path.hardlink_to(partial)
-            return
-    # The name is taken, or the file system has no links. There, a reader may see part of the file.
+        except OSError:  # the name is taken, or the file system has no links
+            _create_private(path, content)
+
+
+def _create_private(path: Path, content: bytes) -> None:
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
         try:
             stream.write(content)
             _to_disk(stream)
         except BaseException:
+            stream.close()  # Windows cannot delete an open file
             path.unlink()
             raise
 

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -13,11 +12,11 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
 from oneshotfl.common.errors import OneShotError, without_secrets
-from oneshotfl.common.folders import cache_folder
+from oneshotfl.common.folders import cache_folder, has_lasting_cache
 from oneshotfl.common.progress import working
-from oneshotfl.storage.guards import check_output
+from oneshotfl.storage.guards import check_not_input
 from oneshotfl.storage.output import PathLike
-from oneshotfl.storage.places import Place, is_url, without_scheme
+from oneshotfl.storage.places import ForbiddenError, Place, is_url, without_scheme
 
 Given = TypeVar("Given")
 
@@ -70,7 +69,9 @@ class Transfers(ExitStack):
         if not is_url(place.location):
             return Path(place.location)
         if place.key not in self._fetched:
-            folder = self.enter_context(tempfile.TemporaryDirectory(prefix="oneshotfl-"))
+            # Windows cannot delete a file that the traceback of an error still holds open.
+            scratch = tempfile.TemporaryDirectory(prefix="oneshotfl-", ignore_cleanup_errors=True)
+            folder = self.enter_context(scratch)
             self._fetched[place.key] = self._copy_of(place, Path(folder))
             with working(f"Downloading {place.name}", 1):
                 place.download(self._fetched[place.key])
@@ -82,10 +83,7 @@ class Transfers(ExitStack):
         found = [match for one in each for match in map(_location, _matching(one))]
         if not found:
             raise OneShotError(command, "no files were given", "Give at least one")
-        return [
-            one if is_url(one) and Place(one).kind() == "directory" else self.input(one)
-            for one in found
-        ]
+        return [one if is_url(one) and Place(one).is_folder() else self.input(one) for one in found]
 
     def local(self, given: Given, option: str) -> Given:
         if is_url(location := _location(given)):
@@ -97,18 +95,15 @@ class Transfers(ExitStack):
     ) -> Given:
         """`companions` are the suffixes of files that are written next to it."""
         location = _location(given)
-        if location in self._archives:
-            raise OneShotError(without_secrets(location), "is also an input", "Give another path")
         if not is_url(location):
-            if location and self._archives and Path(location).is_file():
-                check_output(location, *self._archives)
+            if location:
+                check_not_input(location, *self._archives)
             return cast(Given, location)
         place = Place(location)
         if location.endswith("/") and not is_folder:
             raise OneShotError(str(place), "is a folder", "Give the name of a file to write")
-        for key, path in self._fetched.items():  # it may be an input, or a file inside one
-            if place.key.startswith(key) and (copy := path / place.key.removeprefix(key)).exists():
-                check_output(copy, path)
+        if place.key in self._fetched or location in self._archives:
+            raise OneShotError(str(place), "is also an input", "Give another output path")
         # In the cache, where a checkpoint can wait for the next call.
         folder = cache_folder() / "outgoing" / hashlib.sha256(place.key.encode()).hexdigest()[:24]
         outgoing = _Outgoing(place, self._copy_of(place, folder), companions)
@@ -137,8 +132,9 @@ class _Outgoing:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # What is there is fetched, so that what may not be replaced is refused as on a disk.
         for own in (path, *map(path.with_suffix, companions)):
-            if (there := place.sibling(own.name)).kind() is not None:
-                there.download(own)
+            with suppress(ForbiddenError):  # a drop box, or a link that is signed only for PUT
+                if (there := place.sibling(own.name)).kind() is not None:
+                    there.download(own)
         self._earlier = self._files()
 
     def send(self) -> None:
@@ -149,7 +145,9 @@ class _Outgoing:
                 with working(f"Uploading {path.name}", 1):
                     self.place.sibling(path.relative_to(self._folder).as_posix()).upload(path)
             except OneShotError as error:
-                kept = self._folder.rename(self._folder.with_name(f"unsent-{secrets.token_hex(4)}"))
+                lasting = self._folder.parent if has_lasting_cache() else None
+                kept = Path(tempfile.mkdtemp(prefix="unsent-", dir=lasting))
+                shutil.copytree(self._folder, kept, dirs_exist_ok=True)
                 remedy = f"{error.remedy}. The output is kept as {kept / self.path.name}"
                 raise OneShotError(error.subject, error.cause, remedy) from None
 
