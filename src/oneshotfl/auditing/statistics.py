@@ -105,7 +105,7 @@ def open_site_file(path: PathLike) -> StoredFile:
         raise OneShotError(
             path,
             "is masked, so it shows nothing by itself",
-            "For the most that the total can show, train by a copy of the task without [secure], "
-            "and audit that file. Never send it",
+            "For the most that the total can show, train by a copy of the task without [secure] "
+            "or [helpers], and audit that file. Never send it",
         )
     return file

@@ -94,6 +94,8 @@ def _closed_sets(within_gap: "scipy.sparse.coo_array") -> Indices:
 
 def linked(pairs: Indices, rows: int) -> Indices:
     """For each row, a number that it shares with all that these 2 × N pairs connect it to."""
+    if not pairs.size:  # as for most tables, which then need not wait for SciPy's import
+        return np.arange(rows)
     return np.asarray(scipy.sparse.csgraph.connected_components(_graph(pairs, rows))[1], np.int64)
 
 

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tomli_w
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import hpke
 
 from oneshotfl.common.errors import OneShotError, unreadable
 from oneshotfl.common.limits import MOST_SEALED_BYTES, within
@@ -17,8 +15,6 @@ from oneshotfl.storage.guards import Kind, check_folder, check_output
 from oneshotfl.storage.output import PathLike, replacing, write_private, write_text
 from oneshotfl.storage.places import is_url
 from oneshotfl.storage.transfers import Transfers
-
-_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
 
 
 @dataclass(frozen=True)
@@ -68,7 +64,7 @@ def encrypt(file: PathLike, output: PathLike, *, to: PathLike) -> Path:
         if others:
             raise OneShotError(to, "lists several keys", "Give the receiver's own .pub file")
         try:
-            sealed = _SUITE.encrypt(content, PublicKey.parse(first).exchange, SEALED_START)
+            sealed = PublicKey.parse(first).seal(content, SEALED_START)
         except ValueError:
             raise OneShotError(to, "holds a key that keygen cannot have made", ASK_AGAIN) from None
         return transfers.done(_write(path, SEALED_START + sealed))
@@ -85,8 +81,8 @@ def decrypt(file: PathLike, output: PathLike, *, key: PathLike) -> Path:
         if not content.startswith(SEALED_START):
             raise OneShotError(file, "is not an encrypted file", "Use it as it is")
         try:
-            opened = _SUITE.decrypt(content[len(SEALED_START) :], secret.exchange, SEALED_START)
-        except (InvalidTag, ValueError):
+            opened = secret.unseal(content[len(SEALED_START) :], SEALED_START)
+        except ValueError:
             raise OneShotError(
                 file, "was sealed for another key, or was altered or cut short", ASK_AGAIN
             ) from None
