@@ -17,7 +17,7 @@ from tables import clinic, clinic_model
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.evaluation.counts import Counts
-from oneshotfl.evaluation.ranking import Ranking
+from oneshotfl.evaluation.probabilities import Ranking
 from oneshotfl.report.blocks import Plot, Series, axes
 
 ROWS = clinic(600, seed=5)

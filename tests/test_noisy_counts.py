@@ -17,13 +17,8 @@ import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data.dataset import Labels
 from oneshotfl.evaluation import merging
-from oneshotfl.evaluation.noisy_counts import (
-    OTHERS,
-    NoisyCounts,
-    file_fields,
-    release_counts,
-    true_classes,
-)
+from oneshotfl.evaluation.counts import OTHERS, NoisyCounts, noisy_fields, true_classes
+from oneshotfl.evaluation.scored_rows import ScoredRows
 from oneshotfl.formats.task import DEFAULT_LEVEL
 from oneshotfl.privacy.accountant import Accountant
 from oneshotfl.privacy.randomness import Secret
@@ -119,10 +114,9 @@ def simulated(truth, probabilities, sites, seed):
     for site, rows in enumerate(np.array_split(np.arange(len(truth)), sites)):
         accountant = Accountant(DEFAULT_LEVEL, Secret(f"{seed} {site}".encode()), listed=names)
         labels, own = Labels(classes, truth[rows], ()), probabilities[rows]
-        release_counts(accountant, names, classes, labels, own.argmax(1), rows % 50 == 0, own)
-        fields = {"model": "0" * 64, "site": None, "classes": classes, "true_classes": names}
-        terms = accountant.terms("person").plain()
-        files.append(NoisyCounts(**fields, privacy=terms, **file_fields(accountant.released)))
+        scored = ScoredRows(classes, labels, own.argmax(1), rows % 50 == 0, own)
+        fields = noisy_fields(scored, accountant, names) | {"privacy": accountant.terms("person")}
+        files.append(NoisyCounts(model="0" * 64, site=None, classes=classes, **fields))
     return merging._pooled(files, "1" if len(classes) == 2 else None)[0]
 
 
@@ -227,7 +221,7 @@ def test_noisy_exact_and_first_format_files_merge(model):
 
 def test_merge_says_that_counts_have_noise_and_count_people(model, cli):
     ROWS.to_csv("rows.csv", index=False)
-    for options, said in (((), "have noise, for ε = 8"), (("--exact",), "are exact")):
+    for options, said in (((), "have privacy noise"), (("--exact",), "are exact")):
         written = cli("evaluate", model, "rows.csv", "--counts", "north", *options)[1]
         assert said in " ".join(written.split())
         printed = cli("merge", "north", "--report", "r.html")[1]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from oneshotfl.evaluation.figures import Figures, Tallies, wilson_interval
-from oneshotfl.evaluation.ranking import Ranking
+from oneshotfl.evaluation.probabilities import Ranking
 from oneshotfl.report.blocks import Plot, Series
 
 _MOST_CURVES = 12

@@ -1,35 +1,46 @@
 """Scoring a model on labelled rows."""
 
-from collections.abc import Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.common.errors import OneShotError, warn
-from oneshotfl.common.names import absent, check_site_name, positions
+from oneshotfl.common.limits import within
+from oneshotfl.common.names import absent, check_site_name, natural_order, positions
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import Data, Dataset, Grouping, sourced
 from oneshotfl.data.overlap import RowPrints, warn_of_overlap
 from oneshotfl.data.source import DataSource
-from oneshotfl.data.store import probability_store
+from oneshotfl.data.tables.cells import is_missing
 from oneshotfl.diagnostics.shift import ShiftWatch
 from oneshotfl.encoders import Running
-from oneshotfl.evaluation import figures
-from oneshotfl.evaluation.counts import Counts, ProbabilityCounts
-from oneshotfl.evaluation.figures import Evaluation, VoiceFigures
-from oneshotfl.evaluation.group_intervals import Effects, design_effects, widened
-from oneshotfl.evaluation.noisy_counts import NoisyCounts, file_fields, release_counts, true_classes
-from oneshotfl.evaluation.page import evaluation_page
-from oneshotfl.evaluation.probability_figures import (
-    ProbabilitySums,
-    one_vs_rest,
-    probability_figures,
-    summed_losses,
+from oneshotfl.evaluation.counts import (
+    Counts,
+    NoisyCounts,
+    exact_fields,
+    noisy_fields,
+    true_classes,
 )
-from oneshotfl.evaluation.ranking import Ranking
+from oneshotfl.evaluation.figures import (
+    Evaluation,
+    Tallies,
+    VoiceFigures,
+    calibration_error,
+    split_loss,
+    threshold_curve,
+)
+from oneshotfl.evaluation.page import evaluation_page
+from oneshotfl.evaluation.probabilities import Ranking
+from oneshotfl.evaluation.scored_rows import ScoredRows
 from oneshotfl.exchange.cohorts import cohort_of, identity_of, survey, with_people
-from oneshotfl.formats.task import DEFAULT_LEVEL, Level, read_task
+from oneshotfl.formats.columns import Number
+from oneshotfl.formats.task import DEFAULT_LEVEL, Level, Task, read_task
 from oneshotfl.methods.interface import Scores
 from oneshotfl.privacy.accountant import Accountant
 from oneshotfl.privacy.ledger import Ledger
@@ -37,17 +48,19 @@ from oneshotfl.privacy.randomness import Secret
 from oneshotfl.report import Outputs
 from oneshotfl.scoring.decision import positive_class, singled_out
 from oneshotfl.scoring.model import Model
-from oneshotfl.storage.guards import check_distinct, check_text_output
+from oneshotfl.storage.guards import Kind, check_distinct, check_output
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
 
-_CLASSES_PER_PASS = 32
+_MOST_SUBGROUPS = 200
+_MOST_NUMBERED_SUBGROUPS = 20
 
 
 def evaluate(
     model: PathLike,
     data: Data,
     *,
+    by: str | None = None,
     report: PathLike | None = None,
     csv: PathLike | None = None,
     counts: PathLike | None = None,
@@ -67,6 +80,8 @@ def evaluate(
 ) -> Evaluation:
     """Measure a model on labelled data. `report` writes an HTML page, `csv` a row per class.
 
+    `by` names a column, and the result's `subgroups` then has the figures for each of its values.
+
     `counts` writes a file of counts alone, under the name `site`, for the receiver to `merge`. It
     is differentially private, with `epsilon`, `delta` and `exact` as in `train`. With
     `labels_only`, it says nothing of the probabilities. `positive` is the class to be found: by
@@ -77,217 +92,162 @@ def evaluate(
     `fast` is as in `train`.
     """
     with Transfers() as transfers:
-        model, data = transfers.input(model), transfers.input(data)
-        train = transfers.input(train)
-        report = transfers.output(report)
-        csv = transfers.output(csv)
-        counts = transfers.output(counts)
+        model, data, train = (transfers.input(one) for one in (model, data, train))
+        report, csv, counts = (transfers.output(one) for one in (report, csv, counts))
         outputs = Outputs.checked(report, csv, model, data, train)
-        counts_path = None if counts is None else check_text_output(counts, model, data, train)
+        counts_path = (
+            None if counts is None else check_output(counts, Kind.COUNTS, model, data, train)
+        )
         check_distinct(outputs.report, outputs.csv, counts_path)
-        if site is not None and counts is None:
-            raise OneShotError("--site", "only names a file of counts", "Add --counts FILE")
         noise = {"epsilon": epsilon, "delta": delta, "exact": exact}
-        for name, value in ({"labels-only": labels_only} | noise).items():
+        for name, value in ({"site": site, "labels-only": labels_only} | noise).items():
             if value and counts is None:
-                raise OneShotError(f"--{name}", "only limits a file of counts", "Add --counts FILE")
+                raise OneShotError(f"--{name}", "applies to a file of counts", "Add --counts FILE")
         check_site_name(site)
         opened = Model(model, device, Running(fast=fast))
+        card = opened.card
+        if counts is not None and not exact and "adapt" in card.unprotected_rows:
+            raise OneShotError(
+                model,
+                "is adapted to a site's rows, which no noise on its counts could protect",
+                "Send counts of the shared model, or leave --counts out",
+            )
         if not exact and epsilon is None:  # a task's stricter level holds for counts too
-            noise["epsilon"] = min(opened.card.task.level.epsilon, DEFAULT_LEVEL.epsilon)
+            noise["epsilon"] = min(card.task.level.epsilon, DEFAULT_LEVEL.epsilon)
         terms = read_task(None, **noise)
         terms.check_noise()
-        usual = singled_out(opened.card)
-        sought = positive_class(opened.card.classes, positive, usual)
+        sought = positive_class(card.classes, positive, singled_out(card))
         source = sourced(data, label, read, skip_unreadable, group=group)
         dataset = opened.open(source, labelled=True)
+        subgroups = {} if by is None else _subgroups(dataset, str(by), card.task)
         if train is not None:
-            by = False if source.is_ungrouped else source.group_setting
-            trained = sourced(train, label, read, skip_unreadable, group=by)
+            grouping = False if source.is_ungrouped else source.group_setting
+            trained = sourced(train, label, read, skip_unreadable, group=grouping)
             both = dataset, opened.open(trained, labelled=True)
-            warn_of_overlap(*(RowPrints.of(rows, opened.card.task) for rows in both))
-        tally = _tallied(opened, dataset)
-        result, sums = tally.result(sought)
-        if counts_path is not None and not exact:
-            _noisy_counts(opened, source, dataset, tally, terms.level, site, labels_only).write(
-                counts_path
-            )
-        elif counts_path is not None:
-            Counts(
-                model=opened.file.digest,
-                site=site,
-                classes=opened.card.classes,
-                true_classes=tuple(result.per_class),
-                confusion=tuple(map(tuple, result.confusion)),
-                unknown=tuple(
-                    round(own.unknown_rate * own.rows) for own in result.per_class.values()
-                ),
-                positive=usual,
-                probabilities=None if labels_only else ProbabilityCounts.of(sums),
-                design_effect=tally.design_effect(),
-            ).write(counts_path)
+            warn_of_overlap(*(RowPrints.of(rows, card.task) for rows in both))
+        rows, result = _evaluated(opened, dataset, sought)
+        result.subgroups.update({n: rows.at(own).figures(sought) for n, own in subgroups.items()})
+        if counts_path is not None:
+            fields = _counts_header(opened, site)
+            if exact:
+                Counts(**fields, **exact_fields(rows, labels_only=labels_only)).write(counts_path)
+            else:
+                fields |= _released(opened, source, dataset, rows, terms.level, labels_only)
+                NoisyCounts(**fields).write(counts_path)
         outputs.write(
-            lambda: evaluation_page(result, sums.bands, opened.file, dataset.name), result.records
+            lambda: evaluation_page(result, rows.sums().bands, opened.file, dataset.name),
+            result.records,
         )
         return transfers.done(result)
 
 
-def _noisy_counts(
+def measure(model: Model, dataset: Dataset) -> Evaluation:
+    positive = positive_class(model.card.classes, None, singled_out(model.card))
+    return _evaluated(model, dataset, positive)[1]
+
+
+def _evaluated(model: Model, data: Dataset, positive: str | None) -> tuple[ScoredRows, Evaluation]:
+    classes, names, indices = model.card.classes, data.labels.classes, data.labels.indices
+    truths = np.array(positions(names, classes))[indices]
+    if not (known := truths >= 0).all():
+        warn(
+            f"{data.name}: the model lacks {listing(absent(names, classes))}, so "
+            f"{counted(int((~known).sum()), 'row')} will count as wrong. Its classes are "
+            f"{listing(classes)}."
+        )
+    members, shift = model.predictor.members(model.file), ShiftWatch(model)
+    holds_truth, holds_label = (
+        np.array([positions(among, member.classes) for member in members]).T >= 0
+        for among in (names, classes)
+    )
+    familiarity, claimed = np.empty(len(data)), np.zeros(holds_truth.shape)
+    votes: list[Floats] = []
+
+    def watch(batch: slice, scores: Scores) -> None:
+        familiarity[batch], claims = scores.familiarity, scores.claims
+        shift.add(scores, known[batch])
+        if claims is None:  # the model's answer counts as a claim by its class's holders
+            claims = holds_label[model.answers(scores)[0]] & ~scores.unknown[:, None]
+        np.add.at(claimed, indices[batch], claims)
+        if scores.votes is not None and (weights := scores.weights) is not None:
+            true_votes = scores.votes[np.arange(len(weights)), truths[batch]]
+            sums = true_votes, (weights * holds_truth[indices[batch]]).sum(1), weights.sum(1)
+            votes.append(np.stack(sums)[:, known[batch]])
+
+    rows, sizes = ScoredRows.of(model, data, watch), np.bincount(indices)
+    shift.warn(data.name)
+    voices = []
+    for member, claims, holds in zip(members, claimed.T, holds_truth.T, strict=True):
+        own, wrong = (
+            float(claims[part].sum() / sizes[part].sum()) if part.any() else None
+            for part in (holds, ~holds)
+        )
+        by_class = (claims / sizes).tolist()
+        voices.append(VoiceFigures(member.site, list(member.classes), own, wrong, by_class))
+    confidence = rows.probabilities[np.arange(len(data)), rows.guesses].astype(float)
+    return rows, Evaluation(
+        **vars(rows.figures(positive)),
+        auroc=Ranking.of(familiarity, known).roc_auc()[0],
+        calibration_error=calibration_error(confidence[known], rows.is_right[known]),
+        loss=split_loss(*np.hstack(votes)) if votes and known.any() else None,
+        voices=voices,
+        thresholds=threshold_curve(familiarity, rows.is_right, known),
+        groups=len(data.labels.groups) if data.labels.groups else None,
+    )
+
+
+def _subgroups(data: Dataset, column: str, task: Task) -> dict[str, Tallies]:
+    """The rows of each value, or of each quarter of a measurement. Blanks come last."""
+    cells = np.array(["" if is_missing(cell) else cell.strip() for cell in data.cells(column)])
+    declared, numbers = task.table and task.table.columns.get(column), None
+    if isinstance(declared, Number) and data.values:
+        numbers = data.values[column]  # as the task reads it, without its codes for missing values
+        cells[np.isnan(numbers)] = ""
+    elif not declared:
+        with suppress(ValueError):
+            numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
+    is_given, values = cells != "", sorted(set(cells.tolist()) - {""}, key=natural_order)
+    if numbers is not None and len(values) > _MOST_NUMBERED_SUBGROUPS:
+        quartiles = np.quantile(numbers[is_given], [0.25, 0.5, 0.75], method="lower")
+        quarters = np.searchsorted(quartiles, numbers)
+        parts = (is_given & (quarters == quarter) for quarter in np.unique(quarters[is_given]))
+        found = {f"{numbers[own].min():g} to {numbers[own].max():g}": own for own in parts}
+    else:
+        within(len(values), _MOST_SUBGROUPS, f"values in '{column}'", "--by", "Name another column")
+        found = {value: cells == value for value in values}
+    found["(blank)"] = ~is_given
+    return {name: np.flatnonzero(own) for name, own in found.items() if own.any()}
+
+
+def _counts_header(model: Model, site: str | None) -> dict[str, Any]:
+    trainers = [source.title for source in model.card.sources]
+    return {
+        "model": model.file.digest,
+        "site": site,
+        "classes": model.card.classes,
+        "positive": singled_out(model.card),
+        "left_out": True if site is not None and absent([site], trainers) else None,
+    }
+
+
+def _released(
     model: Model,
     source: DataSource,
     data: Dataset,
-    tally: "_Tally",
+    rows: ScoredRows,
     level: Level,
-    site: str | None,
     labels_only: bool,
-) -> NoisyCounts:
+) -> dict[str, Any]:
+    """The fields of a private file of counts. The site's ledger records what they spend."""
     card, secret = model.card, Secret.of_site()
     prints = survey(source, data, card.task)
-    data = with_people(
-        data, prints, card.task, is_chosen=source.group is not None or source.is_ungrouped
-    )
-    names, labels = true_classes(card.classes, card.task.classes), data.labels
-    inputs = model.file.digest, level, labels_only, *identity_of(prints, labels)
+    is_chosen = source.group is not None or source.is_ungrouped
+    data = with_people(data, prints, card.task, is_chosen=is_chosen)
+    names = true_classes(card.classes, card.task.classes)
+    inputs = model.file.digest, level, labels_only, *identity_of(prints, data.labels)
     accountant = Accountant(level, secret.about("counts", *inputs), listed=names)
-    probabilities = None if labels_only else tally.probabilities.array()
-    release_counts(
-        accountant, names, card.classes, labels, tally.guess, tally.flagged, probabilities
-    )
-    Ledger(secret, cohort_of(source, data, prints, card.task)).spend(
-        level, accountant.released.name()
-    )
-    return NoisyCounts(
-        model=model.file.digest,
-        site=site,
-        classes=card.classes,
-        positive=singled_out(card),
-        true_classes=names,
-        privacy=accountant.terms("row" if source.is_ungrouped else "person").plain(),
-        **file_fields(accountant.released),
-    )
-
-
-def measure(model: Model, dataset: Dataset) -> Evaluation:
-    positive = positive_class(model.card.classes, None, singled_out(model.card))
-    return _tallied(model, dataset).result(positive)[0]
-
-
-def _tallied(model: Model, dataset: Dataset) -> "_Tally":
-    tally = _Tally(model, dataset)
-    if not tally.known.all():
-        warn(
-            f"{dataset.name}: the model lacks {listing(absent(tally.names, tally.classes))}, so "
-            f"{counted(int((~tally.known).sum()), 'row')} will count as wrong. Its classes are "
-            f"{listing(tally.classes)}."
-        )
-    watch = ShiftWatch(model)
-    for rows, scores in model.scored(dataset):
-        tally.add(rows, scores)
-        watch.add(scores, tally.known[rows])
-    watch.warn(dataset.name)
-    return tally
-
-
-class _Tally:
-    """Keeps a few numbers for each row. Its probabilities go to disk if they are many."""
-
-    def __init__(self, model: Model, data: Dataset) -> None:
-        self.classes, self.names = model.card.classes, data.labels.classes
-        self.truth, self.groups = data.labels.indices, data.labels.groups
-        self.places = np.array(positions(self.names, self.classes))
-        self.known = self.places[self.truth] >= 0
-        self.voices = model.predictor.members(model.file)
-        self.holds = self._held(self.names)
-        self.holds_label = self._held(self.classes)
-        self.claimed = np.zeros(self.holds.shape, np.int64)
-        self.guess, self.flagged = np.empty(len(data), np.int64), np.empty(len(data), bool)
-        self.familiarity, self.confidence = np.empty((2, len(data)))
-        self.vote_sums: list[NDArray[np.float64]] = []
-        self.answers = model.answers
-        self.probabilities = probability_store(len(data), len(self.classes))
-        self.losses, self.expected = np.zeros((2, 2)), np.zeros(len(self.classes))
-
-    def _held(self, names: tuple[str, ...]) -> NDArray[np.bool_]:
-        """Names × voices."""
-        return np.array([positions(names, voice.classes) for voice in self.voices]).T >= 0
-
-    def add(self, rows: slice, scores: Scores) -> None:
-        truth = self.truth[rows]
-        self.guess[rows], self.confidence[rows] = self.answers(scores)
-        self.probabilities.put(rows, scores.probabilities)
-        of_known = scores.probabilities[self.known[rows]]
-        self.losses += summed_losses(of_known, self.places[truth][self.known[rows]])
-        self.expected += of_known.sum(0)
-        self.flagged[rows] = scores.unknown
-        self.familiarity[rows] = scores.familiarity
-        if scores.claims is None:  # the model's answer counts as a claim by its class's holders
-            claims = self.holds_label[self.guess[rows]] & ~self.flagged[rows, None]
-        else:
-            claims = scores.claims
-        np.add.at(self.claimed, truth, claims)
-        if scores.votes is not None and scores.weights is not None:
-            weights = scores.weights
-            true_votes = scores.votes[np.arange(len(truth)), self.places[truth]]
-            sums = [true_votes, (weights * self.holds[truth]).sum(1), weights.sum(1)]
-            self.vote_sums.append(np.stack(sums)[:, self.known[rows]])
-
-    def result(self, positive: str | None) -> tuple[Evaluation, ProbabilitySums]:
-        known = self.known
-        right = self.guess == self.places[self.truth]
-        confusion = np.zeros((len(self.names), len(self.classes)), np.int64)
-        np.add.at(confusion, (self.truth, self.guess), 1)
-        unknown = np.bincount(self.truth[self.flagged], minlength=len(self.names))
-        has_votes = bool(self.vote_sums) and known.any()
-        by_class, bands = {}, []
-        for name, expected, ranking in zip(
-            self.classes, self.expected, self._rankings(), strict=True
-        ):
-            by_class[name] = one_vs_rest(ranking, expected)
-            bands.append(ranking.bands())
-        scored = probability_figures(self.losses, by_class, positive)
-        evaluation = Evaluation(
-            **vars(
-                figures.count_figures(
-                    self.classes, self.names, confusion, unknown, positive, scored
-                )
-            ),
-            auroc=figures.auroc(self.familiarity, known),
-            calibration_error=figures.calibration_error(self.confidence[known], right[known]),
-            loss=figures.split_loss(*np.hstack(self.vote_sums)) if has_votes else None,
-            voices=[self._voice_figures(index) for index in range(len(self.voices))],
-            thresholds=figures.threshold_curve(self.familiarity, right, known),
-        )
-        if self.groups is not None:
-            evaluation = replace(widened(evaluation, self._effects()), groups=len(self.groups))
-        return evaluation, ProbabilitySums(self.losses, self.expected, np.array(bands))
-
-    def design_effect(self) -> float | None:
-        """One that is large enough for the accuracy and for each class's recall."""
-        if self.groups is None:
-            return None
-        effect = self._effects()
-        recalls = (effect("recall", name) for name in self.names)
-        return round(max(effect("accuracy", None), *recalls), 2)
-
-    def _effects(self) -> Effects:
-        assert self.groups is not None
-        rows = self.names, self.truth, self.classes, self.guess, self.probabilities.array()
-        return design_effects(self.groups.indices, *rows)
-
-    def _rankings(self) -> Iterator[Ranking]:
-        """A few classes at a time, since each pass may read a whole file."""
-        stored, truths = self.probabilities.array(), self.places[self.truth][self.known]
-        for start in range(0, len(self.classes), _CLASSES_PER_PASS):
-            columns = stored[self.known, start : start + _CLASSES_PER_PASS].T
-            yield from (Ranking.of(own, truths == at) for at, own in enumerate(columns, start))
-
-    def _voice_figures(self, index: int) -> VoiceFigures:
-        counts, claimed, own = np.bincount(self.truth), self.claimed[:, index], self.holds[:, index]
-        own_rate, wrong_rate = (
-            float(claimed[part].sum() / counts[part].sum()) if part.any() else None
-            for part in (own, ~own)
-        )
-        voice = self.voices[index]
-        return VoiceFigures(
-            voice.site, list(voice.classes), own_rate, wrong_rate, (claimed / counts).tolist()
-        )
+    by_person = replace(rows, labels=data.labels)
+    fields = noisy_fields(by_person, accountant, names, labels_only=labels_only)
+    ledger = Ledger(secret, cohort_of(source, data, prints, card.task))
+    ledger.spend(level, accountant.released.name())
+    return fields | {"privacy": accountant.terms("row" if source.is_ungrouped else "person")}

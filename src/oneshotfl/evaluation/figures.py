@@ -1,10 +1,10 @@
 """The figures that `evaluate` returns, and the arithmetic behind them."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ Flags = NDArray[np.bool_]
 Tallies = NDArray[np.int64]
 Estimate = tuple[float | None, list[float] | None]
 """A figure and its 95% interval."""
+Widening = Callable[[str, str | None, float, list[float]], list[float]]
+"""From a figure's name, the class that it is about, its value and its interval, to a new one."""
 Z_95 = NormalDist().inv_cdf(0.975)
 _CONFIDENCE_BINS = 15
 
@@ -62,6 +64,12 @@ class ProbabilityFigures:
     pr_auc: float | None = None
     """Average precision, for the same classes."""
     pr_auc_interval: list[float] | None = None
+    calibration_slope: float | None = None
+    """Of the positive class. It is under 1 where the probabilities are too extreme."""
+    calibration_slope_interval: list[float] | None = None
+    calibration_intercept: float | None = None
+    """In log-odds, with the slope held at 1. It is over 0 where the probabilities are too low."""
+    calibration_intercept_interval: list[float] | None = None
     one_vs_rest: dict[str, OneVsRest] = field(default_factory=dict)
 
 
@@ -78,7 +86,7 @@ class ClassFigures(Rates):
 
 @dataclass(frozen=True)
 class VoiceFigures:
-    """How often a site, or one of its monoclass teachers, claimed a picture as its own."""
+    """How often a site, or one of its monoclass teachers, claimed a row as its own."""
 
     site: str
     classes: list[str]
@@ -105,7 +113,7 @@ class LossParts:
 
 @dataclass(frozen=True)
 class ThresholdPoint:
-    """What accepting only pictures at least this familiar would give."""
+    """What accepting only rows at least this familiar would give."""
 
     familiarity: float
     accepted: float
@@ -148,9 +156,29 @@ class Figures(ProbabilityFigures, Rates, CountFigures):
     """The class that `sensitivity`, `specificity`, `ppv` and `npv` are about."""
     has_noise: bool = False
     """Whether private files of counts went into it. Each person in those counts as one row."""
+    models: int = 1
+    """There are several where each site tested a model that was made without it."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    def with_intervals(self, change: Widening) -> Self:
+        """The same figures, with every interval passed through `change`."""
+
+        def changed(part: Any, of: str | None) -> Any:
+            new = {
+                f"{name}_interval": change(name, of, getattr(part, name), interval)
+                for name in (one.name for one in fields(part))
+                if (interval := getattr(part, f"{name}_interval", None)) is not None
+            }
+            return replace(part, **new)
+
+        whole: Self = changed(self, self.positive)
+        return replace(
+            whole,
+            per_class={name: changed(own, name) for name, own in self.per_class.items()},
+            one_vs_rest={name: changed(own, name) for name, own in self.one_vs_rest.items()},
+        )
 
     def records(self) -> list[dict[str, object]]:
         """One CSV row for each class of the data."""
@@ -184,6 +212,16 @@ class Evaluation(Figures):
     thresholds: list[ThresholdPoint]
     groups: int | None = None
     """How many groups the rows are in, if they were named. The intervals allow for them."""
+    subgroups: dict[str, Figures] = field(default_factory=dict)
+    """For each value of the column `by`."""
+
+    def records(self) -> list[dict[str, object]]:
+        """One CSV row for each class of the data, and then of each subgroup."""
+        return super().records() + [
+            {"subgroup": name} | record
+            for name, own in self.subgroups.items()
+            for record in own.records()
+        ]
 
 
 def count_figures(
@@ -243,7 +281,7 @@ def _rates(found: int, own: int, labelled: int, rows: int) -> dict[str, Any]:
         "ppv": (found, labelled),
         "npv": (cleared, rows - labelled),
     }
-    return with_intervals(
+    return as_fields(
         {
             name: (share := float(part / whole), wilson_interval(share, int(whole)))
             for name, (part, whole) in shares.items()
@@ -252,7 +290,7 @@ def _rates(found: int, own: int, labelled: int, rows: int) -> dict[str, Any]:
     )
 
 
-def with_intervals(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
+def as_fields(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
     """As the fields NAME and NAME_interval."""
     values = {name: value for name, (value, _) in estimates.items()}
     return values | {f"{name}_interval": interval for name, (_, interval) in estimates.items()}
@@ -281,10 +319,24 @@ def mean(values: NDArray[Any]) -> float | None:
 
 def wilson_interval(share: float, rows: float) -> list[float]:
     """SciPy's takes only whole counts, and a millisecond for each of a class's four rates."""
-    pull = Z_95**2 / rows
-    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = ((share + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
+    prior = Z_95**2 / rows
+    margin = math.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    low, high = ((share + prior / 2 + side * margin) / (1 + prior) for side in (-1, 1))
     return [low if share > 0 else 0.0, high if share < 1 else 1.0]
+
+
+def widened(name: str, value: float, interval: list[float], design_effect: float) -> list[float]:
+    """The interval that this figure would have with `design_effect` times fewer rows."""
+    if name in ("log_loss", "brier") or name.startswith("calibration"):
+        margin = (interval[1] - value) * math.sqrt(design_effect)
+        least = -math.inf if name.startswith("calibration") else 0.0
+        return [max(least, value - margin), value + margin]
+    bounds = list(interval)
+    for side, bound in enumerate(interval):
+        if 0 < bound < 1 and bound != value:
+            rows = Z_95**2 * bound * (1 - bound) / (bound - value) ** 2  # Wilson's, inverted
+            bounds[side] = wilson_interval(value, rows / design_effect)[side]
+    return bounds
 
 
 def calibration_error(confidence: Floats, right: Flags) -> float | None:
@@ -320,11 +372,3 @@ def threshold_curve(familiarity: Floats, right: Flags, known: Flags) -> list[Thr
             )
         )
     return points
-
-
-def auroc(familiarity: Floats, known: Flags) -> float | None:
-    if known.all() or not known.any():
-        return None
-    from sklearn.metrics import roc_auc_score  # slow to import, and often not needed
-
-    return float(roc_auc_score(known, familiarity))

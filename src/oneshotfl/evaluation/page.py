@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from oneshotfl.common.names import positions
-from oneshotfl.common.wording import counted, percent
+from oneshotfl.common.wording import counted
 from oneshotfl.evaluation.curves import curve_plots
 from oneshotfl.evaluation.figures import Evaluation, Figures, Tallies
 from oneshotfl.evaluation.tables import (
     NOISE_NOTE,
     class_tables,
-    sites_table,
+    parts_table,
     summary_table,
+    verdict,
 )
 from oneshotfl.exchange.inspection import threshold_words
 from oneshotfl.formats.container import StoredFile
@@ -23,47 +24,34 @@ _BLANK = Cell("", 0)
 def evaluation_page(figures: Evaluation, bands: Tallies, model: StoredFile, data: str) -> Page:
     card = model.card
     holdings = {source.title: dict.fromkeys(source.classes) for source in card.sources}
-    subject = f"This {card.task.method} {card.kind} from {counted(len(card.sources), 'site')}"
+    summary: list[Block] = [summary_table(figures), holdings_grid(holdings, card.classes)]
+    if figures.subgroups:
+        summary.append(parts_table("Subgroup", figures.subgroups))
+    origin = f"{card.task.method} {card.kind} from {counted(len(card.sources), 'site')}"
     return Page(
         f"Evaluation of {model.path.name}",
-        " ".join([_verdict(subject, figures), *threshold_words(card)]),
+        " ".join([verdict(figures), *threshold_words(card)]),
         [
-            Section("Summary", [summary_table(figures), holdings_grid(holdings, card.classes)]),
+            Section("Summary", summary),
             *_by_class(figures, bands),
             Section("Where it goes wrong", detail_blocks(figures)),
         ],
-        {"Data": data, "Model digest": model.digest},
+        {"Data": data, "Model": origin, "Model digest": model.digest},
     )
 
 
 def merged_page(
-    figures: Figures, sites: Mapping[str, Figures], bands: Tallies | None, digest: str
+    figures: Figures, sites: Mapping[str, Figures], bands: Tallies | None, digests: Sequence[str]
 ) -> Page:
     return Page(
         f"Evaluation at {counted(len(sites), 'site')}",
-        _verdict("The model", figures) + f" {NOISE_NOTE}" * figures.has_noise,
+        verdict(figures) + f" {NOISE_NOTE}" * figures.has_noise,
         [
-            Section("Summary", [summary_table(figures), sites_table(sites)]),
+            Section("Summary", [summary_table(figures), parts_table("Site", sites)]),
             *_by_class(figures, bands),
             Section("Where it goes wrong", [*_class_bars(figures), confusion_grid(figures)]),
         ],
-        {"Data": "The sites' files of counts, added up", "Model digest": digest},
-    )
-
-
-def _verdict(subject: str, figures: Figures) -> str:
-    low, high = figures.accuracy_interval
-    unit = ("person", "people") if figures.has_noise else ("row", "rows")
-    verdict = (
-        f"{subject} labels {percent(figures.accuracy)} of {counted(figures.rows, *unit)} correctly "
-        f"(95% interval {percent(low)} to {percent(high)}), and flags "
-        f"{percent(figures.unknown_rate)} as unknown."
-    )
-    if figures.sensitivity is None or figures.specificity is None:
-        return verdict
-    return (
-        f"{verdict} For the class {figures.positive}, its sensitivity is "
-        f"{percent(figures.sensitivity)} and its specificity {percent(figures.specificity)}."
+        {"Data": "The sites' files of counts, added up", "Model digest": ", ".join(digests)},
     )
 
 

@@ -1,8 +1,8 @@
-"""An evaluation as tables, for the terminal and the report alike."""
+"""An evaluation as sentences and tables, for the terminal and the report alike."""
 
 from collections.abc import Mapping
 
-from oneshotfl.common.wording import percent
+from oneshotfl.common.wording import counted, percent
 from oneshotfl.evaluation.figures import Evaluation, Figures, estimate_of
 from oneshotfl.report.blocks import Table
 
@@ -25,6 +25,30 @@ def _unit(figures: Figures) -> str:
     return "People" if figures.has_noise else "Rows"
 
 
+def verdict(figures: Figures) -> str:
+    """Two sentences: how it compares with a constant answer, and how it does by class."""
+    subject = "The model labels" if figures.models == 1 else "Models made without each site label"
+    unit = ("person", "people") if figures.has_noise else ("row", "rows")
+    commonest, largest = max(figures.per_class.items(), key=lambda item: item[1].rows)
+    text = (
+        f"{subject} {percent(figures.accuracy)} of {counted(figures.rows, *unit)} correctly (95% "
+        f"interval {_span(figures.accuracy_interval, '.1%')}), against "
+        f"{percent(largest.rows / figures.rows)} for always answering {commonest}."
+    )
+    if figures.sensitivity is not None and figures.specificity is not None:
+        own = figures.one_vs_rest.get(figures.positive or "")
+        area = f", and the AUC is {cell(own, 'roc_auc', '.2f')}" if own and own.roc_auc else ""
+        return (
+            f"{text} For {figures.positive}, the sensitivity is {figures.sensitivity:.0%} at a "
+            f"specificity of {figures.specificity:.0%}{area}."
+        )
+    name, worst = min(figures.per_class.items(), key=lambda item: item[1].recall)
+    if len(figures.per_class) == 1 or worst.recall == 1:
+        return text
+    why = f"of which {worst.recall:.0%} are found" if worst.known else "which the model lacks"
+    return f"{text} The hardest class is {name}, {why}."
+
+
 def summary_table(figures: Figures) -> Table:
     positive = f" for {figures.positive}"
     areas = positive if len(figures.classes) == 2 else ", mean of the classes"
@@ -35,6 +59,8 @@ def summary_table(figures: Figures) -> Table:
         *((name, title + areas, _NUMBER) for name, title in _AREAS.items()),
         ("log_loss", "Log-loss", _NUMBER),
         ("brier", "Brier score", _NUMBER),
+        ("calibration_slope", "Calibration slope (1 is right)", _NUMBER),
+        ("calibration_intercept", "Calibration intercept (0 is right)", _NUMBER),
         ("calibration_error", "Expected calibration error", _NUMBER),
         ("unknown_rate", "Flagged unknown", _SHARE),
     ]
@@ -77,7 +103,7 @@ def class_tables(figures: Figures) -> list[Table]:
             (
                 name if own.known else f"{name} (not in the model)",
                 f"{own.rows:,}",
-                *(_cell(own, rate, ".1%") for rate in _RATES),
+                *(cell(own, rate, ".1%") for rate in _RATES),
                 f"{own.unknown_rate:.1%}",
             )
             for name, own in figures.per_class.items()
@@ -92,7 +118,7 @@ def class_tables(figures: Figures) -> list[Table]:
                 name,
                 f"{own.rows:,}",
                 f"{own.expected_rows:,.1f}",
-                *(_cell(own, area, _NUMBER) for area in _AREAS),
+                *(cell(own, area, _NUMBER) for area in _AREAS),
             )
             for name, own in figures.one_vs_rest.items()
         ],
@@ -101,32 +127,36 @@ def class_tables(figures: Figures) -> list[Table]:
     return [labels, probabilities] if probabilities.rows else [labels]
 
 
-def sites_table(sites: Mapping[str, Figures]) -> Table:
+def parts_table(title: str, parts: Mapping[str, Figures]) -> Table:
+    """The main figures of each site or subgroup."""
     measures = [
-        ("accuracy", "Accuracy", _SHARE),
-        *((name, _RATES[name], _SHARE) for name in ("sensitivity", "specificity")),
-        ("roc_auc", _AREAS["roc_auc"], _NUMBER),
-        ("log_loss", "Log-loss", _NUMBER),
-        ("unknown_rate", "Unknown", _SHARE),
+        ("accuracy", "Accuracy", ".0%"),
+        *((name, _RATES[name], ".0%") for name in ("sensitivity", "specificity")),
+        ("roc_auc", "AUC", ".2f"),
+        ("log_loss", "Log-loss", ".2f"),
+        ("calibration_slope", "Slope", ".2f"),
+        ("calibration_intercept", "Intercept", ".2f"),
     ]
-    shown = [m for m in measures if any(getattr(own, m[0]) is not None for own in sites.values())]
+    shown = [m for m in measures if any(getattr(own, m[0]) is not None for own in parts.values())]
     rows = [
-        (site, f"{own.rows:,}", *(_value(getattr(own, name), form) for name, _, form in shown))
-        for site, own in sites.items()
+        (part, f"{own.rows:,}", *(cell(own, name, form) for name, _, form in shown))
+        for part, own in parts.items()
     ]
-    unit = " or ".join(sorted(set(map(_unit, sites.values())))).capitalize()
-    return Table("Each site", ("Site", unit, *(title for _, title, _ in shown)), rows)
-
-
-def _value(value: float | None, form: str) -> str:
-    return "-" if value is None else f"{value:{form}}"
+    unit = " or ".join(sorted(set(map(_unit, parts.values())))).capitalize()
+    header = title, unit, *(heading for _, heading, _ in shown)
+    note = "Brackets hold 95% intervals."
+    note += " Slope and intercept are those of calibration." * ("Intercept" in header)
+    return Table(f"Each {title.lower()}", header, rows, note)
 
 
 def _span(interval: list[float] | None, form: str) -> str:
     return " to ".join(f"{bound:{form}}" for bound in interval or ())
 
 
-def _cell(figures: object, name: str, form: str) -> str:
+def cell(figures: object, name: str, form: str) -> str:
+    """A figure, with its interval in brackets."""
     value, interval = estimate_of(figures, name)
-    bounds = _span(interval, form).replace("%", "").replace(" to ", "–")
-    return _value(value, form) + f" ({bounds})" * bool(bounds)
+    if value is None or interval is None:
+        return "-" if value is None else f"{value:{form}}"
+    bounds = _span(interval, form).replace("%", "")
+    return f"{value:{form}} ({bounds if interval[0] < 0 else bounds.replace(' to ', '–')})"

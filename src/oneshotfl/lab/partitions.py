@@ -9,7 +9,7 @@ from numpy.random import Generator
 from oneshotfl.common.arrays import generator
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import within
-from oneshotfl.common.names import absent, is_name, join_names, positions
+from oneshotfl.common.names import absent, is_name, join_names, positions, respelled
 from oneshotfl.common.validation import one_of, whole_number
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.dataset import Indices, Labels
@@ -82,7 +82,7 @@ def sites_in(cells: Sequence[str], column: str, data: str) -> dict[str, Indices]
         )
     names = join_names(cells)
     within(len(names), _MOST_NAMED_SITES, f"values in '{column}'", data, "Name a column of sites")
-    owners = np.array(positions(cells, names))
+    owners = np.array(positions(respelled(cells, names), names))
     return {name: np.flatnonzero(owners == place) for place, name in enumerate(names)}
 
 
