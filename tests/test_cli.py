@@ -90,7 +90,7 @@ def test_every_command_runs_and_prints_its_result(cli, digits):
         ("combine site -o out/model --classes 1 --rule sigma:2", "1 class (1)"),
         ("inspect out/model", "rule sigma:2"),
         ("predict out/model data.npz -o out.csv", f"{len(x)} rows"),
-        ("evaluate out/model data.npz", "0 (not in the model)"),
+        ("evaluate out/model data.npz --tables", "0 (not in the model)"),
         ("distill out/model data.npz -o student --epochs 1 --network small", "fedov student"),
         ("inspect student --json", '"kind": "student"'),
         ("--version", "oneshotfl 0."),

@@ -80,7 +80,7 @@ TRANSLATED = {
     "--no-baselines": ("", {"baselines": False}),
     "--baselines": ("--no-baselines --baselines", {"baselines": True}),
 }
-PRINTING = ("--json", "--show")
+PRINTING = ("--json", "--tables", "--show")
 STUDY = """
 title = "Mine"
 kind = "accuracy"
