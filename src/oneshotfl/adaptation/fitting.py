@@ -16,12 +16,12 @@ from oneshotfl.data.dataset import Indices
 from oneshotfl.methods.ridge.logistic import fit_logistic, log_softmax
 
 FOLDS = 5
-SLOPES = (1.0, 0.5, 1.5, 0.0)
+SLOPES = (1.0, 0.5, 0.0)
 """A slope of zero is the site alone."""
 _DEVIATIONS = (1e-3, 0.5, 1.5, 5, 15, 50, 150)
 """Of the priors on the weights, for features whose variances add up to one."""
-_INTERCEPT_DEVIATION, _LONE_INTERCEPT_DEVIATION = 0.5, 2
-_SLOPE_DEVIATION, _COST_OF_A_STEP = 0.5, 0.5
+_INTERCEPT_DEVIATION, _LONE_INTERCEPT_DEVIATION = 1, 2
+_SLOPE_DEVIATION, _COST_OF_A_STEP = 0.5, 1
 """Before any row is seen, a slope near one and small corrections are the likelier."""
 _HOPELESS = 3
 """Once a wider prior adds this much to the held-out loss, no wider one is tried."""

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from oneshotfl.adaptation.self_training import self_trained
 from oneshotfl.common.errors import OneShotError, name_of, warn
 from oneshotfl.common.limits import MOST_CLASSES, within
@@ -13,16 +11,13 @@ from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, open_data
 from oneshotfl.diagnostics.confounding import Confounding
 from oneshotfl.encoders.weights import LOCAL
-from oneshotfl.formats.card import Calibration, Card, Site, weakest
-from oneshotfl.formats.container import StoredFile, write_file
+from oneshotfl.formats.card import Calibration, Card, weakest
+from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.task import Task
 from oneshotfl.methods import family_for
 from oneshotfl.methods.interface import Choices, Payload, in_fixed_order
-from oneshotfl.methods.ridge import folded_sums
 from oneshotfl.receiver.finishing import CalibrationRows, write_calibrated
-from oneshotfl.receiver.site_files import open_site_file
 from oneshotfl.scoring.calibration import DEFAULT_REJECT, estimated
-from oneshotfl.storage.output import PathLike
 
 
 def write_model(
@@ -55,11 +50,12 @@ def write_model(
         rows.warn_if_unlike(choices.prevalence, task, names)
     sources = [site.as_source() for site in used]
     if compare:
-        confounding = Confounding.among(used, names)
+        # A site whose teachers were not chosen may be the one that shares a class with the others.
+        confounding = Confounding.among([*used, *(one for one in sites if one not in used)], names)
         confounding.warn()
         sources = [
             source.model_copy(update={"difference": difference})
-            for source, difference in zip(sources, confounding.differences, strict=True)
+            for source, difference in zip(sources, confounding.differences, strict=False)
         ]
     card = Card(
         kind="model",
@@ -86,35 +82,15 @@ def _estimate(payload: Payload, reject: float | None) -> Calibration | None:
     return None
 
 
-def fold(files: Sequence[PathLike], output: Path, name: str) -> bool:
-    """Write one site file that stands for several. False if their family cannot do that."""
-    sites = [open_site_file(file) for file in files]
-    classes = join_names(name for site in sites for name in site.card.classes)
-    payload = folded_sums(sites, classes) if family_for(sites[0]).sends_sums else None
-    if payload is None:
-        return False
-    rows = np.zeros(len(classes), np.int64)
-    for file in sites:
-        rows[positions(file.card.classes, classes)] += file.site.rows
-    site = Site(name=name, revision=1, rows=tuple(rows.tolist()))
-    terms = weakest([file.card.privacy for file in sites])
-    changes = {
-        "classes": classes,
-        "site": site,
-        "details": payload.details.plain(),
-        "privacy": terms.model_copy(update={"noise": payload.noise}) if payload.noise else terms,
-    }
-    write_file(output, sites[0].card.model_copy(update=changes), payload.tensors)
-    return True
-
-
 def _model_classes(
     files: Sequence[StoredFile], request: Iterable[str | int] | None
 ) -> tuple[str, ...]:
     offered = family_for(files[0]).offered(files)
     if request is None:
         within(len(offered), MOST_CLASSES, "classes", "the model", "Choose some with --classes")
-        listed = join_names(name for file in files for name in file.card.task.classes)
+        listed = join_names(
+            (name for file in files for name in file.card.task.classes), files[0].card.task.classes
+        )
         if len(offered) == 1 < len(listed):
             warn(
                 f"The model has only one class, {offered[0]}, of the {len(listed)} that the task "
@@ -126,7 +102,7 @@ def _model_classes(
 
 def requested(request: Iterable[str | int], offered: Sequence[str], task: Task) -> tuple[str, ...]:
     """In the order and the spelling in which they are offered."""
-    wanted = join_names(task.class_names(listed_names(request)))
+    wanted = join_names(task.class_names(listed_names(request)), task.classes)
     if not wanted or (missing := absent(wanted, offered)):
         raise OneShotError(
             "--classes",

@@ -16,7 +16,7 @@ from oneshotfl.common.names import printable
 from oneshotfl.common.wording import percent
 from oneshotfl.report import blocks
 from oneshotfl.report.blocks import Page
-from oneshotfl.storage.guards import check_distinct, check_text_output
+from oneshotfl.storage.guards import Kind, check_distinct, check_output
 from oneshotfl.storage.output import PathLike, csv_text, write_text
 
 Records = Sequence[Mapping[str, object]]
@@ -31,9 +31,8 @@ class Outputs:
 
     @classmethod
     def checked(cls, report: PathLike | None, csv: PathLike | None, *inputs: object) -> "Outputs":
-        page, table = (
-            None if path is None else check_text_output(path, *inputs) for path in (report, csv)
-        )
+        page = None if report is None else check_output(report, Kind.PAGE, *inputs)
+        table = None if csv is None else check_output(csv, Kind.FIGURES, *inputs)
         check_distinct(page, table)
         return cls(page, table)
 

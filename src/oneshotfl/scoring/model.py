@@ -24,7 +24,7 @@ from oneshotfl.methods.interface import Scores
 from oneshotfl.methods.plugins import Plugins
 from oneshotfl.scoring.calibration import applied, logs_of
 from oneshotfl.scoring.decision import DecisionRule
-from oneshotfl.storage.guards import check_binary_output
+from oneshotfl.storage.guards import Kind, check_output
 from oneshotfl.storage.output import PathLike
 
 _ROUNDING = 1e-5
@@ -32,7 +32,7 @@ _ROUNDING = 1e-5
 
 def check_model_output(output: PathLike, *inputs: object) -> Path:
     """A site's file may be the only copy, and `combine -o inbox/*` names one as the output."""
-    path = check_binary_output(output, *inputs)
+    path = check_output(output, Kind.WEIGHTS, *inputs)
     try:
         kind = open_file(path).card.kind
     except OneShotError:

@@ -180,24 +180,6 @@ class Pooled:
         )
 
 
-def folded_sums(files: Sequence[StoredFile], classes: Sequence[str]) -> Payload | None:
-    """One site's file that stands for several."""
-    if files[0].card.task.classifier == "quadratic":  # such files are small
-        return None
-    features = _features(files[0])
-    sites = Sites(files, classes)
-    total = sites.pooled(features, as_sent=True).total
-    details = Sums(
-        fingerprint=files[0].details(Sums).fingerprint,
-        features=features,
-        counts=tuple(total.counts.tolist()),
-        class_noise=sites.class_noise() if total.noise else None,
-        copies=sites.copies(),
-    )
-    sums = {"gram": total.triangle, "class_sums": total.class_sums}
-    return Payload(details, sums, noise=total.noise)
-
-
 def _warn_of_drowned(pool: Pool, held: Sequence[str], classes: Sequence[str]) -> None:
     """No row is longer than one, and so neither is a class's mean."""
     lengths = np.sqrt(pool.mean_noise * pool.means.shape[1])[positions(classes, held)]
