@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -100,12 +101,21 @@ def compare(layout: Layout, options: Options, choices: Choices, run: Run) -> Com
         with warnings.catch_warnings(action="ignore"):
             tasks = [Plan.of(layout.train.parts[0], own, "simulate").task for own in each]
         chosen = _choices_for(tasks, choices)
+        _load_libraries(tasks)
         with warnings.catch_warnings(record=True, action="always") as caught:
             first, *others = map(run, each, chosen)
     for warning in {str(one.message): one for one in caught}.values():
         warnings.warn(warning.message, stacklevel=2)
     epsilons = {method: task.epsilon for method, task in zip(methods, tasks, strict=True)}
     return Comparison(**vars(first), others=others, epsilons=epsilons)
+
+
+def _load_libraries(tasks: Sequence[Task]) -> None:
+    """Or the first method to need each would have its import counted in its time."""
+    for module in ("scipy.optimize", "sklearn.linear_model"):
+        import_module(module)
+    if any(task.network for task in tasks):
+        import_module("torch._dynamo")  # which PyTorch's optimisers import when first used
 
 
 def _unusable_options(family: Family) -> set[str]:
