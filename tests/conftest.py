@@ -12,6 +12,7 @@ from sklearn.datasets import load_digits
 import oneshotfl
 from oneshotfl.cli import main
 from oneshotfl.methods import METHODS
+from oneshotfl.methods.plugins import REGISTERED
 from oneshotfl.methods.voting.recipes import HOOKS, RECIPES
 from oneshotfl.networks import BODIES
 from oneshotfl.privacy.randomness import Secret
@@ -144,7 +145,9 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _forget_registrations():
-    before = [(registry, dict(registry)) for registry in (METHODS, RECIPES, HOOKS, BODIES)]
+    before = [
+        (registry, dict(registry)) for registry in (METHODS, REGISTERED, RECIPES, HOOKS, BODIES)
+    ]
     yield
     for registry, entries in before:
         registry.clear()

@@ -28,6 +28,7 @@ from .explaining import explain as explain
 from .explaining.results import Explanation as Explanation
 from .exporting import export as export
 from .exporting.model_card import Export as Export
+from .lab.comparison import Comparison as Comparison
 from .lab.datasets import dataset as dataset
 from .lab.demonstration import Demo as Demo
 from .lab.demonstration import demo as demo
@@ -39,6 +40,9 @@ from .lab.studies import study as study
 from .lab.summary import Simulation as Simulation
 from .methods.extension import register_network as register_network
 from .methods.extension import register_recipe as register_recipe
+from .methods.plugins import SiteRows as SiteRows
+from .methods.plugins import Upload as Upload
+from .methods.plugins import register_method as register_method
 from .receiver.combining import combine as combine
 from .receiver.contribution import Contribution as Contribution
 from .receiver.contribution import contributions as contributions

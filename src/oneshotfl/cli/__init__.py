@@ -70,7 +70,7 @@ def _show_version(asked: bool) -> None:
 def _options(
     plugin: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE.py", help="Run your own code that adds recipes or networks."),
+        typer.Option(metavar="FILE.py", help="Run your own code, to add methods or networks."),
     ] = None,
     version: Annotated[
         bool,

@@ -89,8 +89,8 @@ Method = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="ridge (default), monoclass, or a voting method: fedadav, fedov, rotpred, msp, "
-        "mls, gen, react, logitnorm, regmixup, pixmix, rotpred+pixmix, logitnorm+pixmix.",
+        help="ridge (default), fedadav, fedov, monoclass, or a baseline from docs/methods.md. "
+        "simulate compares several, as in a,b,c.",
     ),
 ]
 Encoder = Annotated[
@@ -109,7 +109,7 @@ Preset = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="default, paper (200 epochs), authors (voting, as their code), remedied (monoclass).",
+        help="default, paper (200 epochs), or for voting, authors (as their code).",
     ),
 ]
 Epochs = Annotated[
