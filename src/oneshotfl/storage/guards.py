@@ -27,6 +27,8 @@ class Kind(Enum):
         rb"class,rows,known,|id,label,towards,|method,partition,seed,|data,(method|setup|variant),",
     )
     PAGE = "a report", rb"\s*<!doctype html>.*content=\"default-src 'none'; img-src data:; style"
+    REQUEST = "a request", rb'\{\s*"format": "oneshotfl request'
+    RELEASE = "a helper's release", rb'.{8}\{"__metadata__":\{"release"'
     TASK = "a task", rb"# A oneshotfl task"
 
     def __init__(self, title: str, start: bytes) -> None:
