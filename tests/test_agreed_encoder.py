@@ -1,10 +1,11 @@
 """A site's --encoder never departs from its task unnoticed."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 from helpers import SMALL, noise, write_task
+from test_downloads import hub  # noqa: F401
+from test_pretrained import save_model
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
@@ -18,15 +19,10 @@ def settled(task, encoder, **options):
 
 
 @pytest.fixture
-def pinning(monkeypatch):
+def pinning(hub):  # noqa: F811
     """A task made from a folder, and a hub with a model of the same weights and another."""
-    from test_pretrained import save_model
-
     save_model("same")
     save_model("other", seed=1)
-    monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download", lambda name, file, **_: str(Path(Path(name).name, file))
-    )
     return oneshotfl.init(noise(2), "task.toml", encoder="same")
 
 

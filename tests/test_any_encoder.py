@@ -1,6 +1,8 @@
 """Picture models of many kinds and ONNX files, against their own libraries."""
 
+import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +74,15 @@ def test_features_are_those_of_the_models_own_processor_and_summary(kind):
     assert_alike(features_of([CAT], encoder="model"), *summary.split(1))
 
 
+def test_clip_saved_with_its_whole_processor_gives_the_same_features():
+    transformers.CLIPModel(transformers.CLIPConfig(**TOWERS)).save_pretrained("alone")
+    shutil.copytree("alone", "joint")
+    pictures = transformers.CLIPImageProcessor(**CENTRE, image_mean=[0.1, 0.5, 0.9])
+    pictures.save_pretrained("alone")
+    transformers.CLIPProcessor(pictures, transformers.CLIPTokenizer()).save_pretrained("joint")
+    assert features_of([CAT], encoder="joint").equal(features_of([CAT], encoder="alone"))
+
+
 def test_weights_in_shards_give_the_same_features():
     model = save_model("whole")
     model.save_pretrained("shards", max_shard_size="100KB")
@@ -107,10 +118,10 @@ def test_a_site_may_name_the_folder_of_a_task_with_a_first_fingerprint(digits):
         assert site.card["task"]["images"]["preparation"] == "rgb224-v1"
 
 
-def save_onnx(path, layers, shape=(1, 3, 48, 48), **options):
+def save_onnx(path, layers, shape=(1, 3, 48, 48), dtype=None):
     Path(path).parent.mkdir(exist_ok=True)
     with silenced():
-        torch.onnx.export(layers.eval(), (torch.zeros(shape),), path, **options)
+        torch.onnx.export(layers.eval(), (torch.zeros(shape, dtype=dtype),), path)
     return path
 
 
@@ -155,6 +166,25 @@ def test_a_bare_grey_onnx_file_gets_values_from_0_to_1_and_says_so():
         found = features_of([CAT[:48, :48]], encoder=path)
     expected = layers(torch.tensor(CAT[:48, :48].mean(2) / 255).float()[None, None]).mean((2, 3))
     torch.testing.assert_close(found, unit(expected))
+
+
+class FromBytes(torch.nn.Sequential):
+    def forward(self, pixels):
+        return super().forward(pixels.permute(0, 3, 1, 2) / 255).mean((2, 3))
+
+
+def test_an_onnx_file_of_bytes_gets_0_to_255_under_a_new_fingerprint():
+    layers, pixels = FromBytes(*convolutions()), torch.tensor(CAT[None, :48, :48])
+    path = save_onnx("bytes.onnx", layers, pixels.shape, torch.uint8)
+    torch.testing.assert_close(features_of(pixels, encoder=path), unit(layers(pixels)))
+    parts = "".join(
+        hashlib.sha256(Path(n).read_bytes()).hexdigest() for n in (path, f"{path}.data")
+    )
+    first = hashlib.sha256(parts.encode()).hexdigest()
+    stored = hashlib.sha256(f"{first}own preparation".encode()).hexdigest()
+    task = read_task("task.toml").model_copy(update={"fingerprint": stored})
+    found = load_encoder(task).encode(pixels.permute(0, 3, 1, 2) / 255)
+    torch.testing.assert_close(found, unit(layers(pixels // 255)))
 
 
 def test_a_file_that_is_no_encoder_is_refused():

@@ -299,8 +299,9 @@ def test_the_card_keeps_names_as_text_and_never_replaces_other_notes():
     card = oneshotfl.export(model, "model.onnx").card.read_text(encoding="utf-8")
     assert r"\<img src=x\>" in card
     assert r"a\|\[b\](http\://c)" in card
+    oneshotfl.export(model, "model.onnx")  # its own earlier files may be replaced
     Path("README.md").write_text("mine")
-    with pytest.raises(OneShotError, match=r"^README\.md: would be replaced"):
+    with pytest.raises(OneShotError, match=r"^README\.md: .*never replaced"):
         oneshotfl.export(model, "README.onnx")
 
 

@@ -10,6 +10,8 @@ from tokenizers import pre_tokenizers as splitters
 
 from oneshotfl.data.tables.ngrams import as_letters, from_letters
 from oneshotfl.data.tables.values import read_words
+from oneshotfl.encoders.model_files import SentenceSettings
+from oneshotfl.encoders.pretrained.sentences import Windows
 from oneshotfl.exporting.strings.tables import table_reader
 from oneshotfl.exporting.strings.tokenizing import token_matrices
 from oneshotfl.formats.columns import Table, Text
@@ -42,7 +44,7 @@ GRAPHEMES = [
     "\u200b\u0301",
     "e\u0301\u0323",
 ]
-LONG = ["word " * 2000, "x" + "é" * 3000, "a" + "\x01" * 4090 + " one two"]
+LONG = ["word " * 2000, "x" + "é" * 3000, "a" + "\x01" * 4090 + " one two", "é " * 16_001]
 
 
 def charsmap(changes):
@@ -80,10 +82,14 @@ def byte_pairs():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "prompt", "lower_case"),
-    [(word_piece, "", False), (unigram, "Query: ", True), (byte_pairs, "", False)],
+    ("kind", "prompt", "lower_case", "is_whole"),
+    [
+        (word_piece, "", False, False),
+        (unigram, "Query: ", True, True),
+        (byte_pairs, "", False, True),
+    ],
 )
-def test_each_kind_of_tokenizer(kind, prompt, lower_case):
+def test_each_kind_of_tokenizer(kind, prompt, lower_case, is_whole):
     texts = [*AWKWARD, *GRAPHEMES, *jumbles(600, PIECES), *LONG]
     model, normalizer, splitter, trainer = kind()
     tokenizer = Tokenizer(model)
@@ -91,13 +97,22 @@ def test_each_kind_of_tokenizer(kind, prompt, lower_case):
     tokenizer.train_from_iterator(texts[:300], trainer(special_tokens=SPECIAL, show_progress=False))
     tokenizer.add_tokens(["<Tidy>"])
     tokenizer.post_processor = processors.BertProcessing(("</s>", 2), ("<s>", 1))
-    tokenizer.enable_truncation(50)
-    tokenizer.enable_padding()
-    tokenize = partial(token_matrices, tokenizer=tokenizer, prompt=prompt, lower_case=lower_case)
-    run = running(table_reader(Table(columns={"text": Text()}), tokenize))
+    own = SentenceSettings(prompt=prompt, lower_case=lower_case)
+    windows = Windows(tokenizer, own, 50, is_whole)
+    run = running(
+        table_reader(Table(columns={"text": Text()}), partial(token_matrices, windows=windows))
+    )
     for batch in (texts, [""], ["\x01"]):
-        _, ids, mask = run(text=batch)
-        for row, text in enumerate(from_letters(as_letters(read_words(batch, Text())))):
-            given = (prompt + text).lower() if lower_case else prompt + text
-            expected = tokenizer.encode(given).ids if text else []
-            assert ids[row][mask[row] > 0].tolist() == expected, ascii(text)
+        _, ids, mask, members = run(text=batch)
+        given = from_letters(as_letters(read_words(batch, Text())))
+        for text, places in zip(given, members > 0, strict=True):
+            found = [ids[place][mask[place] > 0].tolist() for place in np.flatnonzero(places)]
+            assert found == (windows(text) if text else [[]]), ascii(text)
+    short = "Some words, " * 2
+    assert windows(short) == [
+        tokenizer.encode((prompt + short).lower() if lower_case else prompt + short).ids
+    ]
+    if not is_whole:
+        found = windows(LONG[0])
+        tokenizer.enable_truncation(50)
+        assert found == [tokenizer.encode(LONG[0]).ids]

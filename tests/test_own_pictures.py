@@ -90,7 +90,7 @@ def test_predictions_left_in_a_folder_are_not_taken_for_labels(federation):
 
 def test_no_output_replaces_a_file_among_the_data(federation, flat):
     saved("file,label\n", "data/labels.csv")
-    with pytest.raises(OneShotError, match="is also an input"):
+    with pytest.raises(OneShotError, match="never replaced"):
         oneshotfl.predict(federation("ridge").model, "data", "data/labels.csv")
 
 
@@ -257,5 +257,5 @@ def test_a_list_of_pillow_images_is_decoded_and_a_list_of_paths_is_not_text():
 def test_neither_a_scan_nor_a_table_is_replaced_by_an_output(federation):
     with pytest.raises(OneShotError, match="never replaced"):
         oneshotfl.predict(federation("ridge").model, X, scan("IM0001", 1))
-    with pytest.raises(OneShotError, match="holds text"):
+    with pytest.raises(OneShotError, match="never replaced"):
         oneshotfl.combine(federation("ridge").files, saved("a,b\n"))

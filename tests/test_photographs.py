@@ -1,6 +1,5 @@
 """Large pictures get DINOv2 where no encoder is named, and small ones need no download."""
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -138,25 +137,6 @@ def test_the_built_in_encoder_departs_from_a_task_that_names_none():
     task = write_task("classes = [0, 1]")
     with pytest.warns(OneShotWarning, match=f"follow it use {DINOV2} at 154 pixels"):
         settle_task(task, sourced(blank(100)), encoder=BUILT_IN)
-
-
-@pytest.mark.slow
-def test_the_pinned_revision_is_fetched_once(dinov2, monkeypatch):
-    revision, online = weights._REVISIONS[DINOV2, DINOV2_FINGERPRINT], []
-
-    def download(name, file, *, revision, local_files_only):
-        if not local_files_only:
-            online.append(revision)
-            Path("hub").mkdir(exist_ok=True)
-            shutil.copy(dinov2.folder / file, "hub")
-        return Path("hub", file).resolve(strict=True)
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    settle_task(None, sourced(blank(100)))
-    assert set(online) == {revision}
-    online.clear()
-    settle_task(None, sourced(blank(100)))
-    assert not online
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Pretrained sentence encoders."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import sentence_transformers
 import tokenizers
 import torch
 import transformers
-from helpers import EXACT_SUMS, may_warn
+from helpers import EXACT_SUMS, may_warn, told, write_task
 from test_pretrained import first_fingerprint, save_model
 from test_table_flow import TOPICS, texts
 
@@ -40,33 +41,80 @@ def bert():
     return model, tokenizer
 
 
-def test_features_are_the_mean_of_a_texts_own_tokens(bert):
-    model, tokenizer = bert
-    lines = ["soup bread cheese oven", "loan", "", "wet " * 400]
-    task, _ = settle_task(None, sourced(lines), encoder="bert")
+LINES = ["soup bread cheese oven", "loan", "wet " * 290]
+LONG = "wet " * 400 + "soup loan " * 100
+
+
+def features_of(encoder, running=None, lines=LINES, **pin):
+    task, _ = settle_task(None, sourced(lines), encoder=encoder, **pin)
     [(_, rows)] = open_data(lines, task, labelled=False).batches("Reading")
-    encoded = load_encoder(task, torch.device("cpu")).encode(torch.from_numpy(rows))
-    for line, features in zip(lines, encoded, strict=True):
-        ids, expected = tokenizer.encode(line).ids[:256], torch.zeros(48)
-        if ids:
-            mean = model(torch.tensor([ids])).last_hidden_state[0].mean(0).detach()
-            expected = mean / mean.norm()
-        torch.testing.assert_close(features, expected)
+    return torch.from_numpy(load_encoder(task, running=running or Running()).encode(rows))
 
 
-LINES = ["soup bread cheese oven", "loan", "wet " * 400]
+def mean_of_windows(model, *windows):
+    means = [model(torch.tensor([ids])).last_hidden_state[0].mean(0).detach() for ids in windows]
+    total = sum(mean / mean.norm() for mean in means)
+    return total / total.norm()
 
 
-def features_of(encoder, running=None, **pin):
-    task, _ = settle_task(None, sourced(LINES), encoder=encoder, **pin)
-    [(_, rows)] = open_data(LINES, task, labelled=False).batches("Reading")
-    return load_encoder(task, torch.device("cpu"), running=running or Running()).encode(
-        torch.from_numpy(rows)
+def test_a_long_text_is_read_whole_in_equal_windows(bert):
+    model, tokenizer = bert
+    short, ids = tokenizer.encode(LINES[0]).ids, tokenizer.encode(LONG).ids
+    expected = [
+        mean_of_windows(model, short),
+        torch.zeros(48),
+        mean_of_windows(model, ids[:200], ids[200:400], ids[400:]),
+    ]
+    found = features_of("bert", lines=[LINES[0], "", LONG])
+    torch.testing.assert_close(found, torch.stack(expected))
+
+
+def test_a_stored_fingerprint_goes_on_reading_only_the_start(bert):
+    model, tokenizer = bert
+    pin = {"fingerprint": first_fingerprint("bert", "tokenizer.json")}
+    found = features_of("bert", lines=[LONG, "x" * 4090 + " loan soup"], **pin)
+    starts = tokenizer.encode(LONG).ids[:256], tokenizer.encode("x loan").ids
+    torch.testing.assert_close(found, torch.stack([mean_of_windows(model, ids) for ids in starts]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows", "limit"),
+    [("stored", 3, "256 tokens"), ("new", 2, "48,000 bytes"), ("hashed", 1, "100,000 characters")],
+)
+def test_the_rows_that_a_limit_cuts_are_counted_once(bert, kind, rows, limit):
+    lines, labels = texts(30)
+    lines[:4] = ["x" * 100_001, "é" * 24_001, LONG, "wet " * 256]
+    stored = f'encoder = "local"\nfingerprint = "{first_fingerprint("bert", "tokenizer.json")}"'
+    options = {
+        "stored": {"encoder": "bert", "task": write_task(stored)},
+        "new": {"encoder": "bert"},
+        "hashed": {"encoder": "table-small-v1"},
+    }[kind]
+    said = told(oneshotfl.train, (lines, labels), "site", exact=True, **options)
+    told(oneshotfl.combine, "site", "model")
+    said += told(oneshotfl.predict, "model", lines)
+    expected = f"read in {rows} row{'s' * (rows > 1)} of 30, since the limit is {limit}"
+    assert [expected in one for one in said if "only the start" in one] == [True, True]
+
+
+@pytest.mark.parametrize("kind", ["Roberta", "MPNet"])
+def test_a_model_that_skips_two_positions_takes_long_texts(bert, kind):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model_class = getattr(transformers, f"{kind}Model")
+    config = model_class.config_class(vocab_size=99, max_position_embeddings=34, **sizes)
+    (model := model_class(config).eval()).save_pretrained("bert")
+    ids = bert[1].encode(text := "wet " * 34).ids
+    torch.testing.assert_close(
+        features_of("bert", lines=[text])[0], mean_of_windows(model, ids[:17], ids[17:])
+    )
+    pin = {"fingerprint": first_fingerprint("bert", "tokenizer.json")}
+    torch.testing.assert_close(
+        features_of("bert", lines=[text], **pin)[0], mean_of_windows(model, ids[:32])
     )
 
 
-def save_sentence_model(tokenizer, kind="Bert", pooling=None, dense=False):
-    """As sentence-transformers has long saved them. Returns what it makes of `LINES`."""
+def save_sentence_model(tokenizer, kind="Bert", pooling=None, dense=False, lines=LINES):
+    """As sentence-transformers has long saved them. Returns what it makes of `lines`."""
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"vocab_size": tokenizer.get_vocab_size(), "intermediate_size": 8, "pad_token_id": 0}
     model_class = getattr(transformers, f"{kind}Model")
@@ -103,7 +151,7 @@ def save_sentence_model(tokenizer, kind="Bert", pooling=None, dense=False):
     safetensors.torch.save_file(layer, "own/2_Dense/model.safetensors")
     with silenced():
         reference = sentence_transformers.SentenceTransformer("own", device="cpu")
-        return reference.encode(LINES, convert_to_tensor=True, normalize_embeddings=True)
+        return reference.encode(lines, convert_to_tensor=True, normalize_embeddings=True)
 
 
 @pytest.mark.parametrize(
@@ -121,14 +169,24 @@ def test_pooling_prompt_and_length_are_the_models_own(bert, kind, pooling, dense
     torch.testing.assert_close(features_of("own"), expected)
 
 
+def test_each_window_has_the_prompt_and_a_stored_fingerprint_has_one_window(bert):
+    halves = ["wet " * 200, "soup " * 200]
+    whole = "".join(halves)
+    *parts, start = save_sentence_model(bert[1], lines=[*halves, whole])
+    torch.testing.assert_close(features_of("own", lines=[whole])[0], sum(parts) / sum(parts).norm())
+    settings = '[["cls"], "soup loan ", true, 300, false, []]'
+    stored = hashlib.sha256((first_fingerprint("own", "tokenizer.json") + settings).encode())
+    found = features_of("own", lines=[whole], fingerprint=stored.hexdigest())
+    torch.testing.assert_close(found[0], start)
+
+
 def test_a_first_fingerprint_goes_on_taking_the_mean(bert):
-    assert oneshotfl.encoder("bert").fingerprint == first_fingerprint("bert", "tokenizer.json")
     save_sentence_model(bert[1])
     first = first_fingerprint("own", "tokenizer.json")
     assert oneshotfl.encoder("own").fingerprint != first
-    found = features_of("own", fingerprint=first)
+    found = features_of("own", lines=LINES[:2], fingerprint=first)
     Path("own/modules.json").unlink()
-    torch.testing.assert_close(found, features_of("own", Running(cached=False)))
+    torch.testing.assert_close(found, features_of("own", lines=LINES[:2]))
 
 
 @pytest.mark.slow

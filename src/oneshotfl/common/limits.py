@@ -14,6 +14,8 @@ MOST_RESOLUTION = 1024
 MOST_FEATURES = 16_384
 MOST_INPUTS = 65_536
 """Of a prepared row of a table, in which a category takes one for each listed value."""
+MOST_TEXT_BYTES = 48_000
+"""Of a row's text that a pretrained encoder reads: about 8,000 words of English."""
 MOST_NAME_LENGTH = 1_000
 MOST_TASK_BYTES = 4_000_000
 MOST_CARD_BYTES = 32_000_000

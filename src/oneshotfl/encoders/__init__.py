@@ -6,10 +6,20 @@ from pathlib import Path
 
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.extras import need_torch, needed
+from oneshotfl.common.limits import MOST_TEXT_BYTES
 from oneshotfl.common.validation import one_of
+from oneshotfl.common.wording import counted
+from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.data.tables.ngrams import MOST_CHARACTERS
 from oneshotfl.encoders import weights
-from oneshotfl.encoders.model_files import CONFIG, PREPROCESSOR, is_onnx, reads_text
+from oneshotfl.encoders.model_files import (
+    CONFIG,
+    PREPROCESSOR,
+    is_onnx,
+    reads_text,
+    takes_integer_pixels,
+)
 from oneshotfl.encoders.registry import (
     ENCODERS,
     USUAL,
@@ -35,6 +45,7 @@ __all__ = [
     "find_weights",
     "load_encoder",
     "pinned",
+    "warn_of_cut_texts",
 ]
 
 
@@ -107,14 +118,14 @@ def _check_resolution(task: Task) -> None:
 
 
 def _with_own_preparation(task: Task, found: weights.Weights) -> Task:
-    """The task then states the sizes, so that no site's library can read them otherwise."""
+    """The task states the processor's sizes, so that all sites use the same ones."""
     from oneshotfl.encoders.pretrained.own_preparation import is_unstated
     from oneshotfl.encoders.pretrained.pictures import PretrainedEncoder
 
     images = task.images
-    if task.form != "pictures" or (not images.is_second and found.is_first):
+    if task.form != "pictures" or (not images.is_second and found.version == 1):
         return task
-    if task.fingerprint is None and is_unstated(found):
+    if task.fingerprint is None and is_unstated(found) and not takes_integer_pixels(found.path):
         warn(
             f"{found.path}: is given RGB from 0 to 1. If it needs other values, put a "
             f"{PREPROCESSOR} beside it, with image_mean and image_std."
@@ -179,6 +190,32 @@ def load_encoder(
     found = weights.by_fingerprint(task.encoder or "", task.fingerprint, subject)
     _check_takes(task, found, subject)
     return pretrained_encoder(found, task, device, running)
+
+
+def warn_of_cut_texts(data: Dataset, task: Task, device: str) -> None:
+    """Say in how many rows the end of the text goes unread."""
+    if task.table is None or not task.table.texts or not data.values:
+        return
+    texts = map("\n".join, zip(*(data.values[name] for name in task.table.texts), strict=True))
+    remedy = "Keep the parts that matter, or give each part a row and --group them"
+    if task.fingerprint is None:
+        count = sum(len(text) > MOST_CHARACTERS for text in texts)
+        limit = f"{MOST_CHARACTERS:,} characters"
+    else:
+        from oneshotfl.common.devices import choose_device
+        from oneshotfl.encoders.pretrained.sentences import SentenceEncoder
+
+        found = weights.by_fingerprint(task.encoder or "", task.fingerprint, "--encoder")
+        windows = SentenceEncoder(found, choose_device(device)).windows
+        count = sum(windows.cuts(" ".join(text.split())) for text in texts)
+        limit = f"{MOST_TEXT_BYTES:,} bytes" if windows.is_whole else f"{windows.length} tokens"
+        if not windows.is_whole:
+            remedy = "A task that init makes now reads long texts in windows"
+    if count:
+        warn(
+            f"{data.name}: only the start of the text is read in {counted(count, 'row')} of "
+            f"{len(data):,}, since the limit is {limit}. {remedy}."
+        )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.cluster import Cluster
 from oneshotfl.data import Dataset
-from oneshotfl.encoders import USUAL, Encode, Encoder, Running, load_encoder
+from oneshotfl.encoders import USUAL, Encode, Encoder, Running, load_encoder, warn_of_cut_texts
 from oneshotfl.formats.task import Task
 
 
@@ -15,12 +15,13 @@ class Encoding:
         self, task: Task, device: str, cluster: Cluster | None, running: Running = USUAL
     ) -> None:
         self.encoder = load_encoder(task, device, running=running)
-        self._task, self._cluster, self._running = task, cluster, running
+        self._task, self._device, self._cluster, self._running = task, device, cluster, running
 
     def batches(
         self, data: Dataset, size: int = 512, start: int = 0, views: Sequence[Encode] = ()
     ) -> Iterator[tuple[slice, list[Prepared]]]:
         """Each batch's rows, and the features of it and of each of its views."""
+        warn_of_cut_texts(data, self._task, self._device)
         prepared = (
             (rows, [batch, *(view(batch) for view in views)])
             for rows, batch in data.batches("Encoding rows", size, start)

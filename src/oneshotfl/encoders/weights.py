@@ -5,22 +5,32 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from oneshotfl.common.errors import OneShotError, unreadable
 from oneshotfl.common.extras import MissingExtraError, needed
 from oneshotfl.common.folders import cache_folder
-from oneshotfl.encoders import sentence_settings as sentences
 from oneshotfl.encoders.model_files import (
     CONFIG,
+    MODULES,
+    NORMALISE,
+    PREPROCESSOR,
+    PROCESSOR,
+    SENTENCE_SETTINGS,
     SHARDS,
     TENSORS,
+    TOKENIZER,
     files_of,
     folder_of,
     is_onnx,
+    module_files,
     reads_text,
+    sentence_settings,
     settings_in,
+    takes_integer_pixels,
+    tensor_files,
 )
 from oneshotfl.storage.output import write_text
 
@@ -42,8 +52,8 @@ class Weights:
     path: Path
     """A folder, or an ONNX file."""
     fingerprint: str
-    is_first: bool = False
-    """Whether it is a first fingerprint, which leaves out the model's own preparation."""
+    version: int
+    """Of the fingerprint, which also fixes how the model is run. See `_fingerprints`."""
 
     @property
     def folder(self) -> Path:
@@ -51,7 +61,7 @@ class Weights:
 
     @property
     def bytes(self) -> int:
-        layers = sentences.module_files(self.folder) if reads_text(self.path) else ()
+        layers = module_files(self.folder) if reads_text(self.path) else ()
         files = {*files_of(self.path), *layers}
         return sum(file.stat().st_size for file in files if file.exists())
 
@@ -64,44 +74,46 @@ def is_on_disk(path: Path) -> bool:
     return path.is_dir() or (is_onnx(path) and path.is_file())
 
 
+def _fingerprints(path: Path) -> Iterator[str]:
+    """Version 1, 2 and, where it differs, 3. Stored tasks hold all of them.
+
+    1. The files alone. Pictures are stretched to 224 pixels, and a text's tokens are averaged.
+    2. With the model's own preparation, pooling and prompt.
+    3. A long text is read in windows, and an input of integer pixels gets 0 to 255.
+    """
+    yield (first := _joined(*(_file_digest(file, path) for file in files_of(path))))
+    if reads_text(path):
+        own = sentence_settings(folder := folder_of(path))
+        layers = [folder / place for place in own.layers if place != NORMALISE]
+        digests = [_file_digest(one / file, one) for one in layers for file in (CONFIG, TENSORS)]
+        yield (second := _joined(first, own.stated(), *digests) if own.stated() else first)
+        yield _joined(second, "windows")
+    else:
+        yield _joined(first, "own preparation")
+        if takes_integer_pixels(path):
+            yield _joined(first, "integer pixels")
+
+
 def from_disk(path: Path, fingerprint: str | None = None, name: str = LOCAL) -> Weights:
-    """With its own preparation, unless `fingerprint` is its first one."""
-    first = _joined(*(_file_digest(file, path) for file in files_of(path)))
-    if fingerprint == first:
-        return Weights(name, path, first, is_first=True)
-    if not reads_text(path):
-        return Weights(name, path, _joined(first, "own preparation"))
-    own = sentences.sentence_settings(folder := folder_of(path))
-    layers = [folder / place for place in own.layers if place != sentences.NORMALISE]
-    digests = [_file_digest(one / file, one) for one in layers for file in (CONFIG, TENSORS)]
-    return Weights(name, path, _joined(first, own.stated(), *digests) if own.stated() else first)
-
-
-def from_hub(name: str) -> Weights:
-    """The copy that this machine has, else the hub's."""
-    return from_disk(next(_hub_copies(name)), name=name)
+    """In the version that has this fingerprint, or else in the latest."""
+    for version, own in enumerate(_fingerprints(path), 1):
+        found = Weights(name, path, own, version)
+        if own == fingerprint:
+            break
+    return found
 
 
 def remember(weights: Weights) -> None:
     """Note where the weights lie, so that a model's fingerprint is enough to find them."""
     place = weights.path.absolute() if is_onnx(weights.path) else weights.path.resolve()
-    first = _joined(*(_file_digest(file, place) for file in files_of(place)))
-    for fingerprint in {weights.fingerprint, first}:
+    for fingerprint in islice(_fingerprints(place), weights.version):
         write_text(_note(fingerprint), str(place))
 
 
 def by_fingerprint(name: str, fingerprint: str, subject: str) -> Weights:
     """`name` may come from someone else's file, so it is never taken for a path."""
-    try:
-        noted = from_disk(Path(_note(fingerprint).read_text(encoding="utf-8")), fingerprint, name)
-        if noted.fingerprint == fingerprint:
-            return noted
-    except MissingExtraError:
-        raise
-    except (OSError, ValueError, OneShotError):
-        pass
-    for folder in _hub_copies(name, fingerprint) if is_hub_name(name) else ():
-        if (weights := from_disk(folder, fingerprint, name)).fingerprint == fingerprint:
+    for weights in _copies(name, fingerprint):
+        if weights and weights.fingerprint == fingerprint:
             return weights
     lack = f"{name} has other weights" if is_hub_name(name) else "this machine does not have them"
     raise OneShotError(
@@ -111,37 +123,68 @@ def by_fingerprint(name: str, fingerprint: str, subject: str) -> Weights:
     )
 
 
-def _hub_copies(name: str, fingerprint: str | None = None) -> Iterator[Path]:
+def _copies(name: str, fingerprint: str) -> Iterator[Weights | None]:
+    """This machine's first, so that the hub is asked only when none of them fits."""
+    with suppress(OSError, UnicodeError):
+        yield _if_whole(Path(_note(fingerprint).read_text(encoding="utf-8")), fingerprint, name)
+    if is_hub_name(name):
+        pinned = _REVISIONS.get((name, fingerprint))
+        yield from (_cached(name, revision, fingerprint) for revision in {pinned, None})
+        yield from_disk(_downloaded(name, pinned), fingerprint, name)
+
+
+def from_hub(name: str) -> Weights:
+    """The copy that this machine has, if it is known to be complete, or else the hub's."""
+    if cached := _cached(name):
+        has_all = all((cached.folder / file).exists() for file in _wanted(cached.folder))
+        if has_all or _note(cached.fingerprint).exists():
+            return cached
+    remember(weights := from_disk(_downloaded(name), name=name))
+    return weights
+
+
+def _cached(
+    name: str, revision: str | None = None, fingerprint: str | None = None
+) -> Weights | None:
     hub = needed("huggingface_hub", "pretrained", "--encoder")
-    pinned = _REVISIONS.get((name, fingerprint or ""))
-    # This machine may hold the same files under another commit.
-    for is_offline, revision in dict.fromkeys([(True, pinned), (True, None), (False, pinned)]):
-        download = partial(
-            hub.hf_hub_download, name, revision=revision, local_files_only=is_offline
-        )
-        try:
-            folder = Path(download(file := CONFIG)).parent
-            check_type(folder)
-            for file, is_needed in _wanted(folder):
-                # This machine's copy may be only the files of a first fingerprint.
-                is_needed |= is_offline and fingerprint is None and file == sentences.MODULES
-                with suppress(*[hub.errors.EntryNotFoundError] * (not is_needed)):
-                    download(file)
-        except OneShotError:
-            raise
-        except Exception as error:  # the hub's client and its transports share no base class
-            if is_offline:
-                continue
-            reason = re.split(r"\n|\. ", str(error).strip())[0] or type(error).__name__
-            remedy = "Check the name and the connection"
-            if file == TENSORS:
-                remedy = "If it has only ONNX weights, download those and give the file"
-            raise OneShotError(
-                name,
-                f"is no folder, and its {file} could not be fetched from Hugging Face ({reason})",
-                f"{remedy}, or {_FROM_A_FOLDER}",
-            ) from None
-        yield folder
+    with suppress(ValueError):  # the download reports a name that the hub does not allow
+        if isinstance(config := hub.try_to_load_from_cache(name, CONFIG, revision=revision), str):
+            return _if_whole(Path(config).parent, fingerprint, name)
+    return None
+
+
+def _if_whole(path: Path, fingerprint: str | None, name: str) -> Weights | None:
+    try:
+        return from_disk(path, fingerprint, name)
+    except MissingExtraError:
+        raise
+    except OneShotError:
+        return None
+
+
+def _downloaded(name: str, revision: str | None = None) -> Path:
+    """Only the hub's list says that a file is absent. A failed request never means that."""
+    hub = needed("huggingface_hub", "pretrained", "--encoder").HfApi()
+    try:
+        folder = Path(hub.hf_hub_download(name, file := CONFIG, revision=revision)).parent
+        check_type(folder)
+        commit, file = folder.name, "list of files"
+        listed = set(hub.list_repo_files(name, revision=commit))
+        if not listed & {TENSORS, SHARDS}:
+            remedy = "If it has ONNX weights, download those and give the .onnx file"
+            raise OneShotError(name, f"has no {TENSORS}, and pickles are never loaded", remedy)
+        for file in filter(listed.__contains__, _wanted(folder)):
+            hub.hf_hub_download(name, file, revision=commit)
+    except OneShotError:
+        raise
+    except Exception as error:  # the hub's client and its transports share no base class
+        reason = re.split(r"\n|\. ", str(error).strip())[0] or type(error).__name__
+        raise OneShotError(
+            name,
+            f"is no folder, and its {file} could not be fetched from Hugging Face ({reason})",
+            f"Check the name and the connection, or {_FROM_A_FOLDER}",
+        ) from None
+    return folder
 
 
 def check_type(folder: Path) -> None:
@@ -153,16 +196,19 @@ def check_type(folder: Path) -> None:
         )
 
 
-def _wanted(folder: Path) -> Iterator[tuple[str, bool]]:
-    """Each file, and whether it is needed. Those that have come decide on the next."""
-    yield TENSORS, False
-    if not (folder / TENSORS).exists():
-        yield SHARDS, False
-    yield from ((file.relative_to(folder).as_posix(), True) for file in files_of(folder))
+def _wanted(folder: Path) -> Iterator[str]:
+    """The files to fetch, if the hub has them. Those that have arrived decide on the next."""
+    for usual, other in [
+        (TENSORS, SHARDS),
+        *[(PREPROCESSOR, PROCESSOR)] * (not reads_text(folder)),
+    ]:
+        yield usual
+        if not (folder / usual).exists():
+            yield other
+    yield from (file.relative_to(folder).as_posix() for file in tensor_files(folder))
     if reads_text(folder):
-        yield from ((file, False) for file in (sentences.MODULES, *sentences.OPTIONAL))
-        for file in sentences.module_files(folder):
-            yield file.relative_to(folder).as_posix(), True
+        yield from (TOKENIZER, MODULES, *SENTENCE_SETTINGS)
+        yield from (file.relative_to(folder).as_posix() for file in module_files(folder))
 
 
 def _note(fingerprint: str) -> Path:

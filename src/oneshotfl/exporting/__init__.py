@@ -14,11 +14,11 @@ from oneshotfl.encoders import Running
 from oneshotfl.exchange.inspection import inspect
 from oneshotfl.exporting import trial
 from oneshotfl.exporting.inputs import inputs_of
-from oneshotfl.exporting.model_card import START, Export, model_card, outputs_of
+from oneshotfl.exporting.model_card import Export, model_card, outputs_of
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods import open_checked
 from oneshotfl.scoring.model import Model
-from oneshotfl.storage.guards import check_binary_output, check_distinct, check_text_output
+from oneshotfl.storage.guards import Kind, check_distinct, check_output
 from oneshotfl.storage.output import PathLike, replacing, write_text
 from oneshotfl.storage.transfers import Transfers
 
@@ -49,7 +49,7 @@ def export(
         model, test = transfers.input(model), transfers.input(test)
         output = transfers.output(output, companions=() if card else [".md"])
         card = transfers.output(card)
-        path = check_binary_output(check_text_output(output, model, test))
+        path = check_output(output, Kind.ONNX, model, test)
         card_path = _card_path(path, card, model, test)
         _refuse_unexportable(open_checked(model)[0])
         opened = Model(model, "cpu", Running(cached=False))
@@ -125,10 +125,8 @@ def _rates(
 
 
 def _card_path(output: Path, card: PathLike | None, *inputs: object) -> Path:
-    path = check_text_output(output.with_suffix(".md") if card is None else card, *inputs)
+    path = check_output(card or output.with_suffix(".md"), Kind.MODEL_CARD, *inputs)
     check_distinct(output, path)
-    if card is None and path.exists() and not path.read_bytes().startswith(START.encode()):
-        raise OneShotError(path, "would be replaced by the model card", "Give --card another path")
     return path
 
 

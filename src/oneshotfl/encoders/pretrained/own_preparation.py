@@ -1,11 +1,8 @@
-"""How a picture model wants its input, measured on test pictures from its own processor.
-
-Each processor reads its settings in its own way, but all resize, crop and map colours linearly.
-"""
+"""The size, crop, filter and colour scaling that a picture model's own processor applies."""
 
 import json
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,16 +14,20 @@ from PIL import Image
 from oneshotfl.encoders.model_files import (
     CONFIG,
     PREPROCESSOR,
+    PROCESSOR,
     blamed_on,
+    is_onnx,
+    processor_file,
     settings_in,
+    takes_integer_pixels,
 )
 from oneshotfl.encoders.pretrained.transformer_models import library, quietly
 from oneshotfl.encoders.weights import Weights
 from oneshotfl.formats.images import Images
 
 _USUAL_SIDE = 224
-_TEST_SIZE = np.array([1024, 1280])
-_SLOPES = np.array([113, 131]) / _TEST_SIZE
+_TEST_SIZE = 1280, 1024
+"""Wider than high, which shows whether a processor keeps a picture's shape."""
 _PLAIN = {"image_processor_type": "BitImageProcessor", "do_center_crop": False}
 
 
@@ -59,20 +60,24 @@ class OwnPreparation:
 @lru_cache(maxsize=4)
 def own_preparation(weights: Weights, fixed: tuple[int, int] | None) -> OwnPreparation:
     """`fixed` is the only size that an ONNX file takes."""
-    with blamed_on(weights.folder / PREPROCESSOR):
-        if weights.is_first:
-            return _first(settings_in(weights.folder / PREPROCESSOR))
+    with blamed_on(processor_file(weights.folder)):
+        if weights.version == 1:
+            return _version_1(settings_in(weights.folder / PREPROCESSOR))
         with quietly():
-            return _measured(_processor(weights, fixed or (_USUAL_SIDE, _USUAL_SIDE)))
+            own = _of_processor(_processor(weights, fixed or (_USUAL_SIDE, _USUAL_SIDE)))
+    # A model that takes integers scales them itself.
+    is_raw = weights.version > 2 and takes_integer_pixels(weights.path)
+    return replace(own, colours=255 * np.eye(3, 4)) if is_raw else own
 
 
 def is_unstated(weights: Weights) -> bool:
     """Only an ONNX file may come without any settings."""
     config = settings_in(weights.folder / CONFIG, optional=True)
-    return not (weights.folder / PREPROCESSOR).exists() and "pretrained_cfg" not in config
+    has_settings = (weights.folder / PREPROCESSOR).exists() or not is_onnx(weights.path)
+    return not has_settings and "pretrained_cfg" not in config
 
 
-def _first(settings: dict[str, Any]) -> OwnPreparation:
+def _version_1(settings: dict[str, Any]) -> OwnPreparation:
     if not settings.get("do_normalize", True):
         settings = {"image_mean": 0.0, "image_std": 1.0}
     mean, deviation = (np.broadcast_to(settings[name], 3) for name in ("image_mean", "image_std"))
@@ -82,6 +87,8 @@ def _first(settings: dict[str, Any]) -> OwnPreparation:
 def _processor(weights: Weights, sides: tuple[int, int]) -> Any:
     config = settings_in(weights.folder / CONFIG, optional=True)
     settings = settings_in(weights.folder / PREPROCESSOR, optional=True)
+    if not is_onnx(weights.path) and processor_file(weights.folder).name == PROCESSOR:
+        settings = settings_in(weights.folder / PROCESSOR)["image_processor"]
     plain = _PLAIN | {"size": {"height": sides[0], "width": sides[1]}}
     if not settings and "pretrained_cfg" in config:
         settings = plain | _from_timm(config["pretrained_cfg"])
@@ -115,22 +122,19 @@ def _from_timm(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _measured(processor: Any) -> OwnPreparation:
-    def prepared(pixels: NDArray[Any]) -> NDArray[np.float64]:
-        picture = Image.fromarray(np.broadcast_to(pixels, (*_TEST_SIZE, 3)).astype(np.uint8))
-        return np.array(processor(picture, return_tensors="np")["pixel_values"][0], np.float64)
+def _of_processor(processor: Any) -> OwnPreparation:
+    def prepared(colour: str, **options: bool) -> NDArray[np.float64]:
+        answer = processor(Image.new("RGB", _TEST_SIZE, colour), return_tensors="np", **options)
+        return np.array(answer["pixel_values"][0], np.float64)
 
-    black, *primaries = (prepared(colour) for colour in 255 * np.eye(4, 3, -1))
+    # Every processor maps colours linearly, so black and the three primaries give the whole map.
+    black, *primaries = map(prepared, ("#000", "#f00", "#0f0", "#00f"))
     if black.ndim != 3 or len(black) != 3 or np.ptp(black, (1, 2)).max() > 1e-4:
         raise ValueError("its processor pads or cuts up pictures; export it to ONNX instead")
     colours = np.column_stack([(one - black).mean((1, 2)) for one in primaries] + [black[:, 0, 0]])
-    # The slopes of a grey ramp tell how much it was shrunk.
-    ramp = prepared(np.rint(np.indices(_TEST_SIZE.tolist()).T @ _SLOPES).T[..., None])[0]
-    ramp *= 255 / colours[0, :3].sum()
-    slopes = [
-        np.polyfit(range(len(line[2:-2])), line[2:-2], 1)[0]
-        for line in (ramp.mean(1), ramp.mean(0))
-    ]
-    height, width = np.rint(_SLOPES * _TEST_SIZE / slopes).astype(int).tolist()
+    _, height, width = prepared("#000", do_center_crop=False).shape
+    if type(processor).__name__.startswith("ConvNext") and processor.do_resize and height < 384:
+        height = int(height / processor.crop_pct)  # it crops as a part of resizing
+        width = height * _TEST_SIZE[0] // _TEST_SIZE[1]
     is_bicubic = processor.resample not in (Image.Resampling.BILINEAR, Image.Resampling.NEAREST)
-    return OwnPreparation(colours, ramp.shape, (height, width), is_bicubic)
+    return OwnPreparation(colours, black.shape[1:], (height, width), is_bicubic)

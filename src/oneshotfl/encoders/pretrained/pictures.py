@@ -43,10 +43,9 @@ class PretrainedEncoder(nn.Module):
             raise OneShotError("--resolution", cause, "Give that for each tile")
         self.sides = self.model.fixed or (own.sides if self.side == max(own.sides) else None)
         self.run: Callable[[Tensor], Tensor] = self._encoded
+        black = torch.zeros(1, 3, self.side, self.side, device=device)
         try:
-            self.features: int = self(torch.zeros(1, 3, self.side, self.side, device=device)).shape[
-                1
-            ]
+            self.features: int = self(black).shape[1]
         except Exception as error:  # whatever the model makes of a size that it does not take
             if self.side != max(own.sides) and not isinstance(error, OneShotError):
                 cause = f"that encoder does not take a resolution of {self.side}"
@@ -121,11 +120,16 @@ class _File:
             shapes[0][axis] for axis in ((3, 1, 2) if self.is_channels_last else (1, 2, 3))
         )
         self.is_grey = channels == 1
+        self.rounds = weights.version > 2  # since a cast to integers would round down
+        if self.rounds and next(iter(self.file.inputs.values())).type == "tensor(int8)":
+            cause = "takes signed 8-bit pixels, whose scale it does not state"
+            raise OneShotError(weights.path, cause, "Export it with an input of floats or uint8")
         self.fixed = (sides[0], sides[1]) if all(isinstance(n, int) for n in sides) else None
 
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         pixels = pixels.mean(1, keepdim=True) if self.is_grey else pixels
         pixels = pixels.permute(0, 2, 3, 1) if self.is_channels_last else pixels
+        pixels = pixels.round() if self.rounds else pixels
         found = self.file(dict.fromkeys(self.file.inputs, pixels))
         found = found.permute(0, 3, 1, 2) if self.is_channels_last and found.dim() == 4 else found
         # A square grid of patches leaves no place for a class token.
@@ -139,7 +143,7 @@ def _pooled(values: Tensor, has_class_token: bool) -> Tensor:
 
 
 def _quarters(stage: Tensor) -> Tensor:
-    """Maps keep a little of where things are. Tokens are averaged."""
+    """The mean of each quarter of a map, which keeps rough positions, or the mean of tokens."""
     if stage.dim() == 3:
         return stage.mean(1)
     sides = stage.shape[2:]

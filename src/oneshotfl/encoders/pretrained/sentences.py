@@ -1,7 +1,14 @@
-"""A pretrained sentence model as a frozen encoder: its tokens, pooled, at unit length."""
+"""A pretrained sentence model as a frozen encoder.
 
-from collections.abc import Callable
+A text that is longer than the model's limit is cut into the fewest windows of equal length. Each
+is encoded as a text of its own, with the prompt, and the features are their normalised mean.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -9,80 +16,118 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oneshotfl.common.extras import needed
+from oneshotfl.common.limits import MOST_TEXT_BYTES
 from oneshotfl.data.tables.ngrams import from_letters
 from oneshotfl.encoders.model_files import (
     CONFIG,
+    NORMALISE,
     TENSORS,
     TOKENIZER,
+    SentenceSettings,
     blamed_on,
     is_onnx,
+    sentence_settings,
     settings_in,
 )
 from oneshotfl.encoders.pretrained.int8 import Rows, int8_copy, sample_texts
 from oneshotfl.encoders.pretrained.onnx_file import OnnxFile
 from oneshotfl.encoders.pretrained.transformer_models import loaded_model
-from oneshotfl.encoders.sentence_settings import (
-    NORMALISE,
-    SentenceSettings,
-    sentence_settings,
-)
 from oneshotfl.encoders.weights import Weights
 
 _AT_ONCE = 32
-_MOST_TOKENS = 8192
+_MOST_TOKENS, _USUAL_POSITIONS = 8192, 512
+_BYTES_WITHOUT_WINDOWS = 4096
 _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")
+
+
+class Windows:
+    """From a text to the token ids of its windows. `exporting.strings` does the same in ONNX."""
+
+    def __init__(self, tokenizer: Any, own: SentenceSettings, length: int, is_whole: bool) -> None:
+        """`length` counts the special tokens. Unless `is_whole`, only one window is read."""
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        self.tokenizer, self.prompt, self.lower_case = tokenizer, own.prompt, own.lower_case
+        self.is_whole = is_whole
+        self.most_bytes = MOST_TEXT_BYTES if is_whole else _BYTES_WITHOUT_WINDOWS
+        framed = tokenizer.encode("a 1")
+        body = [place for place, text in enumerate(framed.sequence_ids) if text is not None]
+        self.before, self.after = framed.ids[: body[0]], framed.ids[body[-1] + 1 :]
+        self.length = length - len(self.before) - len(self.after)
+        # The prompt's tokens open every window, but must leave room for the text.
+        self.repeated = min(len(self._ids(self.prompt.rstrip())), self.length // 2)
+
+    def __call__(self, text: str) -> list[list[int]]:
+        ids = self._ids(self.prompt + text.encode()[: self.most_bytes].decode(errors="ignore"))
+        prompt, body = (
+            ids[: self.repeated],
+            ids[self.repeated : None if self.is_whole else self.length],
+        )
+        count = max(math.ceil(len(body) / (self.length - self.repeated)), 1)
+        edges = pairwise(turn * len(body) // count for turn in range(count + 1))
+        return [self.before + prompt + body[start:stop] + self.after for start, stop in edges]
+
+    def cuts(self, text: str) -> bool:
+        """Whether the end of this text goes unread."""
+        if len(text.encode(errors="ignore")) > self.most_bytes:
+            return True
+        return not self.is_whole and len(self._ids(self.prompt + text)) > self.length
+
+    def _ids(self, text: str) -> list[int]:
+        text = text.lower() if self.lower_case else text
+        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
 
 
 class SentenceEncoder(nn.Module):
     def __init__(self, weights: Weights, device: torch.device) -> None:
         super().__init__()
-        folder, self.device = weights.folder, device
-        self.settings = own = SentenceSettings() if weights.is_first else sentence_settings(folder)
-        self.prompt, self.lower_case, most = own.prompt, own.lower_case, _MOST_TOKENS
+        folder, self.device, is_whole = weights.folder, device, weights.version > 2
+        own = sentence_settings(folder) if weights.version > 1 else SentenceSettings()
+        self.poolings = own.poolings
         tokenizers = needed("tokenizers", "pretrained", "--encoder")
         with blamed_on(folder / TOKENIZER):
-            self.tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
+            tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
             if is_onnx(weights.path):
                 self.file = OnnxFile(weights.path, ("sentence_embedding", "last_hidden_state"))
+                most = _USUAL_POSITIONS if is_whole else _MOST_TOKENS  # the file does not say
             else:
                 self.model = loaded_model(weights, device)
-                if self.tokenizer.get_vocab_size() > self.model.config.vocab_size:
+                if tokenizer.get_vocab_size() > self.model.config.vocab_size:
                     raise ValueError("it has more tokens than the model")
-                most = getattr(self.model.config, "max_position_embeddings", most)
-        self.tokenizer.enable_truncation(min(own.most_tokens, most))
-        self.tokenizer.enable_padding()
-        self.unpooled = 0 if own.pools_prompt else self._prompt_tokens()
+                most = _usable_positions(self.model)
+            self.windows = Windows(tokenizer, own, min(own.most_tokens, most), is_whole)
+        self.unpooled = 0 if own.pools_prompt else _prompt_tokens(tokenizer, own.prompt)
         self.layers = nn.Sequential(*(_layer(folder, place) for place in own.layers)).to(device)
         self.run: Callable[[Tensor, Tensor], Tensor] = self.embedded
         self.variant, self.at_once = weights.fingerprint, 1 if is_onnx(weights.path) else _AT_ONCE
         with blamed_on(weights.path), torch.no_grad():
-            self.features: int = self.embedded(*self.tokens(["a b"])).shape[1]
+            self.features: int = self.embedded(*self.padded(self.windows("a b"))).shape[1]
 
     def forward(self, letters: Tensor) -> Tensor:
         texts = from_letters(letters.cpu().numpy())
-        encoded = letters.new_zeros(len(texts), self.features)
-        # Texts of like length need little padding. A blank stays zero.
-        order = sorted((row for row, text in enumerate(texts) if text), key=lambda r: len(texts[r]))
+        # A blank has no window, and stays zero. Windows of like length need little padding.
+        windows = [
+            (row, ids) for row, text in enumerate(texts) if text for ids in self.windows(text)
+        ]
+        windows.sort(key=lambda window: len(window[1]))
+        sums = letters.new_zeros(len(texts), self.features)
         with torch.no_grad():
-            for start in range(0, len(order), self.at_once):
-                rows = order[start : start + self.at_once]
-                encoded[rows] = self.run(*self.tokens([texts[row] for row in rows]))
-        return encoded
+            for start in range(0, len(windows), self.at_once):
+                rows, ids = zip(*windows[start : start + self.at_once], strict=True)
+                sums.index_put_((torch.tensor(rows),), self.run(*self.padded(ids)), accumulate=True)
+        return functional.normalize(sums, dim=1)
 
     def use_int8(self, weights: Weights) -> None:
         def rows() -> Rows:
-            return [self.tokens([text]) for text in sample_texts()]
+            return [self.padded(self.windows(text)[:1]) for text in sample_texts()]
 
         self.run, self.at_once = int8_copy(self, self.embedded, rows, self.variant, weights.path), 1
 
-    def tokens(self, texts: list[str]) -> tuple[Tensor, Tensor]:
+    def padded(self, windows: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
         """The ids, padded on the right, and their mask."""
-        texts = [self.prompt + text for text in texts]
-        pieces = self.tokenizer.encode_batch(
-            [t.lower() for t in texts] if self.lower_case else texts
-        )
-        ids, mask = [piece.ids for piece in pieces], [piece.attention_mask for piece in pieces]
-        return torch.tensor(ids, device=self.device), torch.tensor(mask, device=self.device)
+        rows = [torch.tensor(ids, dtype=torch.int64) for ids in windows]
+        ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).to(self.device)
+        return ids.clamp(min=0), (ids >= 0).long()
 
     def embedded(self, ids: Tensor, mask: Tensor) -> Tensor:
         given = {"input_ids": ids, "attention_mask": mask}
@@ -93,16 +138,23 @@ class SentenceEncoder(nn.Module):
         if found.dim() == 3:
             places = mask.cumsum(1)
             counted = (mask * (places > self.unpooled))[..., None].float()
-            pooled = [
-                _pooled(mode, found, counted, places[..., None]) for mode in self.settings.poolings
-            ]
+            pooled = [_pooled(mode, found, counted, places[..., None]) for mode in self.poolings]
             found = self.layers(torch.cat(pooled, 1))
         return functional.normalize(found, dim=1)
 
-    def _prompt_tokens(self) -> int:
-        """With any that open a text, and without one that ends it."""
-        special = self.tokenizer.encode(self.prompt).special_tokens_mask
-        return len(special) - int(special[-1])
+
+def _usable_positions(model: Any) -> int:
+    """RoBERTa and its kin count positions from just after the padding token's id."""
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    positions = getattr(model.config, "max_position_embeddings", _MOST_TOKENS)
+    return int(positions if padding is None else positions - padding - 1)
+
+
+def _prompt_tokens(tokenizer: Any, prompt: str) -> int:
+    """With the special tokens that open a text, but without one that ends it."""
+    special = tokenizer.encode(prompt).special_tokens_mask
+    return len(special) - int(special[-1])
 
 
 def _pooled(mode: str, tokens: Tensor, counted: Tensor, places: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from oneshotfl.common.devices import OnDevice
 from oneshotfl.common.errors import OneShotError
@@ -16,7 +17,6 @@ from oneshotfl.encoders.pretrained.sentences import SentenceEncoder
 from oneshotfl.encoders.tables import TableEncoder
 from oneshotfl.exporting.inputs.interface import Example, Prepared, session_of
 from oneshotfl.exporting.inputs.tables import WORDS, TableInputs, made_up_texts
-from oneshotfl.formats.columns import TEXT_BUCKETS
 from oneshotfl.scoring.model import Model
 
 if TYPE_CHECKING:
@@ -37,11 +37,8 @@ class SentenceInputs(TableInputs):
         sentences = owner.sentences
         assert isinstance(sentences, OnDevice)
         assert isinstance(sentences.function, SentenceEncoder)
-        self.encoder, self.path, owner.sentences = (
-            sentences.function,
-            model.file.path,
-            nn.Identity(),
-        )
+        self.encoder, self.path = sentences.function, model.file.path
+        owner.sentences = nn.Identity()
         try:
             yield
         finally:
@@ -52,39 +49,40 @@ class SentenceInputs(TableInputs):
         from oneshotfl.exporting.strings.tokenizing import token_matrices
         from oneshotfl.exporting.strings.tokenizing.settings import UnsupportedError
 
-        own = {name: getattr(self.encoder, name) for name in ("tokenizer", "prompt", "lower_case")}
         try:
-            reader = table_reader(self.table, partial(token_matrices, **own))
+            reader = table_reader(self.table, partial(token_matrices, windows=self.encoder.windows))
         except UnsupportedError as error:
             raise self._refusal(f"has {error}, which cannot be written in ONNX") from None
         self._check_tokens(reader)
         return reader
 
     def read_examples(self) -> list[Example]:
-        tokens = self.encoder.tokens(["a b c d e f g", "a"])
-        return [*super().read_examples()[:-1], *(Example(matrix, 2) for matrix in tokens)]
+        windows = [self.encoder.windows(text)[0] for text in ("a b c d e f g", "a", "b")]
+        matrices = *self.encoder.padded(windows), torch.ones(2, len(windows))
+        return [*super().read_examples()[:-1], *(Example(matrix, 2) for matrix in matrices)]
 
     def forward(self, *inputs: Tensor) -> Prepared:
-        *others, ids, mask = inputs
-        features = self.encoder.embedded(ids, mask)
-        return super().forward(*others, torch.where(mask[:, :1] > 0, features, 0))
+        *others, ids, mask, members = inputs
+        features = torch.where(mask[:, :1] > 0, self.encoder.embedded(ids, mask), 0)
+        return super().forward(*others, functional.normalize(members @ features, dim=1))
 
     def _check_tokens(self, reader: "GraphProto") -> None:
         """A wrong token may barely move a probability, so here none is allowed."""
         from oneshotfl.exporting.strings.expressions import serialised
 
-        rng, tokenizer = np.random.default_rng(0), self.encoder.tokenizer
+        rng, tokenizer = np.random.default_rng(0), self.encoder.windows.tokenizer
         drawn = rng.integers(tokenizer.get_vocab_size(), size=_TRIAL_TOKENS)
         words = [*WORDS, *(tokenizer.decode([token], False) for token in drawn.tolist())]
         feed, _ = next(self.made_up(rng))
         texts = made_up_texts(words, len(feed[name := self.table.texts[0]]), rng)
         feed, rows = self._of(feed | {name: np.array([" ".join(words * 9), *texts[1:]], object)})
-        *_, ids, mask = session_of(serialised(reader)).run(
+        *_, ids, mask, members = session_of(serialised(reader)).run(
             None, {i.name: feed[i.name] for i in reader.input}
         )
-        for row, text in enumerate(from_letters(rows[:, -TEXT_BUCKETS:])):
-            expected = self.encoder.tokens([text])[0][0].tolist() if text else []
-            if ids[row][mask[row] > 0].tolist() != expected:
+        texts = from_letters(rows[:, self.table.structured_width :])
+        for text, own in zip(texts, members > 0, strict=True):
+            found = [ids[place][mask[place] > 0].tolist() for place in np.flatnonzero(own)]
+            if found != (self.encoder.windows(text) if text else [[]]):
                 raise self._refusal(f"gives other tokens in ONNX, as for {text!r:.60}")
 
     def _refusal(self, cause: str) -> OneShotError:

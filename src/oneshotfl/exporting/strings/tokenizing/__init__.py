@@ -7,6 +7,7 @@ Each step cuts the texts into more pieces. A piece ends with `END` if it is its 
 import json
 from typing import Any
 
+from oneshotfl.encoders.pretrained.sentences import Windows
 from oneshotfl.exporting.strings.expressions import Array, op
 from oneshotfl.exporting.strings.hashing import utf8_lengths
 from oneshotfl.exporting.strings.texts import END, Texts
@@ -15,18 +16,35 @@ from oneshotfl.exporting.strings.tokenizing.models import tokens_of
 from oneshotfl.exporting.strings.tokenizing.normalizers import normalized
 from oneshotfl.exporting.strings.tokenizing.settings import Settings, UnsupportedError
 from oneshotfl.exporting.strings.tokenizing.splitters import split
-from oneshotfl.exporting.strings.vectors import Runs, arange, is_one_of, previous, where
-from oneshotfl.formats.columns import TEXT_BUCKETS
+from oneshotfl.exporting.strings.vectors import Runs, arange, is_one_of, previous, repeated, where
 
 
-def token_matrices(texts: Texts, tokenizer: Any, prompt: str, lower_case: bool) -> list[Array]:
-    """The ids and the mask that a sentence encoder gives its model. A blank has an empty mask."""
+def token_matrices(texts: Texts, windows: Windows) -> list[Array]:
+    """The ids and mask of all windows, and which text has each. A blank has an empty mask."""
     texts = texts.overwritten(texts.is_in("\0"), " ").squeezed()  # as `as_letters`
-    texts = texts.only(texts.rows.so_far(utf8_lengths(texts.codes)) <= TEXT_BUCKETS)
-    is_blank, texts = texts.lengths.equals(0), texts.prefixed(prompt)
-    ids = _tokenized(texts.lowered() if lower_case else texts, tokenizer).emptied(is_blank)
+    texts = texts.only(texts.rows.so_far(utf8_lengths(texts.codes)) <= windows.most_bytes)
+    is_blank, texts = texts.lengths.equals(0), texts.prefixed(windows.prompt)
+    ids = _tokenized(texts.lowered() if windows.lower_case else texts, windows.tokenizer)
+    ids, rows = _in_windows(ids if windows.is_whole else ids.cut(windows.length), windows)
+    ids = ids.inserted(ids.rows.is_start, windows.before)
+    ids = ids.inserted(ids.is_end, windows.after).emptied(is_blank[rows])
     matrix = ids.padded(op("ReduceMax", op("Max", ids.lengths, 1), keepdims=0), -1)
-    return [where(matrix < 0, tokenizer.padding["pad_id"], matrix), (matrix >= 0).ints()]
+    members = arange(is_blank.size).column().equals(rows).float32()
+    return [op("Max", matrix, 0), (matrix >= 0).ints(), members]
+
+
+def _in_windows(ids: Texts, windows: Windows) -> tuple[Texts, Array]:
+    """As `Windows` cuts them, with the row that each comes from."""
+    prompts = op("Min", ids.lengths, windows.repeated)
+    bodies, room = ids.lengths - prompts, windows.length - windows.repeated
+    counts = op("Max", (bodies + (room - 1)) // room, 1)
+    rows, turns = repeated(counts)
+    starts, stops = ((turns + step) * bodies[rows] // counts[rows] for step in (0, 1))
+    lengths = prompts[rows] + stops - starts
+    owners, places = repeated(lengths + 1)
+    skipped = where(places < windows.repeated, 0, starts[owners])
+    codes = ids.codes[ids.rows.starts[rows][owners] + skipped + places]
+    return Texts(where(places < lengths[owners], codes, END)), rows
 
 
 def _tokenized(texts: Texts, tokenizer: Any) -> Texts:
@@ -38,24 +56,8 @@ def _tokenized(texts: Texts, tokenizer: Any) -> Texts:
     texts = normalized(_with_added(texts, plain), settings["normalizer"])
     words = split(_with_added(texts, tidied), settings["pre_tokenizer"])
     codes = tokens_of(words, settings["model"])
-    ids = Texts(
-        where(codes >= TOKEN, codes - TOKEN, END).only((codes >= TOKEN) | codes.equals(END))
-    )
-
-    before, after = _frame(tokenizer)
-    most = tokenizer.truncation["max_length"] - len(before) - len(after)
-    ids = ids.cut(most)
-    ids = ids.inserted(ids.rows.is_start, before)
-    return ids.inserted(ids.is_end, after)
-
-
-def _frame(tokenizer: Any) -> tuple[list[int], list[int]]:
-    """The special tokens before and after every text."""
-    encoded = tokenizer.encode("a 1")
-    own = [place for place, sequence in enumerate(encoded.sequence_ids) if sequence is not None]
-    if not own:
-        raise UnsupportedError("a vocabulary without a token for unknown words")
-    return encoded.ids[: own[0]], encoded.ids[own[-1] + 1 :]
+    is_kept = (codes >= TOKEN) | codes.equals(END)
+    return Texts(where(codes >= TOKEN, codes - TOKEN, END).only(is_kept))
 
 
 def _with_added(texts: Texts, added: dict[str, Settings]) -> Texts:
