@@ -8,8 +8,19 @@ import oneshotfl
 from oneshotfl.cli import options, printing, terminal
 from oneshotfl.common.errors import OneShotError
 
+
+def _trust(
+    trust: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="A helper's .pub file, from the helper: leave it the noise."),
+    ] = None,
+) -> None:
+    """Privacy"""
+
+
 _at_a_site = options.sharing(
     options.privacy,
+    _trust,
     options.task_settings,
     options.site_options,
     options.reading,
@@ -19,8 +30,15 @@ _at_a_site = options.sharing(
 
 
 def _masks(
+    helper: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="A helper's .pub file: it adds the noise once, for all sites."),
+    ] = None,
+    receiver: Annotated[
+        str | None, Option(metavar="FILE", help="The receiver's .pub file. Goes with --helper.")
+    ] = None,
     roster: Annotated[
-        str | None, Option(metavar="FILE", help="The sites' .pub files, joined: mask the sums.")
+        str | None, Option(metavar="FILE", help="The sites' .pub files, joined: mask in pairs.")
     ] = None,
     run: Annotated[str | None, Option(metavar="NAME", help="Names this masked sum.")] = None,
     colluding: Annotated[

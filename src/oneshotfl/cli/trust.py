@@ -1,4 +1,4 @@
-"""The commands for keys, encryption and audits."""
+"""The commands for keys, encryption, helpers and audits."""
 
 from typing import Annotated
 
@@ -6,6 +6,8 @@ from typer import Argument, Option
 
 import oneshotfl
 from oneshotfl.cli import options, printing, terminal
+from oneshotfl.cli.receiver import Newest, SiteFiles, Without
+from oneshotfl.common.wording import counted, listing
 
 
 def keygen(
@@ -34,6 +36,44 @@ def decrypt(
 ) -> None:
     """Open a file that was sealed for you."""
     terminal.show(f"Wrote {oneshotfl.decrypt(file, output, key=key)}.")
+
+
+def request(
+    files: SiteFiles,
+    output: Annotated[str, options.output("The request to write.")],
+    release: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="An earlier release, whose files are then left out."),
+    ] = None,
+    without: Without = None,
+    newest: Newest = False,
+    roster: options.Roster = None,
+) -> None:
+    """Ask a helper to release the total of masked files."""
+    written = oneshotfl.request(
+        files, output, release=release, without=without or (), newest=newest, roster=roster
+    )
+    terminal.show(
+        f"Wrote {written.path}, for {counted(len(written.sites), 'site')} "
+        f"({listing(written.sites)}). Send it to {listing(written.helpers, 16)}."
+    )
+
+
+def release(
+    request: Annotated[str, Argument(metavar="REQUEST", help="The receiver's request.")],
+    key: Annotated[str, Option(metavar="FILE", help="The helper's private key.")],
+    output: Annotated[str, options.output("The release to write.")],
+    accept_epsilon: Annotated[
+        float | None,
+        Option(metavar="E", help="Release files again, if their total ε is then at most this."),
+    ] = None,
+) -> None:
+    """As a helper, answer a request, with one dose of noise."""
+    written = oneshotfl.release(request, output, key=key, accept_epsilon=accept_epsilon)
+    terminal.show(
+        f"Wrote {written.path}, for {counted(written.files, 'file')}, at ε = {written.epsilon:g} "
+        f"and δ = {written.delta:g}. Send it to the receiver."
+    )
 
 
 @options.sharing(options.reading, options.grouping)

@@ -61,7 +61,7 @@ def inspect(file: PathLike) -> FileInfo:
                 site=card.site.name if card.site else None,
                 rows=dict(zip(card.classes, card.site.rows, strict=False)) if card.site else {},
                 sources={
-                    source.title: [] if card.task.secure else list(source.classes)
+                    source.title: [] if card.task.is_masked else list(source.classes)
                     for source in card.sources
                 },
                 bytes=stored.path.stat().st_size,
@@ -86,7 +86,7 @@ def inspect(file: PathLike) -> FileInfo:
 
 
 def _origin(card: Card) -> str:
-    if card.site is None and card.task.secure:
+    if card.site is None and card.task.is_masked:
         return (
             "The class names, the task's settings and the sites, but not which holds which class."
         )

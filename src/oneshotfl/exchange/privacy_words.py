@@ -1,15 +1,14 @@
 """What a file's guarantee means, and where it ends, for readers who are not specialists."""
 
 import math
-
-import scipy
+from statistics import NormalDist
 
 from oneshotfl.common.wording import listing
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.card import Card, Guarantee, NoGuarantee, NoPrivacy, Protection
 
 _LONG_SHOT = 1e-6
-_USES = {"calibrate": "calibration", "distill": "distill", "unlabelled": "--unlabelled"}
+_USES = {"calibrate": "calibration", "unlabelled": "--unlabelled"}
 
 
 def privacy_words(card: Card) -> list[str]:
@@ -45,7 +44,31 @@ def privacy_words(card: Card) -> list[str]:
             f"those of all {len(secure.sites)} sites. The total still reveals the sum and count of "
             "a class that only this site holds."
         )
-    return words + privacy_warnings(card)
+    return words + trust_words(card) + privacy_warnings(card)
+
+
+def trust_words(card: Card) -> list[str]:
+    """Whom the guarantee relies on, where a task has helpers."""
+    words, trusted = [], card.guarantee.helpers if card.guarantee else {}
+    if card.site and card.task.helpers:
+        words.append(
+            f"Its sums are masked. Only the receiver with the key {card.task.helpers.receiver} can "
+            "read them, in a total, after each helper has added noise."
+        )
+        if card.guarantee and not trusted:
+            words.append(
+                "It trusts no helper, and so has noise of its own too. To leave the noise to a "
+                "helper, pass --trust with its .pub file, and keep the task's ε and δ."
+            )
+    if trusted:
+        names = ", ".join(f"{name} ({key})" for name, key in trusted.items())
+        who = f"the helper {names}" if len(trusted) == 1 else f"at least one of the helpers {names}"
+        together = "That helper and the receiver" if len(trusted) == 1 else "They and the receiver"
+        words.append(
+            f"It trusts {who} to add the noise, and not to collude with the receiver. {together} "
+            "together could read the exact sums of a site that trusts them."
+        )
+    return words
 
 
 def privacy_warnings(card: Card) -> list[str]:
@@ -57,7 +80,7 @@ def privacy_warnings(card: Card) -> list[str]:
             "no guarantee. Guard it like the rows themselves."
         )
     if card.unprotected_rows:
-        uses = listing(_USES[use] for use in card.unprotected_rows)
+        uses = listing(_USES.get(use, use) for use in card.unprotected_rows)
         words.append(
             f"The receiver's own rows went into it with no noise (through {uses}), and no "
             "guarantee covers them. Guard it like those rows."
@@ -73,7 +96,7 @@ def _meaning(card: Card, terms: Guarantee) -> str:
     if terms.mu is None:
         most = _LONG_SHOT * math.exp(terms.epsilon)
     else:
-        most = float(scipy.special.ndtr(scipy.special.ndtri(_LONG_SHOT) + terms.mu))
+        most = NormalDist().cdf(NormalDist().inv_cdf(_LONG_SHOT) + terms.mu)
     odds = math.floor(1 / (most + terms.delta))  # μ leaves out the chance that a lone name passes
     limit = f"is right at most one time in {odds:,}" if odds > 1 else "may, at this ε, be right"
     return (

@@ -1,5 +1,6 @@
 """The contract that sites share: what must agree for their files to combine."""
 
+import json
 import os
 import tomllib
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 
 from oneshotfl.common.errors import OneShotError, name_of, unreadable
 from oneshotfl.common.limits import MOST_CLASSES, MOST_FEATURES, MOST_TASK_BYTES, within
-from oneshotfl.common.names import join_names, name_key, printable
+from oneshotfl.common.names import ambiguous_keys, class_key, join_names, name_key, printable
 from oneshotfl.common.validation import Count, Delta, Digest, Epsilon, Name, Record
 from oneshotfl.formats.columns import Table, column_key
 from oneshotfl.formats.images import SIDE, Images
@@ -96,10 +97,10 @@ class Task(Record):
 
     @model_validator(mode="after")
     def _names_are_unambiguous(self) -> Self:
-        if len(join_names(self.classes)) != len(self.classes):
+        if len(set(self.classes)) != len(self.classes):
             raise ValueError("'classes' lists one class twice")
         grouped = self.class_names(name for names in self.groups.values() for name in names)
-        if len(join_names(grouped)) != len(grouped):
+        if len(join_names(grouped, self.classes)) != len(grouped):
             raise ValueError("'groups' lists one class twice")
         targets = self.alias_keys()
         for alias, name in self.aliases.items():
@@ -123,6 +124,11 @@ class Task(Record):
         if self.helpers and self.secure:
             raise ValueError("it cannot have both a helper and pairwise masks")
         return self
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        """The classes, in the order in which files hold them."""
+        return join_names(self.classes, self.classes)
 
     @property
     def is_masked(self) -> bool:
@@ -181,7 +187,13 @@ class Task(Record):
     def class_names(self, labels: Iterable[str]) -> list[str]:
         """The classes that labels stand for, once aliases are applied."""
         aliases = {name_key(alias): name for alias, name in reversed(self.aliases.items())}
-        return [aliases.get(name_key(label), label) for label in labels]
+        exact = ambiguous_keys(self.classes)  # an alias for aa must not capture a listed AA
+        return [
+            self.aliases.get(label, label)
+            if exact and class_key(label) in exact
+            else aliases.get(name_key(label), label)
+            for label in labels
+        ]
 
     def groups_of(self, classes: Iterable[str]) -> list[str | None]:
         owners = [group for group, members in self.groups.items() for _ in members]
@@ -195,6 +207,8 @@ class Task(Record):
         Helpers are not among these, since their batches combine with ordinary files.
         """
         columns = self.table.columns if self.table else {}
+        exact = ambiguous_keys(columns, column_key)
+        names = [name if column_key(name) in exact else column_key(name) for name in columns]
         outcome = self.table.outcome if self.table else None
         colluding = self.secure.colluding if self.secure else None
         has_marks = self.table is not None and self.table.preparation == "hashed-v2"
@@ -208,7 +222,10 @@ class Task(Record):
             "aliases": self.alias_keys(),
             "groups": {name: sorted(map(name_key, of)) for name, of in self.groups.items()},
             "embeddings": self.embeddings,
-            **{f"the column '{column_key(name)}'": of.plain() for name, of in columns.items()},
+            **{
+                f"the column '{name}'": column.plain()
+                for name, column in zip(names, columns.values(), strict=True)
+            },
             **({} if outcome is None else {"table.outcome": outcome.plain()}),
             "recipe": self.recipe,
             "secure.run": self.secure and self.secure.run,
@@ -234,8 +251,11 @@ def toml_value(value: Any) -> str:
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         within(Path(path).stat().st_size, MOST_TASK_BYTES, "bytes", path, "Give a task file")
-        with Path(path).open(encoding="utf-8-sig") as stream:
-            settings = tomllib.loads(stream.read(MOST_TASK_BYTES))
+        with Path(path).open("rb") as stream:
+            content = stream.read(MOST_TASK_BYTES)
+        # Windows PowerShell writes UTF-16, and joined files may each bring a byte-order mark.
+        text = content.decode(json.detect_encoding(content)).replace("\n\ufeff", "\n")
+        settings = tomllib.loads(text)
     except OSError as error:
         raise unreadable(path, error) from None
     except UnicodeDecodeError:

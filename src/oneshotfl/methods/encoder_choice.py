@@ -40,7 +40,7 @@ Shape = tuple[int, ...]
 def wants_photo_encoder(task: Task, family: Family, data: DataSource | None) -> bool:
     """Whether the task leaves its encoder open, and the typical picture is large once cropped."""
     is_open = task.encoder is None and task.fingerprint is None and not task.images.tiles
-    if data is None or not (is_open and family.sends_sums and task.form == "pictures"):
+    if data is None or not (is_open and not family.trains_networks and task.form == "pictures"):
         return False
     left, top, right, bottom = task.images.crop or (0, 0, 1, 1)
     sides = []
@@ -95,11 +95,8 @@ def _sizes(source: DataSource, task: Task) -> Iterator[Shape]:
                 yield _size_in((1, *row.shape), row.dtype, task)
         elif isinstance(x, np.ndarray):
             yield _size_in(x.shape, x.dtype, task)
-    elif path.suffix.lower() == ".npz" and path.is_file():
+    elif npz.holds_arrays(path):
         yield _size_in(*npz.layout_of_x(path), task)
-    elif path.suffix.lower() == ".npy" and path.is_file():
-        x = npz.mapped_npy(path)
-        yield _size_in(x.shape, x.dtype, task)
     else:
         for file in _files(source, path):
             with suppress(OneShotError):  # --skip-unreadable may leave it out

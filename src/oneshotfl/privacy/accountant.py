@@ -13,10 +13,10 @@ from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from statistics import NormalDist
 from typing import Any, Literal
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from oneshotfl.common.arrays import Floats
@@ -66,6 +66,8 @@ class Accountant:
 
     `listed` holds the public class names; without any, names must be released too. Under masks,
     `shared_among` sites each add their part of the noise. `weights` says how networks are trained.
+    Trusted `helpers` add all of the noise later, so releases are counted but stay exact here, and
+    may leave only through a `Sealer`.
     """
 
     def __init__(
@@ -76,7 +78,13 @@ class Accountant:
         listed: Sequence[str] = (),
         shared_among: int = 1,
         weights: Weights | None = None,
+        helpers: Mapping[str, str] | None = None,
     ) -> None:
+        if helpers and (weights or not listed):
+            raise RuntimeError("a helper can add noise only to sums, of listed classes")
+        self._helpers = dict(helpers or {})
+        self.spent: dict[str, tuple[float, float]] = {}
+        """Each release's share of μ², and its sensitivity."""
         self.level, self.secret, self.unspent = level, secret, 1.0
         self._names, self._shared_among, self._training = list(listed), shared_among, weights
         self._classes: tuple[str, ...] = ()
@@ -118,7 +126,7 @@ class Accountant:
         if self.level is None:
             return 0
         names = np.arange(1, _MOST_NAMES + 1)
-        tails = -scipy.special.ndtri(self._names_delta / names)
+        tails = -np.array([NormalDist().inv_cdf(self._names_delta / count) for count in names])
         return float((1 / np.sqrt(names) + self.deviation_at(share) * tails).max())
 
     def release_names(self, names: NDArray[Any], people: NDArray[Any], share: float) -> list[str]:
@@ -182,6 +190,7 @@ class Accountant:
             mu=None if self._sgd else mu,
             noise=self._noise,
             shared_among=self._shared_among,
+            helpers=self._helpers,
             class_threshold=self._threshold,
             sgd=self._sgd,
         ).protecting(unit)
@@ -194,7 +203,9 @@ class Accountant:
         if not (0 < sensitivity < math.inf and np.isfinite(values).all()):
             raise RuntimeError(f"{name} is not bounded, so no noise would hide it")
         self.unspent -= share
-        self._noise[name] = self.deviation_at(share)
+        self.spent[name], self._noise[name] = (share, sensitivity), self.deviation_at(share)
+        if self._helpers:
+            return values
         self._deviations[name] = deviation = sensitivity * self._noise[name]
         return self.secret.with_noise(name, values, deviation)
 
@@ -236,7 +247,14 @@ def mu_for(epsilon: float, delta: float) -> float:
     return steps * step / (1 + 1e-6)
 
 
+def epsilon_for(mu: float, delta: float) -> float:
+    """The least ε at which this μ is (ε, δ)-private."""
+    step = 1e-4
+    steps = range(int(mu * (mu + 10) / step))
+    return step * bisect(steps, -delta, key=lambda n: -_delta(n * step, mu))
+
+
 def _delta(epsilon: float, mu: float) -> float:
-    """Balle and Wang (2018), in logarithms: a weak guarantee's ε is past what exp can take."""
-    first, second = (scipy.special.log_ndtr(sign * mu / 2 - epsilon / mu) for sign in (1, -1))
-    return math.exp(first) - math.exp(epsilon + second)
+    """Balle and Wang (2018). Where exp would overflow, the result errs on the safe side."""
+    first, second = (math.erfc((epsilon / mu + side * mu / 2) / 2**0.5) / 2 for side in (-1, 1))
+    return first - math.exp(min(epsilon, 700)) * second

@@ -11,13 +11,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from oneshotfl.common.errors import warn
 from oneshotfl.common.folders import state_folder
 from oneshotfl.common.wording import counted
 from oneshotfl.formats.task import Level
+from oneshotfl.privacy.accountant import epsilon_for, mu_for
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.storage.output import write_private
 
@@ -49,10 +49,10 @@ class Ledger:
         if cohort.identifiers is not None:
             self._marks["person_marks"] = _enciphered(key, cohort.identifiers)
 
-    def earlier(self, level: Level, release: str = "") -> str | None:
+    def _earlier(self, cost: NDArray[np.float64], release: str) -> str | None:
         """What the site should be told, if files other than this `release` hold these people."""
         cohort, plain_rows = self._cohort, cache(self._cohort.plain_rows)
-        spent, files = np.zeros((cohort.people.max() + 1, 2)), 0
+        spent, files = np.zeros((cohort.people.max() + 1, len(cost))), 0
         for entry in self._entries(release):
             is_known = np.zeros(len(cohort.people), bool)
             for name, marks in ({"rows": plain_rows()} if "rows" in entry else self._marks).items():
@@ -62,24 +62,28 @@ class Ledger:
                     len(earlier), len(np.unique(marks))
                 ):
                     is_known |= found
-            spent[np.unique(cohort.people[is_known])] += entry["terms"]
+            spent[np.unique(cohort.people[is_known])] += entry["cost"]
             files += bool(is_known.any())
         if not files:
             return None
-        epsilon, delta = spent.max(0) + level
+        epsilon, delta = np.max([_total(*own) for own in np.unique(spent + cost, axis=0)], 0)
         return (
             f"{cohort.name}: {counted(int(spent.any(1).sum()), 'person', 'people')} in it already "
             f"went into {counted(files, 'other file')} on this machine. Budgets add up: if all are "
             f"sent, they have a total of ε = {epsilon:g} and δ = {delta:g}."
         )
 
-    def spend(self, level: Level, release: str) -> None:
-        """`release` names the noisy numbers. Sending the same ones again costs nothing."""
-        if told := self.earlier(level, release):
+    def spend(self, level: Level, release: str, *, is_helped: bool = False) -> None:
+        """`release` names the noisy numbers. Sending the same ones again costs nothing.
+
+        A file `is_helped` if it leaves its noise to a helper.
+        """
+        cost = np.array([*level, *((*level, mu_for(*level)) if is_helped else (0, 0, 0))])
+        if told := self._earlier(cost, release):
             warn(told)
         entry, path = io.BytesIO(), self._folder / f"{release}.npz"
         marks: dict[str, Any] = {name: np.unique(own) for name, own in self._marks.items()}
-        np.savez(entry, terms=level, **marks)
+        np.savez(entry, terms=cost[:2], helped=cost[2:], **marks)
         try:
             if not path.exists():
                 write_private(path, entry.getvalue())
@@ -97,15 +101,28 @@ class Ledger:
         for path in paths:
             try:
                 with np.load(path) as stored:
-                    entry = {**stored, "terms": stored["terms"].reshape(2)}
+                    helped = stored.get("helped", np.zeros(3)).reshape(3)
+                    entry = {**stored, "cost": np.append(stored["terms"].reshape(2), helped)}
             except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
                 warn(f"{path}: this record of an earlier budget is damaged, and is not counted.")
             else:
                 yield entry
 
 
+def _total(
+    epsilon: float, delta: float, helped_epsilon: float, helped_delta: float, helped_mu: float
+) -> Level:
+    """Files that leave their noise to a helper may all get one dose, and their μ then add up."""
+    if helped_mu:
+        together = round(epsilon_for(helped_mu, helped_delta), 2)
+        epsilon += max(0, together - helped_epsilon)
+    return Level(epsilon, delta)
+
+
 def _enciphered(key: bytes, hashes: Hashes) -> Hashes:
     """AES of one block for each, as a keyed hash that takes a whole array at once."""
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
     blocks = np.stack([hashes, np.zeros_like(hashes)], 1).astype("<u8")
     cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
     return np.frombuffer(cipher.update(blocks.tobytes()), "<u8")[::2]

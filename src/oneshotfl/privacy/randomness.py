@@ -5,16 +5,18 @@ import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy
-from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms
 from numpy.typing import NDArray
 
 from oneshotfl.common.errors import warn
 from oneshotfl.common.folders import state_folder
 from oneshotfl.storage.output import write_private
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers import CipherContext
 
 _KEY_BYTES = 32
 _CHUNK = 2**16
@@ -57,25 +59,30 @@ class Secret:
         return Secret(digest.digest())
 
     def uniform(self, purpose: str, count: int) -> NDArray[np.float64]:
-        return _uniform(self.about(purpose)._stream(), count)
+        return _uniform(chacha(self.about(purpose).key), count)
 
     def with_noise(self, name: str, values: NDArray[Any], deviation: float) -> NDArray[np.float64]:
         """Other values get other noise: a draw that served twice would cancel in a difference."""
-        stream, noisy = (
-            self.about(name, deviation, values)._stream(),
-            values.astype(np.float64, "C"),
-        )
+        stream = chacha(self.about(name, deviation, values).key)
+        noisy = values.astype(np.float64, "C")
+        if noisy.size > _CHUNK:
+            from scipy.special import ndtri as quantiles
+        else:  # for a table's few draws, importing SciPy would take longer than it saves
+            quantiles = np.vectorize(NormalDist().inv_cdf, [float])
         for start in range(0, noisy.size, _CHUNK):
             part = noisy.reshape(-1)[start : start + _CHUNK]
-            draws = scipy.special.ndtri(_uniform(stream, _TERMS * len(part))).reshape(_TERMS, -1)
+            draws = quantiles(_uniform(stream, _TERMS * len(part))).reshape(_TERMS, -1)
             part += deviation / math.sqrt(_TERMS) * draws.sum(0)
         return noisy
 
-    def _stream(self) -> CipherContext:
-        return Cipher(algorithms.ChaCha20(self.key, bytes(16)), None).encryptor()
+
+def chacha(key: bytes) -> "CipherContext":
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+
+    return Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor()
 
 
-def _uniform(stream: CipherContext, count: int) -> NDArray[np.float64]:
+def _uniform(stream: "CipherContext", count: int) -> NDArray[np.float64]:
     """Strictly between 0 and 1."""
     bits = np.frombuffer(stream.update(bytes(8 * count)), "<u8") >> np.uint64(12)
     return np.asarray((bits + 0.5) / 2**52)

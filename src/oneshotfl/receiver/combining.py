@@ -13,6 +13,7 @@ from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods import family_for
 from oneshotfl.methods.interface import Choices
 from oneshotfl.receiver.assembly import write_model
+from oneshotfl.receiver.batches import unmasked
 from oneshotfl.receiver.gathering import Request, gathered, sites_named
 from oneshotfl.receiver.harm import Trial
 from oneshotfl.receiver.renaming import Names, warn_of_lookalikes
@@ -51,6 +52,8 @@ def combine(
     sensitivity: ByClass | None = None,
     prevalence: ByClass | None = None,
     unlabelled: Data | list[Data] | None = None,
+    release: PathLike | Iterable[PathLike] | None = None,
+    key: PathLike | None = None,
 ) -> FileInfo:
     """Check the sites' files and write one model of all their classes, or of `classes`.
 
@@ -63,6 +66,9 @@ def combine(
     methods, `teachers` to `monoclass`, `score` to both, and `priors` to `ridge`. The order of files
     matters only where `monoclass` takes the first teacher on offer. `mapping` gives classes new
     names, and so joins those that sites spelled differently.
+
+    Files that were masked for a helper need its `release`, and the receiver's private `key`. Give
+    one release for each helper and batch.
 
     With `roster`, every file must be signed by the key listed for its site. `cap` is the most rows
     that one `ridge` site counts for. `validate` holds labelled rows on which each site is tried;
@@ -78,11 +84,12 @@ def combine(
     with Transfers() as transfers:
         paths = transfers.files(files, "combine")
         calibrate, roster = transfers.input(calibrate), transfers.input(roster)
-        validate = transfers.input(validate)
+        validate, key = transfers.input(validate), transfers.local(key, "--key")
+        releases = transfers.files(release, "--release") if release else []
         sources = [transfers.input(data) for data in _each_of(unlabelled)]
         output = transfers.output(output)
         reject = checked_rate(reject)
-        path = check_model_output(output, *paths, *sources, calibrate, validate, roster)
+        path = check_model_output(output, *paths, *releases, *sources, calibrate, validate, roster)
         checked_device(device)
         choices = Choices(score, rule, normalise, teachers, priors, cap, prevalence or None)
         names = None if classes is None else listed_names(classes)
@@ -96,8 +103,11 @@ def combine(
         with thresholds.added(path, device) as draft, gathered(paths, request) as given:
             _warn_of_exact(given)
             sites = family_for(given[0]).usable(given)
+            for option, value in {"--validate": validate, "--cap": cap}.items():
+                if value is not None:
+                    refuse_masked(sites, option)
+            sites = unmasked(sites, releases, key)
             if trial_rows is not None:
-                refuse_masked(sites, "--validate")
                 Trial(sites, trial_rows, choices, device).warn_of_harm()
             write_model(
                 sites, draft, choices, names, reject, rows, device, compare=True, unlabelled=sources

@@ -88,8 +88,9 @@ def _needed(hub: Place, request: Request) -> list[Entry]:
 def _serving(
     headers: list[StoredFile], request: Sequence[str], choices: Choices
 ) -> list[StoredFile]:
-    offered = join_names(name for header in headers for name in header.card.classes)
-    classes = requested(request, offered, headers[0].card.task)
+    task = headers[0].card.task
+    offered = join_names((name for header in headers for name in header.card.classes), task.classes)
+    classes = requested(request, offered, task)
     holders = [fitting(h)[0] for h in headers if overlap(h.card.classes, classes)]
     if len({header.card.family for header in holders}) > 1:
         return holders  # to be refused, with the option that would mend it

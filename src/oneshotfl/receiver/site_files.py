@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -61,7 +62,7 @@ def _site_key(file: StoredFile) -> str:
 
 
 def withdrawn(files: list[StoredFile], without: Sequence[str]) -> list[StoredFile]:
-    if without:
+    if without and any(file.card.task.secure for file in files):
         refuse_masked(files, "--without")
     leaving = {name_key(name): name for name in without}
     titles = {_site_key(file): file.as_source().title for file in files}
@@ -128,16 +129,16 @@ def _check_files(files: Sequence[StoredFile], earlier: Sequence[OneShotError]) -
 
 def _warn_of_one_origin(files: Sequence[StoredFile]) -> None:
     """One machine may play several sites. Names say that it does; without them, nothing can."""
-    origins = [file.site.origin for file in files]
+    origins = Counter(file.site.origin for file in files)
     suspects = {file.site.origin for file in files if file.site.name is None} - {None}
     if twins := [
         name_of(file.path)
-        for file, origin in zip(files, origins, strict=True)
-        if origin in suspects and origins.count(origin) > 1
+        for file in files
+        if file.site.origin in suspects and origins[file.site.origin] > 1
     ]:
         warn(
             f"{listing(twins, 3)} were written on one machine, and may be from the same site. Its "
-            "people would then count twice, at twice the ε. Give one file for each site, and have "
+            "people would then count twice, at a larger ε. Give one file for each site, and have "
             "sites name themselves with --site."
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from oneshotfl.common.errors import OneShotError
-from oneshotfl.common.names import absent, join_names, name_key
+from oneshotfl.common.names import absent, name_key
 from oneshotfl.common.wording import listing
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.roster import Roster
@@ -34,8 +34,8 @@ def refuse_masked(files: Sequence[StoredFile], what: str) -> None:
         raise OneShotError(
             what,
             "cannot work on masked files, which hide each site's part of the total",
-            "Leave it out. Nor is a new run without a site safe: its total, taken from this one, "
-            "is that site's sums",
+            "Leave it out. Nor is a second total without a site free: taken from this one, it "
+            "gives that site's sums",
         )
 
 
@@ -45,7 +45,7 @@ def check_masked_set(files: Sequence[StoredFile]) -> None:
         return
     check_signers(files, secure, "its task")
     newest = max(file.card.format for file in files)
-    expected = list(map(name_key, join_names(files[0].card.task.classes)))
+    expected = list(map(name_key, files[0].card.task.listed))
     for file in files:
         if list(map(name_key, file.card.classes)) != expected:
             raise file.refusal("its classes are not those of its task")

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -70,6 +70,7 @@ def check(
     classes: ClassNames | None = None,
     without: ClassNames | None = None,
     fast: bool = False,
+    trust: PathLike | Iterable[PathLike] | None = None,
 ) -> Check:
     """Read all of a site's data as `train` would, and report on it. No file is left behind."""
     with Transfers() as transfers:
@@ -94,6 +95,7 @@ def check(
             device=device,
             fast=fast,
             group=group,
+            trust=transfers.files(trust, "--trust") if trust else None,
         )
         source = options.source(data, ClassChoice.of(classes, without))
         with warnings.catch_warnings(record=True) as caught:

@@ -1,10 +1,13 @@
-"""A task may ask for less noise than the default, but only a site's own option grants that."""
+"""A task may ask a site for less noise, or for trust. Only the site's own option grants that."""
+
+from collections.abc import Iterable
 
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import name_key
 from oneshotfl.common.wording import listing
 from oneshotfl.formats.keys import PrivateKey
-from oneshotfl.formats.task import DEFAULT_LEVEL, Task
+from oneshotfl.formats.task import DEFAULT_LEVEL, Task, read_keys
+from oneshotfl.methods import family_of
 from oneshotfl.privacy.masks import Sharing
 from oneshotfl.storage.output import PathLike
 
@@ -16,11 +19,32 @@ def sharing_of(agreed: Task) -> Sharing | None:
     return Sharing(len(agreed.secure.sites) - agreed.secure.colluding, agreed.level)
 
 
+def trusts_helpers(agreed: Task, trust: PathLike | Iterable[PathLike] | None) -> bool:
+    """Whether the site has vouched for a helper of the task. One honest helper is enough."""
+    if not (vouched := read_keys(trust or (), "--trust")):
+        return False
+    listed = agreed.helpers.keys.values() if agreed.helpers else ()
+    if strangers := [name for name, key in vouched.items() if key not in listed]:
+        raise OneShotError(
+            "--trust",
+            f"the task does not list the key of {listing(strangers)} as a helper's",
+            "Ask the receiver for a task made with that key, or leave --trust out and add this "
+            "site's own noise",
+        )
+    return True
+
+
 def granted_level(
-    path: PathLike | None, agreed: Task, epsilon: float | None, delta: float | None, exact: bool
+    path: PathLike | None,
+    agreed: Task,
+    epsilon: float | None,
+    delta: float | None,
+    exact: bool,
+    trusts: bool,
 ) -> dict[str, float | None]:
     """The ε and δ to lay over the task, given the site's own options."""
     sharing = sharing_of(agreed)
+    is_shared = trusts or sharing is not None
     if not isinstance(exact, bool):
         raise OneShotError("--exact", f"{exact!r} is neither True nor False", "Give either")
     if exact and sharing:
@@ -35,13 +59,13 @@ def granted_level(
         if own is None and asked > usual:
             granted[name] = usual
             wishes.append(f"--{name} {asked:g}")
-        elif isinstance(own, float | int) and own > asked and (sharing or getattr(agreed, name)):
+        elif isinstance(own, float | int) and own > asked and (is_shared or getattr(agreed, name)):
             warn(
                 f"--{name} {own:g} protects less than the {asked:g} that the task asks for."
-                + " The sites share that noise, so it is kept." * bool(sharing)
+                + " The sites share that noise, so it is kept." * is_shared
             )
-            granted[name] = asked if sharing else own
-    if wishes:
+            granted[name] = asked if is_shared else own
+    if wishes and family_of(agreed.method).can_be_private:  # any other method is refused later
         wanted = "exact sums, from which rows can be rebuilt" if agreed.exact else "less noise"
         warn(
             f"{path}: asks for {wanted}. This site's file has the usual noise all the same, and "

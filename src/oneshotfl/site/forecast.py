@@ -19,6 +19,7 @@ from oneshotfl.formats.container import write_file
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import Public, SiteOptions
 from oneshotfl.privacy.accountant import Accountant
+from oneshotfl.privacy.helper import Sealer
 from oneshotfl.privacy.masks import fixed_point
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.plan import Plan
@@ -43,11 +44,10 @@ def sample_rows(labels: Labels, task: Task) -> Indices:
     return np.union1d(firsts, np.linspace(0, len(labels.indices) - 1, count).astype(np.int64))
 
 
-def _accountant_of(plan: Plan, classes: tuple[str, ...]) -> Accountant:
-    """It has spent what names cost, so that the terms are the real file's, and all have passed."""
-    task = plan.task.model_copy(update={"classes": classes if plan.task.classes else ()})
-    accountant = replace(plan, task=task).accountant(Secret(b"never sent"))
-    if not task.classes:
+def _trial_accountant(plan: Plan, classes: tuple[str, ...]) -> Accountant:
+    """Every name passes, at its real cost, so that the terms are those of the real file."""
+    accountant = plan.accountant(Secret(b"never sent"))
+    if not plan.task.classes:
         share = plan.family.counts_share
         names = np.repeat(classes, 1 + round(2 * accountant.threshold_at(share)))
         accountant.release_names(names, np.arange(len(names)), share)
@@ -57,7 +57,7 @@ def _accountant_of(plan: Plan, classes: tuple[str, ...]) -> Accountant:
 def forecast(plan: Plan, rows: Indices, sample: Prepared) -> Forecast:
     """`sample` holds the prepared `rows`. Reading is not counted in the seconds."""
     data, task = plan.data, plan.task
-    family, listed = plan.family, join_names([*task.classes, *data.labels.classes])
+    family, listed = plan.family, join_names([*task.classes, *data.labels.classes], task.classes)
     if task.classes:  # a class that the task lacks is reported, and must not stop this
         task = task.model_copy(update={"classes": listed})
     if task.secure or (task.classes and family.sends_sums and not task.exact):
@@ -75,7 +75,8 @@ def forecast(plan: Plan, rows: Indices, sample: Prepared) -> Forecast:
         # Sums are for every class, and are sent with the counts that the site really has.
         labels = (data.labels.of_rows if schedule else data.labels.at)(rows[:count])
         few = replace(data, ids=range(count), read=read, known_labels=labels)
-        accountant, epochs = _accountant_of(plan, labels.classes), list[float]()
+        accountant = _trial_accountant(replace(plan, task=task), labels.classes)
+        epochs: list[float] = []
         counts = (labels if schedule else data.labels).units()
         accountant.release_counts(labels.classes, counts, family.counts_share)
         options = SiteOptions(
@@ -95,6 +96,8 @@ def forecast(plan: Plan, rows: Indices, sample: Prepared) -> Forecast:
     accountant, once, epoch = timed(len(rows))
     each_row = (max(0.0, once - fixed) + epoch * (schedule.epochs if schedule else 0)) / len(rows)
     public = Public(fixed_point if task.secure else None)
+    if task.helpers:
+        public = Public(Sealer(task, plan.agreed_level, accountant))
     contents = site_file(trial, accountant.released, accountant.terms(plan.unit), public, Sender())
     with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder:
         write_file(path := Path(folder, "site.safetensors"), *contents)

@@ -3,14 +3,14 @@
 `check` describes a plan, `train` carries it out, and `simulate` makes one for each site.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self, cast
 
 from oneshotfl.common.errors import OneShotError, SmallClassError, warn
 from oneshotfl.common.extras import checked_device
-from oneshotfl.common.names import absent, join_names
+from oneshotfl.common.names import absent
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, Dataset, Grouping, open_data, sheet_of, sourced
 from oneshotfl.data.class_choice import ClassChoice
@@ -22,7 +22,7 @@ from oneshotfl.data.tables.proposal import Proposal, propose
 from oneshotfl.encoders import check_fast
 from oneshotfl.exchange.cohorts import cohort_of, survey, with_people
 from oneshotfl.formats.columns import Outcome, Table, column_key
-from oneshotfl.formats.task import Task, read_task
+from oneshotfl.formats.task import Level, Task, read_task
 from oneshotfl.methods import family_of, settle_task
 from oneshotfl.methods.interface import Family
 from oneshotfl.methods.ridge.disclosure import exposed_classes
@@ -30,7 +30,7 @@ from oneshotfl.privacy.accountant import Accountant, Weights
 from oneshotfl.privacy.ledger import Cohort
 from oneshotfl.privacy.masks import Sharing
 from oneshotfl.privacy.randomness import Secret
-from oneshotfl.site.consent import granted_level, sharing_of
+from oneshotfl.site.consent import granted_level, sharing_of, trusts_helpers
 from oneshotfl.site.model_choice import with_suited_model
 from oneshotfl.storage.output import PathLike
 
@@ -61,6 +61,7 @@ class Options:
     device: str = "auto"
     fast: bool = False
     group: Grouping | None = None
+    trust: PathLike | Iterable[PathLike] | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -83,6 +84,10 @@ class Plan:
     source: DataSource
     device: str
     sharing: Sharing | None
+    agreed_level: Level
+    """The task's own, before this site's options."""
+    trusts: bool = False
+    """Whether the site has vouched for one of the task's helpers."""
     is_proposed: bool = False
     """Whether the table's columns come from its rows, for want of an agreed task."""
 
@@ -93,14 +98,15 @@ class Plan:
         if source.group is None and not source.is_ungrouped and agreed.group is not None:
             source = replace(source, group=agreed.group)
         settings, is_simulated = options.settings, purpose == "simulate"
+        trusts = trusts_helpers(agreed, options.trust)
         if is_simulated:  # its files go nowhere, so no site need agree
             settings["exact"] = options.exact or (agreed.exact and not options.epsilon)
+            settings["exact"] |= not family_of(options.method or agreed.method).can_be_private
         else:
             level = options.epsilon, options.delta, options.exact
-            settings |= granted_level(options.task, agreed, *level)
-        may_propose = (
-            purpose != "train" and agreed.form == "pictures"
-        )  # as it does if it says nothing
+            settings |= granted_level(options.task, agreed, *level, trusts)
+        # A task that says nothing of its data has the form "pictures".
+        may_propose = purpose != "train" and agreed.form == "pictures"
         proposal = proposal_for(source) if may_propose else None
         if proposal is not None:
             reasons = [f"'{name}' {reason}" for name, reason in proposal.left_out.items()]
@@ -108,12 +114,8 @@ class Plan:
                 "No task lists the table's columns, so they are taken as init would propose from "
                 "this data." + f" Left out: {listing(reasons)}." * bool(reasons)
             )
-        task, _ = settle_task(
-            options.task,
-            source,
-            proposal.table if proposal else None,
-            **settings,
-        )
+        table = proposal.table if proposal else None
+        task, _ = settle_task(options.task, source, table, **settings)
         if source.is_ungrouped:
             task = task.model_copy(update={"group": None})
         _refuse_group_as_input(task)
@@ -121,7 +123,9 @@ class Plan:
         if is_simulated and proposal and options.encoder is None and agreed.encoder is None:
             task = with_suited_model(task, open_data(source, task, labelled=True))
         device = checked_device(options.device)
-        return cls(options, task, source, device, sharing_of(agreed), bool(proposal))
+        return cls(
+            options, task, source, device, sharing_of(agreed), agreed.level, trusts, bool(proposal)
+        )
 
     @property
     def family(self) -> Family:
@@ -155,13 +159,14 @@ class Plan:
     def accountant(self, secret: Secret) -> Accountant:
         task, weights = self.task, "dp-sgd" if self.task.epsilon else "unprotected"
         # Only a site itself can meet stricter terms of its own, so it then adds all that noise.
-        is_shared = self.sharing is not None and self.sharing.level == task.level
+        is_agreed = task.level == self.agreed_level
         return Accountant(
             None if task.exact else task.level,
             secret,
-            listed=join_names(task.classes),
-            shared_among=self.sharing.sites if self.sharing and is_shared else 1,
+            listed=task.listed,
+            shared_among=self.sharing.sites if self.sharing and is_agreed else 1,
             weights=None if self.family.sends_sums else cast(Weights, weights),
+            helpers=task.helpers.keys if task.helpers and self.trusts and is_agreed else None,
         )
 
     def cohort(self) -> Cohort:

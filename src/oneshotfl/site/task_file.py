@@ -16,16 +16,26 @@ from oneshotfl.data.tables.outcomes import unsupported_labels
 from oneshotfl.data.tables.proposal import Proposal
 from oneshotfl.formats.columns import Outcome
 from oneshotfl.formats.images import Images
-from oneshotfl.formats.task import Task, read_roster
+from oneshotfl.formats.task import Task, read_keys, read_roster, toml_value
 from oneshotfl.methods import complete_task, settle_task
 from oneshotfl.site.model_choice import with_suited_model
 from oneshotfl.site.plan import Options, proposal_for
 from oneshotfl.site.task_text import task_text
-from oneshotfl.storage.guards import check_text_output
+from oneshotfl.storage.guards import Kind, check_output
 from oneshotfl.storage.output import PathLike, write_text
 from oneshotfl.storage.transfers import Transfers
 
 _REMEDIES = {"pixel_range": "Give BLACK WHITE", "crop": "Give LEFT TOP RIGHT BOTTOM, from 0 to 1"}
+
+_HELPERS = """
+[helpers]
+# Each site masks its sums, and a helper adds the noise once, to their total. A site leaves out its
+# own noise only if it passes --trust with a .pub file that it got from the helper itself.
+receiver = {receiver}
+
+[helpers.keys]
+{keys}
+"""
 
 
 def init(
@@ -60,6 +70,8 @@ def init(
     slices: str | int | None = None,
     plane: str | None = None,
     dictionary: bool = False,
+    helper: PathLike | Iterable[PathLike] | None = None,
+    receiver: PathLike | None = None,
 ) -> Path:
     """Check that a sample of data can be read, and write a task file for it.
 
@@ -67,9 +79,11 @@ def init(
     The table may be a header alone or, with `dictionary`, have a row that describes each column.
     Where the label is a measurement, `cuts` divides it into ranges, which are the classes.
     Unless `encoder` is given, the sample also decides whether boundaries are straight.
-    `classes` lists all the federation's classes. With `roster` and `run`, sites mask their sums,
-    and share the noise so that it holds while at most `colluding` of them (0) side with the
-    receiver. `exact` asks sites for sums without noise, to which each must still agree.
+    `classes` lists all the federation's classes. With the .pub files of a `helper` (or several)
+    and of the `receiver`, sites mask their sums and the helper adds the noise once.
+    With `roster` and `run`, sites mask their sums in pairs, and share the noise so that it holds
+    while at most `colluding` of them (0) side with the receiver.
+    `exact` asks sites for sums without noise, to which each must still agree.
     `group` is the column, array or pattern that names each row's patient, part or session.
     Pictures are cut to `crop` (left, top, right and bottom, from 0 to 1) and resized to
     `resolution`. With `tiles` along each side, each is encoded, and `pooling` is rms, max or mean.
@@ -80,7 +94,8 @@ def init(
     with Transfers() as transfers:
         encoder = transfers.local(encoder, "--encoder")
         data, roster = transfers.input(data), transfers.input(roster)
-        output = transfers.output(output)
+        helpers = transfers.files(helper, "--helper") if helper else []
+        receiver, output = transfers.input(receiver), transfers.output(output)
         options = Options(
             method=method,
             encoder=encoder,
@@ -118,12 +133,14 @@ def init(
         if classes is None and proposal:
             classes = proposal.classes
         task = _with_lists(task, classes, roster, run, colluding)
+        if helpers or receiver:
+            task = _with_helpers(task, helpers, receiver)
         modality = modality_of(task)
         if given and not modality.is_spatial:
             raise OneShotError(given[0], "applies only to pictures", "Leave it out")
         if pooling and not task.images.tiles:
             raise OneShotError("--pooling", "applies only to tiles", "Add --tiles")
-        path = check_text_output(output, data, encoder, roster)
+        path = check_output(output, Kind.TASK, data, encoder, roster)
         if path.exists() and not force:
             raise OneShotError(
                 path, "already exists", "Give another path, or replace it with --force"
@@ -143,7 +160,7 @@ def init(
                 "you send it.",
                 Advice,
             )
-        write_text(path, task_text(task, left_out))
+        write_text(path, task_text(task, left_out) + _helpers_text(task))
         return transfers.done(path)
 
 
@@ -211,3 +228,25 @@ def _with_lists(
     return complete_task(
         Task.checked(settings, "--roster", "Give --classes, and three or more keys")
     )[0]
+
+
+def _with_helpers(task: Task, helpers: list[PathLike], receiver: PathLike | None) -> Task:
+    if not (helpers and receiver):
+        raise OneShotError(
+            "--receiver" if helpers else "--helper", "is needed too", "Give both .pub files"
+        )
+    first, *others = read_roster(receiver).sites.values()
+    if others:
+        raise OneShotError(receiver, "lists several keys", "Give the receiver's own .pub file")
+    settings = task.plain() | {
+        "helpers": {"keys": read_keys(helpers, "--helper"), "receiver": first}
+    }
+    remedy = "Give --classes, another key than the receiver's, and no --roster"
+    return complete_task(Task.checked(settings, "--helper", remedy))[0]
+
+
+def _helpers_text(task: Task) -> str:
+    if task.helpers is None:
+        return ""
+    keys = (f"{toml_value(name)} = {toml_value(key)}" for name, key in task.helpers.keys.items())
+    return _HELPERS.format(receiver=toml_value(task.helpers.receiver), keys="\n".join(keys))

@@ -1,7 +1,7 @@
 """Training once, and writing the file that a site sends."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from oneshotfl.formats.task import Task
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Public, SiteOptions
 from oneshotfl.privacy.accountant import Released
+from oneshotfl.privacy.helper import Sealer
 from oneshotfl.privacy.ledger import Ledger
 from oneshotfl.privacy.masks import Masker
 from oneshotfl.privacy.randomness import Secret
@@ -31,7 +32,7 @@ from oneshotfl.site.consent import signing_key
 from oneshotfl.site.plan import Options, Plan
 from oneshotfl.site.review import review
 from oneshotfl.storage.checkpoints import Monitor, checkpointing
-from oneshotfl.storage.guards import check_binary_output
+from oneshotfl.storage.guards import Kind, check_output
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
 
@@ -76,6 +77,7 @@ def train(
     classes: ClassNames | None = None,
     without: ClassNames | None = None,
     fast: bool = False,
+    trust: PathLike | Iterable[PathLike] | None = None,
 ) -> FileInfo:
     """Train on one site's labelled rows and write its file.
 
@@ -86,6 +88,8 @@ def train(
     The file is differentially private for each person, at `epsilon` (8) and `delta` (0.00001). A
     network on pictures is so only if `epsilon` is given. `exact` leaves all noise out, and
     `allow_small_classes` then accepts that a `ridge` class of under five rows is exposed.
+    `trust` is the .pub file of a helper that the task lists, got from the helper itself. The site
+    then leaves the noise to that helper, and relies on it not to collude with the receiver.
 
     `key` is the site's private key, which signs the file and, if the task asks, masks it. `ray` is
     the address of the site's own cluster, which then does the encoding. `fast` runs a pretrained
@@ -118,9 +122,10 @@ def train(
             device=device,
             fast=fast,
             group=group,
+            trust=transfers.files(trust, "--trust") if trust else None,
         )
         plan = Plan.of(options.source(data, ClassChoice.of(classes, without)), options)
-        path = check_binary_output(output, data, task, outside, encoder, key)
+        path = check_output(output, Kind.WEIGHTS, data, task, outside, encoder, key)
         check_site_name(site)
         seed = whole_number(seed, "--seed", least=0)
         sender = Sender(site, whole_number(revision, "--revision", least=1), seed, key)
@@ -139,7 +144,8 @@ def carry_out(
     ray: str | None = None,
     epoch_seconds: list[float] | None = None,
 ) -> FileInfo:
-    task, masker = plan.task, None
+    task = plan.task
+    masker: Masker | Sealer | None = None
     if ray is not None and task.encoder is None:
         raise OneShotError(
             "--ray", "shares out encoding, and this method has no encoder", "Leave it out"
@@ -153,6 +159,8 @@ def carry_out(
     secret = Secret(f"{sender.seed} {sender.name}".encode()) if sender.is_simulated else None
     secret = secret or Secret.of_site()
     accountant = plan.accountant(secret.about(*_inputs(plan, sender)))
+    if task.helpers:
+        masker = Sealer(task, plan.agreed_level, accountant)
     data = release_classes(plan.data, task, plan.family, accountant)
     rng = generator(sender.seed, name_key(sender.name or ""), *map(name_key, data.labels.classes))
     if task.epsilon:
@@ -170,11 +178,13 @@ def carry_out(
         if not sender.is_simulated:
             origin = secret.about("origin", task.agreed_settings()).key[:16].hex()
         elif not isinstance(terms, NoPrivacy):
-            terms = NoGuarantee(mechanism="simulated", noise=terms.noise)
+            terms = NoGuarantee(mechanism="simulated", noise=terms.noise, helpers=terms.helpers)
         public = Public(masker, outside is not None)
         card, tensors = site_file(task, accountant.released, terms, public, sender, origin)
         if isinstance(terms, Guarantee):
-            Ledger(secret, plan.cohort()).spend(task.level, accountant.released.name())
+            # Equal sums that are sealed under other terms get another dose, and so cost again.
+            name = masker.name if isinstance(masker, Sealer) else accountant.released.name()
+            Ledger(secret, plan.cohort()).spend(task.level, name, is_helped=bool(terms.helpers))
         write_file(path, card, tensors, key)
     return inspect(path)
 
@@ -208,9 +218,8 @@ def site_file(
     family = family_of(task.method)
     payload = family.payload(task, released, public)
     rows = [max(int(released.is_exact), round(count)) for count in released.counts.tolist()]
-    site = Site(
-        name=sender.name, revision=sender.revision, rows=() if task.secure else rows, origin=origin
-    )
+    shown = () if task.is_masked else rows
+    site = Site(name=sender.name, revision=sender.revision, rows=shown, origin=origin)
     card = Card(
         kind="site",
         family=family.name,

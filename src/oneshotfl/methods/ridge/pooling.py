@@ -1,8 +1,8 @@
 """Adding the sites' sums: which classes they hold between them, and how much each site counts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,8 @@ from oneshotfl.formats.container import Array, StoredFile
 from oneshotfl.methods.ridge.sums import (
     Sums,
     Totals,
+    Unmasked,
     counts_of,
-    masked_noise,
-    masked_totals,
     noise_of,
     totals_of,
     triangle_size,
@@ -27,11 +26,12 @@ _EVIDENT = 3.5
 _LIKELY, _DROWNED = 2, 8
 _TOLERATED_NOISE = 4
 USUAL_SPREAD = 0.5
+"""Of rows about their class's mean, as a squared length."""
 
 
 @dataclass(frozen=True)
 class _Part:
-    """One file, or the total of masked ones."""
+    """One file, or the total of a batch of masked ones."""
 
     places: NDArray[np.int64]
     """Of its classes among the pool's, or -1. A mapping may have given two of them one place."""
@@ -42,6 +42,23 @@ class _Part:
     read: Callable[[], Totals]
     class_noise: tuple[float, ...] | None = None
     copies: float = 1
+
+    @classmethod
+    def of(cls, file: StoredFile, classes: Sequence[str]) -> "_Part":
+        places = np.array(positions(file.card.classes, classes))
+        if isinstance(file, Unmasked):
+            total = file.total
+            return cls(places, total.counts, total.stated_noise, True, lambda: total)
+        details = file.details(Sums)
+        return cls(
+            places,
+            counts_of(file),
+            noise_of(file),
+            lists_all=file.card.has_noisy_counts and bool(file.card.task.classes),
+            read=lambda: totals_of(file, file.tensors()),
+            class_noise=details.class_noise,
+            copies=details.copies or 1,
+        )
 
     @property
     def sum_variances(self) -> Floats:
@@ -86,115 +103,127 @@ class Pool:
     """The variance of the noise on each of the `rows`."""
 
 
+Weights = Sequence[NDArray[np.generic]]
+"""For each part, a number for each of its classes."""
+
+
 class Sites:
+    masked_total = None
+
     def __init__(self, files: Sequence[StoredFile], classes: Sequence[str]) -> None:
-        self.classes, self.masked_total = classes, None
-        places = [np.array(positions(file.card.classes, classes)) for file in files]
-        if files[0].card.is_masked:
-            self.masked_total = total = masked_totals(files)
-            noise = masked_noise(files)
-            self.parts = [_Part(places[0], total.counts, noise, True, lambda: total)]
-        else:
-            self.parts = [
-                _Part(
-                    own,
-                    counts_of(file),
-                    noise_of(file),
-                    _lists_all(file),
-                    partial(_read, file),
-                    file.details(Sums).class_noise,
-                    file.details(Sums).copies or 1,
-                )
-                for file, own in zip(files, places, strict=True)
-            ]
+        # The files of a batch share one total, which must count once.
+        distinct = {id(file.total if isinstance(file, Unmasked) else file): file for file in files}
+        self.classes, self.parts = classes, [_Part.of(file, classes) for file in distinct.values()]
 
     def held(self) -> tuple[NDArray[np.bool_], float]:
         """Which classes show, at one site or in the total; and about how many rows that takes."""
         return self._shows | self._is_drowned, max(0.5, _EVIDENT * self._faint[1].max())
 
-    def pooled(self, features: int, cap: int | None = None, *, as_sent: bool = False) -> Pool:
-        """One file at a time. A site of more than `cap` rows counts as only that many.
-
-        Unless the sums are wanted `as_sent`, a site whose noise is out of proportion counts less.
-        """
-        size, counted = len(self.classes), self._counted()
-        rows = [float(p.counts @ used) for p, used in zip(self.parts, counted, strict=True)]
-        caps = [1 if as_sent else 1 / part.copies for part in self.parts]
+    def pooled(self, features: int, cap: int | None = None) -> Pool:
+        """A site of more than `cap` rows counts as only that many."""
+        rows = np.array([part.counts @ used for part, used in self._with(self._counted)])
+        caps = np.array([1 / part.copies for part in self.parts])
         if cap is not None:
-            caps = [min(most, cap / max(cap, own)) for most, own in zip(caps, rows, strict=True)]
-        weigh = not as_sent and self._deviations("gram").any()
-        weights = np.multiply(caps, self._scatter_weights(rows, caps) if weigh else 1).tolist()
-        triangle: Array = np.zeros(triangle_size(features), np.float32 if weigh else np.float64)
-        class_sums, mean_sums = np.zeros((2, size, features))
-        counts, all_rows, mean_counts, mean_variances, triangle_noise, count_noise = np.zeros(
-            (6, size)
+            caps = np.minimum(caps, cap / rows.clip(min=cap))
+        is_noisy = self._deviations("gram").any()
+        weights = caps * self._scatter_weights(rows, caps) if is_noisy else caps
+        in_rows, in_scatter = (
+            [factor * used for factor, used in zip(factors, self._counted, strict=True)]
+            for factors in (caps, weights)
         )
-        sites, class_triangles = [], None
-        # Under a cap, a site must not gain weight by declaring less noise than is usual.
-        least_variance = 0 if cap is None else np.median(self._deviations("class_sums")) ** 2
-        with working("Adding sums", len(self.parts)) as advance:
-            for part, used, capped, weight in zip(self.parts, counted, caps, weights, strict=True):
-                own, variance = part.read(), part.sum_variances
-                if own.class_triangles is None:
-                    triangle += own.triangle if weight == 1 else weight * own.triangle
-                else:
-                    added = weight * part.by_class(used[:, None] * own.class_triangles, size)
-                    class_triangles = added if class_triangles is None else class_triangles + added
-                    triangle_noise += part.by_class(
-                        used * (weight * part.noise.get("gram", 0)) ** 2, size
-                    )
-                class_sums += weight * part.by_class(used[:, None] * own.class_sums, size)
-                by_class = part.by_class(used * part.counts, size)
-                counts += weight * by_class
-                all_rows += capped * by_class
-                count_noise += part.by_class(
-                    used * (capped * part.noise.get("counts", 0)) ** 2, size
-                )
-                # A site's mean errs by its noise as well as by its sample.
-                least = max(1, _EVIDENT * part.noise.get("counts", 0))
-                sample = USUAL_SPREAD * (capped * part.counts).clip(min=least)
-                trust = (
-                    capped * used * sample / (sample + features * variance.clip(min=least_variance))
-                )
-                mean_sums += part.by_class(trust[:, None] * own.class_sums, size)
-                mean_counts += part.by_class(trust * part.counts, size)
-                mean_variances += part.by_class(trust**2 * variance, size)
-                sites.append(
-                    SiteTotal(own.class_sums[used].sum(0), by_class, float(used @ variance))
-                )
-                advance(1)
+        in_means = self._mean_weights(features, caps, is_capped=cap is not None)
+        gram, class_sums, mean_sums, sites = self._sums(features, weights, in_means)
+
         noise = {
-            name: float(np.linalg.norm(np.multiply(weights, self._deviations(name))))
+            name: float(np.linalg.norm(weights * self._deviations(name)))
             for name in sorted({name for part in self.parts for name in part.noise})
         }
-        if class_triangles is not None:
-            triangle = class_triangles.sum(0)
+        by_class = gram.ndim > 1
+        triangle_noise = self._variances(in_scatter, "gram") * by_class
+        if by_class:
             noise |= {"gram": float(triangle_noise.sum()) ** 0.5} if noise else {}
+        counts, count_noise = self._counts(in_scatter), self._variances(in_rows, "counts")
+        mean_variances = self._total(
+            own**2 * part.sum_variances for part, own in self._with(in_means)
+        )
         # Noise may leave a class no rows. Its mean is then as good as unknown.
-        mean_counts = np.maximum(mean_counts, np.sqrt(mean_variances) + 1e-100)
+        mean_counts = np.maximum(self._counts(in_means), np.sqrt(mean_variances) + 1e-100)
         return Pool(
-            Totals(triangle, class_sums, counts.clip(min=1) if weigh else counts, noise),
-            all_rows.clip(min=np.sqrt(count_noise)),
-            mean_sums / mean_counts[:, None],
-            mean_variances / mean_counts**2,
-            sites,
-            class_triangles,
-            triangle_noise,
-            count_noise,
+            total=Totals(
+                gram.sum(0) if by_class else gram,
+                class_sums,
+                counts.clip(min=1) if is_noisy else counts,
+                noise,
+            ),
+            rows=self._counts(in_rows).clip(min=np.sqrt(count_noise)),
+            means=mean_sums / mean_counts[:, None],
+            mean_noise=mean_variances / mean_counts**2,
+            sites=sites,
+            class_triangles=gram if by_class else None,
+            triangle_noise=triangle_noise,
+            count_noise=count_noise,
         )
 
-    def copies(self) -> float | None:
-        """Of all the sites' rows together, where any repeat."""
-        rows, copies = np.transpose([(part.counts.sum(), part.copies) for part in self.parts])
-        return float(rows.sum() / (rows / copies).sum()) if copies.max() > 1 else None
+    def _sums(
+        self, features: int, weights: Floats, in_means: Weights
+    ) -> tuple[Array, Floats, Floats, list[SiteTotal]]:
+        """Reads one file at a time: the products, the class sums for scatter and for means."""
+        size, sites = len(self.classes), []
+        precision = np.float32 if self._deviations("gram").any() else np.float64
+        gram: Array = np.zeros(triangle_size(features), precision)
+        class_sums, mean_sums = np.zeros((2, size, features))
+        each = zip(self.parts, self._counted, weights.tolist(), in_means, strict=True)
+        with working("Adding sums", len(self.parts)) as advance:
+            for part, used, weight, in_mean in each:
+                own = part.read()
+                if own.class_triangles is None:
+                    gram += own.triangle if weight == 1 else weight * own.triangle
+                else:
+                    gram = gram + weight * part.by_class(used[:, None] * own.class_triangles, size)
+                class_sums += weight * part.by_class(used[:, None] * own.class_sums, size)
+                mean_sums += part.by_class(in_mean[:, None] * own.class_sums, size)
+                counts, variance = (
+                    part.by_class(used * part.counts, size),
+                    used @ part.sum_variances,
+                )
+                sites.append(SiteTotal(own.class_sums[used].sum(0), counts, float(variance)))
+                advance(1)
+        return gram, class_sums, mean_sums, sites
 
-    def class_noise(self) -> tuple[float, ...]:
-        """The deviation of each class's plain total, to which only its own sites add noise."""
-        variances = [
-            part.by_class(used * part.sum_variances, len(self.classes))
-            for part, used in zip(self.parts, self._counted(), strict=True)
-        ]
-        return tuple(np.sqrt(np.sum(variances, 0)).tolist())
+    def _mean_weights(self, features: int, caps: Floats, *, is_capped: bool) -> list[Floats]:
+        """A site's mean errs by its noise as well as by its sample, and counts less for that."""
+        # Under a cap, a site must not gain weight by declaring less noise than is usual.
+        least_variance = np.median(self._deviations("class_sums")) ** 2 * is_capped
+        weights = []
+        for part, used, capped in zip(self.parts, self._counted, caps, strict=True):
+            least_rows = max(1, _EVIDENT * part.noise.get("counts", 0))
+            sampling = USUAL_SPREAD * (capped * part.counts).clip(min=least_rows)
+            noise = features * part.sum_variances.clip(min=least_variance)
+            weights.append(capped * used * sampling / (sampling + noise))
+        return weights
+
+    def _scatter_weights(self, rows: Floats, caps: Floats) -> Floats:
+        """A tiny site has much noise and few rows, and must not drown the rest."""
+        variances, sizes = self._deviations("gram") ** 2, rows.clip(min=1)
+        precisions = sizes / variances.clip(min=variances[variances > 0].min())
+        usual = np.quantile(precisions, 0.5, weights=sizes * caps, method="inverted_cdf")
+        return np.asarray(np.minimum(1, _TOLERATED_NOISE * precisions / usual))
+
+    def _with(self, weights: Weights) -> Iterable[tuple[_Part, Array]]:
+        return zip(self.parts, weights, strict=True)
+
+    def _total(self, values: Iterable[Array]) -> Floats:
+        """Of a number for each class of each part, by the pool's classes."""
+        each = [part.by_class(own, len(self.classes)) for part, own in self._with(list(values))]
+        return np.asarray(np.sum(each, 0))
+
+    def _counts(self, weights: Weights) -> Floats:
+        return self._total(own * part.counts for part, own in self._with(weights))
+
+    def _variances(self, weights: Weights, name: str) -> Floats:
+        return self._total(
+            (own * part.noise.get(name, 0)) ** 2 for part, own in self._with(weights)
+        )
 
     def _deviations(self, name: str) -> Floats:
         return np.array([part.noise.get(name, 0) for part in self.parts])
@@ -202,8 +231,8 @@ class Sites:
     @cached_property
     def _shows(self) -> NDArray[np.bool_]:
         rows, deviation = self._faint
-        evident = np.sum([p.by_class(p.is_evident, len(self.classes)) for p in self.parts], 0)
-        return np.asarray((evident > 0) | (rows > np.maximum(0.5, _EVIDENT * deviation)))
+        is_evident = self._total(part.is_evident for part in self.parts) > 0
+        return np.asarray(is_evident | (rows > np.maximum(0.5, _EVIDENT * deviation)))
 
     @cached_property
     def _is_drowned(self) -> bool:
@@ -218,32 +247,12 @@ class Sites:
     @cached_property
     def _faint(self) -> tuple[Floats, Floats]:
         """For each class, the total of the counts that are not evident alone, and its deviation."""
-        rows, variances = np.zeros((2, len(self.classes)))
-        for part in self.parts:
-            rows += part.by_class(~part.is_evident * part.counts, len(rows))
-            variances += (
-                part.by_class(~part.is_evident, len(rows)) * part.noise.get("counts", 0) ** 2
-            )
-        return rows, np.sqrt(variances)
+        is_faint = [~part.is_evident for part in self.parts]
+        return self._counts(is_faint), np.sqrt(self._variances(is_faint, "counts"))
 
+    @cached_property
     def _counted(self) -> list[NDArray[np.bool_]]:
         """A class's sum at a site that seems not to hold it would add nothing but noise."""
         rows, deviation = self._faint
         is_spread = (rows > _LIKELY * deviation) | (self._is_drowned & ~self._shows)
         return [(p.is_evident | is_spread[p.places]) & (p.places >= 0) for p in self.parts]
-
-    def _scatter_weights(self, rows: Sequence[float], caps: Sequence[float]) -> Floats:
-        """A tiny site has much noise and few rows, and must not drown the rest."""
-        variances = self._deviations("gram") ** 2
-        sizes = np.clip(rows, 1, None)
-        worth = sizes / variances.clip(min=variances[variances > 0].min())
-        usual = np.quantile(worth, 0.5, weights=sizes * caps, method="inverted_cdf")
-        return np.asarray(np.minimum(1, _TOLERATED_NOISE * worth / usual))
-
-
-def _read(file: StoredFile) -> Totals:
-    return totals_of(file, file.tensors())
-
-
-def _lists_all(file: StoredFile) -> bool:
-    return file.card.has_noisy_counts and bool(file.card.task.classes)

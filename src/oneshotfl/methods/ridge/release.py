@@ -12,13 +12,16 @@ import numpy as np
 
 from oneshotfl.common.arrays import Floats
 from oneshotfl.data import Dataset
+from oneshotfl.encoders import built_in
 from oneshotfl.formats.container import Array
 from oneshotfl.formats.task import Task
-from oneshotfl.methods.interface import SiteOptions
+from oneshotfl.methods.interface import Payload, Public, SiteOptions
 from oneshotfl.methods.ridge.accumulation import collected, offset_sums, summed
+from oneshotfl.methods.ridge.compression import compressed
 from oneshotfl.methods.ridge.shrinkage import denoised
-from oneshotfl.methods.ridge.sums import diagonal_places, layout_of, pack
+from oneshotfl.methods.ridge.sums import Sums, diagonal_places, layout_of, pack, with_true_diagonal
 from oneshotfl.privacy.accountant import Accountant, Released
+from oneshotfl.privacy.helper import Sealer
 from oneshotfl.storage.checkpoints import Stage
 
 _PRODUCTS_SHARE = {"linear": 0.5, "quadratic": 0.75}
@@ -44,7 +47,7 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
     accountant, unspent = options.accountant, options.accountant.unspent
     # A table's task centres it. A masked site's noise may be only a share, so nothing may be
     # steered by its noisy numbers.
-    if task.exact or task.secure or layout_of(task):
+    if task.exact or task.is_masked or layout_of(task):
         share = _PRODUCTS_SHARE[task.classifier or "linear"]
         by_class = task.classifier == "quadratic"
         grams, class_sums = summed(data, encoding, stage, clip=not task.exact, by_class=by_class)
@@ -66,10 +69,31 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
     )
 
 
+def site_payload(task: Task, released: Released, public: Public) -> Payload:
+    sums, counts, steps, seals = sums_of(released), released.counts, None, None
+    tensors = {"gram": sums.gram, "class_sums": sums.class_sums}
+    if isinstance(public.mask, Sealer):  # helpers add noise to the very arrays that were counted
+        tensors, seals = public.mask({**released.values, "counts": counts}), public.mask.seals
+    elif task.helpers:
+        raise RuntimeError("sums that wait for a helper's noise may leave only under its mask")
+    elif public.mask is not None:  # a share of the noise is too little to round after
+        tensors = public.mask(tensors | {"counts": counts})
+    elif not released.is_exact:
+        (tensors, steps), counts = compressed(tensors, sums.noise), counts.round()
+    details = Sums(
+        fingerprint=task.fingerprint or built_in(task, "--encoder")[1],
+        features=sums.class_sums.shape[1],
+        noise=None if released.is_exact else sums.noise,
+        steps=steps,
+        counts=None if public.mask else tuple(counts.tolist()),
+        seals=seals,
+    )
+    return Payload(details, tensors)
+
+
 def sums_of(released: Released) -> SentSums:
     class_sums, deviation = _class_sums(released)
-    gram = released.values["gram"].copy()
-    gram[..., diagonal_places(class_sums.shape[1])] *= math.sqrt(2)
+    gram = with_true_diagonal(released.values["gram"], class_sums.shape[1])
     if "offset_sums" in released.values:
         centres, _ = _centres(released, (class_sums, deviation))
         gram += pack((centres.T * released.counts.clip(min=1)) @ centres)

@@ -1,8 +1,8 @@
 """The sums in a `ridge` site's file: Σ φφᵀ, and Σ φ for each class, and the noise on them."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from oneshotfl.common.limits import MOST_FEATURES
 from oneshotfl.common.validation import Record
 from oneshotfl.encoders.columns import COLUMNS, Layout
 from oneshotfl.formats.container import DEFLATED, Array, Shapes, StoredFile, Tensors
+from oneshotfl.formats.helper import Seals
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.ridge.compression import inflated
 from oneshotfl.privacy.masks import masked_shapes, unmasked_total
@@ -39,6 +40,7 @@ class Sums(Encoded):
     """In a file that stands for several sites: the deviation of each class's sum."""
     copies: Annotated[float, Field(gt=1, le=1e9)] | None = None
     """In format 2, where rows repeat: how many of them are worth one. The sums are of them all."""
+    seals: Seals | None = Field(default=None, exclude_if=lambda seals: seals is None)
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,20 @@ class Totals:
             return cls(gram, class_sums, counts, noise)
         whole = {"gram": noise["gram"] * math.sqrt(len(gram))} if noise else {}
         return cls(gram.sum(0), class_sums, counts, noise | whole, gram)
+
+    @property
+    def stated_noise(self) -> dict[str, float]:
+        """As a file states it: where each class has products of its own, for those of one class."""
+        if self.class_triangles is None or not self.noise:
+            return self.noise
+        return self.noise | {"gram": self.noise["gram"] / math.sqrt(len(self.class_triangles))}
+
+
+@dataclass(frozen=True)
+class Unmasked(StoredFile):
+    """A masked file, once the total of its batch is known."""
+
+    total: Totals = field(kw_only=True)
 
 
 def layout_of(task: Task) -> Layout | None:
@@ -83,6 +99,9 @@ def site_shapes(file: StoredFile, features: int) -> Shapes:
         raise file.refusal("its card does not give the noise of each class")
     if details.copies and (file.card.is_masked or details.copies > counts_of(file).sum()):
         raise file.refusal("its card gives more copies of a row than it has rows")
+    helpers, seals = file.card.task.helpers, details.seals
+    if set(helpers.parties if helpers else ()) != set(seals.parties if seals else ()):
+        raise file.refusal("its seals are not those that its task asks for")
     shapes = _plain_shapes(file, features)
     if file.card.is_masked:
         return masked_shapes(shapes | {"counts": (classes,)})
@@ -106,6 +125,8 @@ def counts_of(file: StoredFile) -> NDArray[np.float64]:
 def noise_of(file: StoredFile) -> dict[str, float]:
     """What the site added, and what rounding to steps did."""
     details, noise = file.details(Sums), dict(file.card.noise)
+    if details.seals and details.noise is None:  # it left all that to its helpers
+        return {}
     noise = {name: noise[name] for name in noise.keys() & {"counts", "class_sums", "gram"}}
     if "gram" in noise:
         noise["gram"] *= (details.radius or 1) ** 2
@@ -139,15 +160,29 @@ def class_sums_of(file: StoredFile) -> Array:
     return inflated(tensors[DEFLATED + "class_sums"], details.steps["class_sums"], shape)
 
 
-def masked_noise(files: Sequence[StoredFile]) -> dict[str, float]:
-    noises = [noise_of(file) for file in files]
-    names = {name for noise in noises for name in noise}
-    return {name: math.hypot(*(own.get(name, 0) for own in noises)) for name in names}
-
-
 def masked_totals(files: Sequence[StoredFile]) -> Totals:
-    total = unmasked_total(files)
-    return Totals.of(total["gram"], total["class_sums"], total["counts"], masked_noise(files))
+    """Of a whole run with pairwise masks."""
+    return _batch_totals(unmasked_total(files), list(map(noise_of, files)))
+
+
+def helped_totals(files: Sequence[StoredFile], sums: Tensors, doses: Mapping[str, float]) -> Totals:
+    """From a batch's unmasked `sums`, and the deviations of the noise that helpers added."""
+    gram = with_true_diagonal(sums["gram"], sums["class_sums"].shape[1])
+    added = {**doses, "gram": math.sqrt(2) * doses.get("gram", 0)}
+    return _batch_totals(sums | {"gram": gram}, [*map(noise_of, files), added])
+
+
+def _batch_totals(sums: Tensors, noises: Sequence[Mapping[str, float]]) -> Totals:
+    names = {name for noise in noises for name in noise}
+    noise = {name: math.hypot(*(own.get(name, 0) for own in noises)) for name in names}
+    return Totals.of(sums["gram"], sums["class_sums"], sums["counts"], noise)
+
+
+def with_true_diagonal(released: Array, features: int) -> Array:
+    """Products are released with their diagonal divided by √2, so that all get the same noise."""
+    gram = released.copy()
+    gram[..., diagonal_places(features)] *= math.sqrt(2)
+    return gram
 
 
 def diagonal_places(features: int) -> NDArray[np.int64]:
