@@ -14,6 +14,8 @@ from .evaluation.evaluating import evaluate as evaluate
 from .evaluation.figures import Evaluation as Evaluation
 from .evaluation.merging import MergedEvaluation as MergedEvaluation
 from .evaluation.merging import merge as merge
+from .exchange.helper import Release as Release
+from .exchange.helper import release as release
 from .exchange.hub import Catalog as Catalog
 from .exchange.hub import Offer as Offer
 from .exchange.hub import catalog as catalog
@@ -43,6 +45,8 @@ from .methods.extension import register_recipe as register_recipe
 from .methods.plugins import SiteRows as SiteRows
 from .methods.plugins import Upload as Upload
 from .methods.plugins import register_method as register_method
+from .receiver.batches import Request as Request
+from .receiver.batches import request as request
 from .receiver.combining import combine as combine
 from .receiver.contribution import Contribution as Contribution
 from .receiver.contribution import contributions as contributions

@@ -40,6 +40,8 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
         trust.keygen,
         trust.encrypt,
         trust.decrypt,
+        trust.request,
+        trust.release,
         trust.audit,
     ),
     "Experiment": (lab.split, lab.study, lab.dataset),

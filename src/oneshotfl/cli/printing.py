@@ -42,6 +42,12 @@ def written(info: "FileInfo") -> None:
         counts = "; its counts are noisy" * bool(info.rows)
         level = f"ε = {terms['epsilon']:g}, δ = {terms['delta']:g}"
         show(f"It is private at {level}, for each {who}{counts}.")
+        if terms.get("helpers") or info.card["task"].get("helpers"):
+            from oneshotfl.exchange.privacy_words import trust_words
+            from oneshotfl.formats.card import Card
+
+            for sentences in trust_words(Card.model_validate(info.card)):
+                show(sentences)
     if calibration := info.card["calibration"]:
         basis = (
             f"measured on {counted(calibration['rows'], 'row')}"

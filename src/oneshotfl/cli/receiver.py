@@ -41,6 +41,12 @@ def combine(
     device: options.Device = "auto",
     mapping: Map = None,
     roster: options.Roster = None,
+    release: Annotated[
+        list[str] | None, Option(metavar="FILE", help="A helper's release. May be given again.")
+    ] = None,
+    key: Annotated[
+        str | None, Option(metavar="FILE", help="The receiver's private key. Goes with --release.")
+    ] = None,
     validate: Annotated[
         str | None,
         Option(metavar="DATA", help="Labelled rows on which to look for a harmful site."),
