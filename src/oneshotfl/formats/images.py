@@ -92,11 +92,16 @@ class Images(Record):
 
     @property
     def is_second(self) -> bool:
+        """Whether the preparation is the current one, and not one that stored tasks keep."""
         return self.preparation == "rgb-v2"
 
     @property
     def side(self) -> int:
         return self.resolution or _SIDES[self.preparation]
+
+    def rows_at_once(self, size: int) -> int:
+        """How many prepared pictures take the memory of `size` small ones."""
+        return max(min(size, 16), size * SIDE**2 // self.side**2)
 
     def in_tiles_of(self, side: int) -> Self:
         """For an encoder that takes this side. Equal meanings get equal settings."""
