@@ -11,9 +11,10 @@ from sklearn.preprocessing import normalize
 
 import oneshotfl
 from oneshotfl.formats.container import open_file
-from oneshotfl.methods.ridge.discriminant import _cross_validated, _spectrum
+from oneshotfl.methods.ridge.discriminant import cross_validated
 from oneshotfl.methods.ridge.pooling import Sites
 from oneshotfl.methods.ridge.shrinkage import denoised, shrunk_counts, shrunk_means, spikes
+from oneshotfl.methods.ridge.spectrum import Spectrum
 
 pytestmark = may_warn(EXACT_SUMS, FAINT_CLASSES)
 RNG = np.random.default_rng
@@ -123,8 +124,8 @@ def test_the_penalty_is_near_the_one_that_leave_one_out_would_choose(gap):
     x, y = embeddings(400, 0, features=200, gap=gap)
     file = open_file(oneshotfl.train((x, y), "site", exact=True))
     pool = Sites([file], file.card.classes).pooled(200)
-    spectrum = _spectrum(pool)
-    share = _cross_validated(spectrum, pool.means @ spectrum.axes, pool.rows)
+    spectrum = Spectrum.of(pool)
+    share = cross_validated(spectrum, pool.means @ spectrum.axes, pool.rows)
     theirs = RidgeCV(np.logspace(-4, 3, 36)).fit(x, np.eye(4)[y]).alpha_
     assert 1 / 3 < share * spectrum.variances.sum() / theirs < 3
 

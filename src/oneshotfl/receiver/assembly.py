@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from oneshotfl.adaptation.self_training import self_trained
 from oneshotfl.common.errors import OneShotError, name_of, warn
 from oneshotfl.common.limits import MOST_CLASSES, within
 from oneshotfl.common.names import absent, join_names, listed_names, positions
 from oneshotfl.common.wording import listing
-from oneshotfl.data import Data, open_data
+from oneshotfl.data import Data
 from oneshotfl.diagnostics.confounding import Confounding
 from oneshotfl.encoders.weights import LOCAL
 from oneshotfl.formats.card import Calibration, Card, weakest
@@ -38,14 +37,7 @@ def write_model(
     task, rows = _shared_task(used), None
     if calibrate is not None:
         rows = CalibrationRows.of(calibrate, task, names, reject or DEFAULT_REJECT)
-    if unlabelled and not family.sends_sums:
-        remedy = "Leave it out; distill can train a student on such rows"
-        raise OneShotError("--unlabelled", f"applies to ridge, not to {task.method}", remedy)
-    if unlabelled:
-        opened = [open_data(data, task, labelled=False) for data in unlabelled]
-        payload = self_trained(used, names, choices, opened, device)
-    else:
-        payload = family.combine(used, names, choices)
+    payload = family.combine(used, names, choices)
     if rows is not None and choices.prevalence:
         rows.warn_if_unlike(choices.prevalence, task, names)
     sources = [site.as_source() for site in used]
@@ -67,8 +59,6 @@ def write_model(
         privacy=weakest([site.card.privacy for site in used]),
         calibration=None if rows else _estimate(payload, reject),
     )
-    if card.details.get("unlabelled_rows"):
-        card = card.with_rows("unlabelled")
     write_calibrated(path, card, payload, rows, device)
 
 

@@ -15,7 +15,7 @@ from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.extras import checked_device
 from oneshotfl.data import Data, Dataset, open_data
 from oneshotfl.data.tables.preparation import bounds_of, in_scales
-from oneshotfl.encoders import USUAL, Running, check_fast
+from oneshotfl.encoders import USUAL, Running, check_fast, warn_of_cut_texts
 from oneshotfl.formats.card import Card
 from oneshotfl.formats.columns import Category
 from oneshotfl.formats.container import open_file
@@ -89,6 +89,7 @@ class Model:
         self, data: Dataset, cluster: Cluster | None = None
     ) -> Iterator[tuple[slice, Scores]]:
         """Each batch's rows and scores."""
+        warn_of_cut_texts(data, self.card.task, self.device)
         batches = data.batches("Scoring rows", 256)
         if cluster is None:
             return ((rows, self.score(batch)) for rows, batch in batches)

@@ -2,6 +2,11 @@
 
     rows → features → sums → release → file → total → shrunk moments → classifier
 
+At a site, `accumulation` adds up the rows, `release` adds the noise, and `sums` and `compression`
+lay out the file. At the receiver, `plausibility` checks each file and `pooling` adds them. A table
+then goes through `moments` and `stand_ins`, and all else through `spectrum` and `discriminant`.
+`classifier` writes the `solution`, and `scorers` reads it back.
+
 Sums do not depend on who held which row. Exact ones are the case of no noise.
 """
 
@@ -10,18 +15,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from oneshotfl.common.errors import OneShotError, name_of, warn
-from oneshotfl.common.errors import SmallClassError as SmallClassError
-from oneshotfl.common.errors import as_path as as_path
 from oneshotfl.common.names import absent, positions
 from oneshotfl.common.progress import working
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Dataset
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.encoders import Running, built_in, load_encoder
-from oneshotfl.encoders.batches import Encoding as Encoding
 from oneshotfl.encoders.columns import COLUMNS
 from oneshotfl.formats.container import Shapes, StoredFile
-from oneshotfl.formats.container import Tensors as Tensors
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import (
     DROWNED,
@@ -35,18 +36,14 @@ from oneshotfl.methods.interface import (
     in_fixed_order,
 )
 from oneshotfl.methods.ridge.classifier import Classifier, model_of
-from oneshotfl.methods.ridge.compression import compressed
-from oneshotfl.methods.ridge.disclosure import LEAST_CLASS_ROWS as LEAST_CLASS_ROWS
 from oneshotfl.methods.ridge.disclosure import description_of
-from oneshotfl.methods.ridge.disclosure import small_classes as small_classes
 from oneshotfl.methods.ridge.discriminant import discriminant
-from oneshotfl.methods.ridge.plausibility import IMPOSSIBLE, impossibility
+from oneshotfl.methods.ridge.moments import MOST_FEATURES, Moments
 from oneshotfl.methods.ridge.pooling import Pool, Sites
 from oneshotfl.methods.ridge.prevalence import check_choices, class_shares
-from oneshotfl.methods.ridge.release import release_sums, sums_of
+from oneshotfl.methods.ridge.release import release_sums, site_payload
 from oneshotfl.methods.ridge.scorers import RidgeScorer, TableScorer
 from oneshotfl.methods.ridge.shrinkage import shrunk_counts
-from oneshotfl.methods.ridge.solution import Solution
 from oneshotfl.methods.ridge.stand_ins import MOST_CLASSES, table_solution
 from oneshotfl.methods.ridge.sums import (
     Sums,
@@ -54,7 +51,6 @@ from oneshotfl.methods.ridge.sums import (
     site_shapes,
     suits_quadratic,
 )
-from oneshotfl.methods.ridge.sums import totals_of as totals_of
 from oneshotfl.privacy.accountant import Released
 
 
@@ -80,20 +76,7 @@ class Ridge(Family):
         release_sums(data, task, options)
 
     def payload(self, task: Task, released: Released, public: Public) -> Payload:
-        sums, counts, steps = sums_of(released), released.counts, None
-        tensors = {"gram": sums.gram, "class_sums": sums.class_sums}
-        if public.mask is not None:  # a share of the noise is too little to round after
-            tensors = public.mask(tensors | {"counts": counts})
-        elif not released.is_exact:
-            (tensors, steps), counts = compressed(tensors, sums.noise), counts.round()
-        details = Sums(
-            fingerprint=task.fingerprint or built_in(task, "--encoder")[1],
-            features=sums.class_sums.shape[1],
-            noise=None if released.is_exact else sums.noise,
-            steps=steps,
-            counts=None if public.mask else tuple(counts.tolist()),
-        )
-        return Payload(details, tensors)
+        return site_payload(task, released, public)
 
     def usable(self, files: Sequence[StoredFile]) -> Sequence[StoredFile]:
         return files
@@ -101,12 +84,6 @@ class Ridge(Family):
     def offered(self, files: Sequence[StoredFile]) -> tuple[str, ...]:
         """Masked and private files list every class, and only their total shows which have rows."""
         sites = Sites(files, super().offered(files))
-        if sites.masked_total is not None and (fault := impossibility(sites.masked_total)):
-            raise OneShotError(
-                "combine",
-                f"the total of these masked {IMPOSSIBLE}: {fault}",
-                "Masks hide which site is at fault, so have each run check, and start a new run",
-            )
         is_held, least = sites.held()
         held = [name for name, is_one in zip(sites.classes, is_held, strict=True) if is_one]
         if lost := absent(sites.classes, held):
@@ -123,9 +100,22 @@ class Ridge(Family):
     def combine(
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> Payload:
-        pooled = Pooled(files, classes, choices)
+        check_choices(choices)
+        task, features = files[0].card.task, _features(files[0])
+        if odd := [file for file in files if _features(file) != features]:
+            raise odd[0].refusal(f"has another number of features than {files[0].path}")
+        held = self.offered(files)
+        pool, kept = Sites(files, held).pooled(features, choices.cap), positions(classes, held)
+        counts = shrunk_counts(pool.rows, pool.count_noise)[kept]
+        shares = class_shares(choices, task, classes, counts)
+        _warn_of_drowned(pool, held, classes)
+        layout, moments = layout_of(task) if len(held) <= MOST_CLASSES else None, None
         with working("Solving", 1):
-            return pooled.model(pooled.pool, pooled.solved(pooled.pool))
+            solution = table_solution(pool, layout) if layout else discriminant(pool)
+        if layout and features <= MOST_FEATURES:
+            moments = Moments.of(pool, layout, files, classes, kept)
+        fingerprint = files[0].details(Sums).fingerprint
+        return model_of(solution, fingerprint, kept, shares, solution.anchors(pool), moments)
 
     def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
         check_choices(choices)
@@ -146,38 +136,6 @@ class Ridge(Family):
 
     def describe(self, file: StoredFile) -> Description:
         return description_of(file, _features(file))
-
-
-class Pooled:
-    """The sites' sums, added up for a model of these classes."""
-
-    def __init__(
-        self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
-    ) -> None:
-        check_choices(choices)
-        task, features = files[0].card.task, _features(files[0])
-        if odd := [file for file in files if _features(file) != features]:
-            raise odd[0].refusal(f"has another number of features than {files[0].path}")
-        if choices.cap is not None and files[0].card.is_masked:
-            raise OneShotError(
-                "--cap", "cannot work on masked files, which hide each site's sums", "Leave it out"
-            )
-        held = Ridge().offered(files)
-        self.pool = pool = Sites(files, held).pooled(features, choices.cap)
-        self._kept, self._fingerprint = positions(classes, held), files[0].details(Sums).fingerprint
-        counts = shrunk_counts(pool.rows, pool.count_noise)[self._kept]
-        self._shares = class_shares(choices, task, classes, counts)
-        self._layout = layout_of(task) if len(held) <= MOST_CLASSES else None
-        _warn_of_drowned(pool, held, classes)
-
-    def solved(self, pool: Pool) -> Solution:
-        return table_solution(pool, self._layout) if self._layout else discriminant(pool)
-
-    def model(self, pool: Pool, solution: Solution, unlabelled_rows: int = 0) -> Payload:
-        anchors = solution.anchors(pool)
-        return model_of(
-            solution, self._fingerprint, self._kept, self._shares, anchors, unlabelled_rows
-        )
 
 
 def _warn_of_drowned(pool: Pool, held: Sequence[str], classes: Sequence[str]) -> None:

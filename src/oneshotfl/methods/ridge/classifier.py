@@ -12,6 +12,7 @@ from oneshotfl.common.limits import MOST_CLASSES, MOST_FEATURES
 from oneshotfl.common.validation import Count, Record, Share, Weight
 from oneshotfl.formats.container import Shapes
 from oneshotfl.methods.interface import Anchors, Payload
+from oneshotfl.methods.ridge.moments import MomentDetails, Moments
 from oneshotfl.methods.ridge.solution import SKETCH, Solution
 from oneshotfl.methods.ridge.sums import Encoded
 from oneshotfl.methods.score_table import LEVELS
@@ -19,6 +20,7 @@ from oneshotfl.methods.score_table import LEVELS
 LOG_DISTANCE_DEVIATION = 0.4
 TAIL_FREEDOM = 10
 """Of the Student's t that a table's measurements are taken to follow."""
+_LEVELS = LEVELS.clip(1e-3, 1 - 1e-3)
 _DEVIATIONS_BELOW = 2.3
 _MOST_DISTANCE = 3.0
 _DISTANCE_WEIGHT = 1.5
@@ -60,6 +62,10 @@ class Classifier(Encoded):
     measures: Annotated[int, Field(strict=True, ge=0, le=MOST_FEATURES)] | None = None
     """In a table's model: how many of its features are measurements, which Gaussians describe."""
     is_quadratic: bool = False
+    optimism: tuple[float, ...] | None = None
+    leverage: Annotated[float, Field(ge=0, lt=1)] = 0
+    """With `optimism`, as in `Optimism`."""
+    moments: MomentDetails | None = None
     adapted: Adapted | None = None
 
     def shapes(self, features: int, classes: int) -> Shapes:
@@ -67,6 +73,8 @@ class Classifier(Encoded):
         shapes |= {"priors": (classes,), "sketch": (features, SKETCH)}
         if self.reach is not None:
             shapes |= {"anchors": (classes, SKETCH), "anchor_errors": (classes,)}
+        if self.moments:
+            shapes |= self.moments.shapes(features, classes)
         if self.adapted:
             shapes |= {"site_weights": (features, classes), "site_intercepts": (classes,)}
         if (width := self.measures) is not None:
@@ -84,47 +92,53 @@ def model_of(
     kept: list[int],
     shares: Floats,
     anchors: Anchors,
-    unlabelled_rows: int,
+    moments: Moments | None,
 ) -> Payload:
     """`kept` places the model's classes among those that were solved for.
 
     Their `shares` turn likelihoods into probabilities.
     """
+    weights, intercepts = solution.weights[:, kept], solution.intercepts[kept]
+    optimism, logs = solution.optimism.own_logits[kept], np.log(shares)
+    tensors = {"centre": solution.centre, "sketch": solution.sketch}
+    tensors |= {"anchors": anchors.means[kept], "anchor_errors": anchors.errors[kept]}
+    if solution.gaussians is not None:
+        means, precisions = solution.gaussians
+        width, is_quadratic = means.shape[1], len(precisions) > 1
+        if is_quadratic:
+            precisions = precisions[kept]
+            intercepts = intercepts + np.linalg.slogdet(precisions)[1] / 2
+            weights, intercepts, optimism = (
+                x / _TEMPERATURE for x in (weights, intercepts, optimism)
+            )
+        tensors |= {"means": means[kept], "precisions": precisions}
+        own = {"measures": width, "is_quadratic": is_quadratic, "sharpness": 1 / _TEMPERATURE}
+        # A row's most surprising cell is left out of its distance, which leaves c − 1 of them.
+        familiar = -np.log(_distance_quantiles(max(1, width - 1), 1 - _LEVELS))
+    else:
+        is_telling = solution.own is not None
+        own_means, deviations = solution.own or (np.zeros(1), np.ones(1))
+        deviations = deviations[kept].clip(min=1e-30)
+        thresholds = own_means[kept] - _DEVIATIONS_BELOW * deviations
+        tensors |= {"bars": thresholds + logs, "deviations": deviations}
+        own = {"score_is_telling": is_telling, "distance_weight": _DISTANCE_WEIGHT}
+        familiar = np.array([_FAMILIARITY[is_telling].inv_cdf(level) for level in _LEVELS])
+    tensors |= {"weights": weights, "priors": intercepts + logs}
     details = Classifier(
         fingerprint=fingerprint,
         features=len(solution.centre),
         prevalence=tuple(shares.tolist()),
-        unlabelled_rows=unlabelled_rows or None,
         reach=anchors.reach,
+        optimism=tuple(optimism.tolist()),
+        leverage=solution.optimism.leverage,
+        moments=moments and moments.details,
     )
-    weights, offsets, logs = solution.weights, solution.offsets, np.log(shares)
-    tensors = {"centre": solution.centre, "sketch": solution.sketch}
-    tensors |= {"anchors": anchors.means[kept], "anchor_errors": anchors.errors[kept]}
-    levels = LEVELS.clip(1e-3, 1 - 1e-3)
-    if (gaussians := solution.gaussians) is not None:
-        means, precisions, weights, offsets = gaussians
-        width, is_quadratic = means.shape[1], len(precisions) > 1
-        if is_quadratic:
-            offsets = offsets + np.linalg.slogdet(precisions)[1] / 2
-            weights, offsets, precisions = (
-                weights / _TEMPERATURE,
-                offsets / _TEMPERATURE,
-                precisions[kept],
-            )
-        tensors |= {"means": means[kept], "precisions": precisions}
-        changes = {"measures": width, "is_quadratic": is_quadratic, "sharpness": 1 / _TEMPERATURE}
-        # A row's most surprising cell is left out of its distance, which leaves c − 1 of them.
-        distances = scipy.special.fdtri(max(1, width - 1), TAIL_FREEDOM, 1 - levels) * max(
-            1, width - 1
-        )
-        familiar = -np.log(distances * (TAIL_FREEDOM - 2) / TAIL_FREEDOM)
-    else:
-        own_means, deviations = solution.own or (0 * offsets, 1 + 0 * offsets)
-        deviations = deviations[kept].clip(min=1e-30)
-        bars = own_means[kept] - _DEVIATIONS_BELOW * deviations
-        tensors |= {"bars": bars + logs, "deviations": deviations}
-        is_telling = solution.own is not None
-        changes = {"score_is_telling": is_telling, "distance_weight": _DISTANCE_WEIGHT}
-        familiar = np.array([_FAMILIARITY[is_telling].inv_cdf(level) for level in levels])
-    tensors |= {"weights": weights[:, kept], "priors": offsets[kept] + logs}
-    return Payload(details.model_copy(update=changes), tensors, familiar)
+    tensors |= moments.tensors() if moments else {}
+    return Payload(details.model_copy(update=own), tensors, familiar)
+
+
+def _distance_quantiles(width: int, levels: Floats) -> Floats:
+    """Of the squared Mahalanobis distance under Student's t, which is a multiple of Fisher's F."""
+    return np.asarray(
+        scipy.special.fdtri(width, TAIL_FREEDOM, levels) * width * (1 - 2 / TAIL_FREEDOM)
+    )

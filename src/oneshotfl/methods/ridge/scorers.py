@@ -21,6 +21,7 @@ from oneshotfl.encoders.columns import ColumnEncoder, Layout, clipped_to_unit
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.interface import Anchors, Scorer, Scores
 from oneshotfl.methods.ridge.classifier import LOG_DISTANCE_DEVIATION, TAIL_FREEDOM, Classifier
+from oneshotfl.methods.ridge.moments import PREFIX
 
 _FAR = 1.6
 """In radii. Clipping would hide how far out a row is, so beyond this it is undone."""
@@ -40,7 +41,8 @@ class SharedScores(NamedTuple):
 
 class LinearScorer(Scorer):
     def __init__(self, model: StoredFile) -> None:
-        self.details, self.stored = model.details(Classifier), model.tensors()
+        self.details, tensors = model.details(Classifier), model.tensors()
+        self.stored = {name: one for name, one in tensors.items() if not name.startswith(PREFIX)}
         for name in self.stored.keys() & _MATRICES:
             self.stored[name] = np.ascontiguousarray(self.stored[name].T)
         if self.details.reach is not None:

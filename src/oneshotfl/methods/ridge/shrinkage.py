@@ -2,18 +2,27 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
-from oneshotfl.common.arrays import Floats
+from oneshotfl.common.arrays import Floats, softmax
 
 _FACTORS = np.geomspace(1e-3, 1e3, 37)
 _LOG_PRIOR = -((np.log(_FACTORS) / 1.25) ** 2) / 2
 """Of the factors among which empirical Bayes chooses."""
 _GAP_EVIDENCE = 4
 """The log-likelihood ratio, for each class past the first, at which a gap is as likely as not."""
+
+
+class ShrunkMeans(NamedTuple):
+    centre: Floats
+    centre_variances: Floats
+    offsets: Floats
+    """K × d, of each class from the centre."""
+    kept: Floats
+    """The share of each offset that shrinking left."""
 
 
 def denoised(
@@ -38,12 +47,11 @@ def shrunk_counts(counts: Floats, variances: Floats) -> Floats:
 
 def shrunk_means(
     means: Floats, errors: Floats, priors: Sequence[Floats], caution: float = 0
-) -> tuple[Floats, Floats, Floats, Floats]:
+) -> ShrunkMeans:
     """Empirical Bayes (Efron and Morris, 1973) for K × d `means`, with independent `errors`.
 
     The classes scatter about a common centre with the variances τ × prior. The marginal likelihood
-    picks one of the `priors`, and weighs each τ. Gives the centre and its variance, each class's
-    offset, and the share of that offset that was kept.
+    picks one of the `priors`, and weighs each τ.
     """
 
     def about_centre(between: Floats) -> tuple[Floats, Floats, Floats]:
@@ -57,28 +65,27 @@ def shrunk_means(
         return float(-(misfit + np.log(precisions.sum(0)).sum()) / 2)
 
     tried = [[evidence(factor * prior) for factor in _FACTORS] for prior in priors]
-    best = int(np.argmax(scipy.special.logsumexp(np.array(tried) + _LOG_PRIOR, 1)))
+    best = int(np.argmax(np.logaddexp.reduce(np.array(tried) + _LOG_PRIOR, 1)))
     between = _likely_factor(tried[best], caution) * priors[best]
     precisions, centre, offsets = about_centre(between)
     kept = between * precisions
-    return centre, 1 / precisions.sum(0) - between / len(means), kept * offsets, kept
+    return ShrunkMeans(centre, 1 / precisions.sum(0) - between / len(means), kept * offsets, kept)
 
 
 def chance_of_a_gap(means: Floats, errors: Floats) -> Floats:
     """For each feature, that its classes' means truly differ, under a spike-and-slab prior."""
     gaps = means - np.average(means, 0, 1 / errors)
-    return np.asarray(
-        scipy.special.expit((gaps**2 / errors).sum(0) / 2 - _GAP_EVIDENCE * (len(means) - 1))
-    )
+    log_odds = (gaps**2 / errors).sum(0) / 2 - _GAP_EVIDENCE * (len(means) - 1)
+    return np.asarray((1 + np.tanh(log_odds / 2)) / 2)
 
 
 def shrunk_covariance(
     seen: Floats, target: Floats, noise: float, prior: float
-) -> tuple[Floats, float]:
+) -> tuple[Floats, Floats]:
     """Each entry moves from the `target` by the share of its difference that is not noise.
 
-    `noise` is the variance on the diagonal, and `prior` that of a correlation. Also gives the error
-    that is left in an eigenvalue of the correlation matrix.
+    `noise` is the variance on the diagonal, and `prior` that of a correlation. Also gives the
+    posterior variance of each entry.
     """
     scales = np.outer(target.diagonal(), target.diagonal())
     errors = noise * (1 + np.eye(len(seen))) / 2
@@ -89,7 +96,7 @@ def shrunk_covariance(
     ]
     signal = _likely_factor(evidence) * prior * scales
     kept = signal / (signal + errors)
-    return target + kept * (seen - target), float(np.sqrt((kept * errors / scales).sum(1)).mean())
+    return target + kept * (seen - target), kept * errors
 
 
 def spikes(eigenvalues: Floats, edge: float) -> Floats:
@@ -105,6 +112,6 @@ def spikes(eigenvalues: Floats, edge: float) -> Floats:
 def _likely_factor(evidence: list[float], caution: float = 0) -> float:
     """The posterior's geometric mean, lowered by `caution` of its deviations."""
     logs = np.log(_FACTORS)
-    posterior = scipy.special.softmax(np.array(evidence) + _LOG_PRIOR)
+    posterior = softmax(np.array([evidence]) + _LOG_PRIOR)[0]
     mean = posterior @ logs
     return math.exp(mean - caution * math.sqrt(posterior @ (logs - mean) ** 2))

@@ -11,7 +11,7 @@ from oneshotfl.methods.interface import Anchors
 from oneshotfl.methods.ridge.pooling import Pool
 
 SKETCH = 128
-_DOUBT = 2
+_ERRORS_ALLOWED = 2
 
 
 class OwnScores(NamedTuple):
@@ -27,20 +27,30 @@ class Gaussians(NamedTuple):
     means: Floats
     precisions: Floats
     """1 × c × c, or one for each class, which then judges the class too."""
-    weights: Floats
-    offsets: Floats
-    """With `weights`, the rest of each class's log-likelihood."""
+
+
+class Optimism(NamedTuple):
+    """How much better the sites' own rows are scored than they would be if each were left out."""
+
+    own_logits: Floats
+    """By class: what a row adds to its own logit, through its class's mean."""
+    leverage: float
+    """The share by which it draws its logits towards those of its class, through the covariance."""
 
 
 @dataclass(frozen=True)
 class Solution:
-    """(φ − centre) weights + offsets is each class's log-likelihood, up to a shared term."""
+    """(φ − centre) weights + intercepts is each class's log-likelihood, up to a shared term.
+
+    Where each class has a Gaussian of its own, that adds the measurements' part.
+    """
 
     centre: Floats
     weights: Floats
-    offsets: Floats
+    intercepts: Floats
     sketch: Floats
     """d × 128. |(φ − centre) sketch|² is a Mahalanobis distance, about 1 for a typical new row."""
+    optimism: Optimism
     own: OwnScores | None = None
     gaussians: Gaussians | None = None
 
@@ -54,7 +64,7 @@ class Solution:
             if (rows := site.counts.sum()) >= 1:
                 offset = (site.sums / rows - centre) @ sketch - site.counts @ means / rows
                 error = 1 / rows + gain * site.variance / rows**2
-                reach = max(reach, float(offset @ offset - _DOUBT * error))
+                reach = max(reach, float(offset @ offset - _ERRORS_ALLOWED * error))
         return Anchors(means, errors, reach)
 
 
