@@ -65,8 +65,8 @@ def test_an_archive_must_hold_one_table(clean):
 
 
 def test_quoted_separators_do_not_count_towards_the_limit(monkeypatch):
-    monkeypatch.setattr("oneshotfl.data.tables.packing.MOST_CELLS", 30)
-    monkeypatch.setattr("oneshotfl.data.tables.packing._CHUNK", 7)
+    monkeypatch.setattr("oneshotfl.data.tables.decoding.MOST_CELLS", 30)
+    monkeypatch.setattr("oneshotfl.data.tables.decoding._CHUNK", 7)
     rows = [[*ROWS[0][:3], "so, " * 20, "a"]]
     assert len(opened(saved(text_of(rows * 5)))) == 5
     with pytest.raises(OneShotError, match="cells or more, and the limit is 30"):

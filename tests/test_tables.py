@@ -13,12 +13,13 @@ import pyarrow
 import pytest
 import xlwt
 from helpers import SKIPPED, may_warn, pictures
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tables import HEADER, ROWS, TASK, contents, opened, saved, text_of
 
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data.source import Spelling
+from oneshotfl.data.tables.cells import Cells
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import read_sheet
 from oneshotfl.data.tables.numbers import number_readings
@@ -122,32 +123,39 @@ def test_windows_text_is_read_and_shown_for_checking(clean):
         assert contents(saved(CLEAN, encoding="cp1252")) == clean
 
 
-def test_other_encodings_need_evidence_or_the_option():
-    text = "цвет,label\nкрасный,кошка\n"
-    task = Task(table={"columns": {"цвет": {"type": "category"}}})
-    assert contents(saved(text, encoding="cp1251"), task)[1] == ["кошка"]
-    task = Task(table={"columns": {"colour": {"type": "category"}}})
-    table = saved(text.replace("цвет", "colour"), encoding="cp1251")
-    with pytest.raises(OneShotError, match=r"neither UTF-8 nor Western.*--read encoding="):
-        contents(table, task)
-    assert contents(table, task, read={"encoding": "cp1251"})[1] == ["кошка"]
+GUESSED = "is not UTF-8, and was read as"
 
 
-@may_warn("is not UTF-8, and was read as")
+@may_warn(GUESSED)
 @pytest.mark.parametrize(
-    ("label", "encoding"),
-    [("crème", "cp1252"), ("£5", "cp1252"), ("Москва", "big5"), ("東京", "cp932")],
+    ("word", "encoding"), [("Łódź", "cp1250"), ("Αθήνα", "cp1253"), ("東京", "cp932")]
 )
-def test_one_word_among_much_ascii_is_read_rightly(label, encoding):
-    listed = [] if encoding == "cp1252" else [label]
-    table = saved("v,label\n" + "1.5,ok\n" * 300 + f"2,{label}\n", encoding=encoding)
-    assert read_sheet(Path(table), [], Spelling(), known=listed).columns[1][-1] == label
+@pytest.mark.parametrize("role", ["column", "value", "class"])
+def test_a_wrong_guess_shows_as_a_name_that_the_task_lacks(word, encoding, role):
+    name, value, label = (word if role == own else own for own in ("column", "value", "class"))
+    columns = {name: {"type": "category", "values": [value]}}
+    task = Task(table={"columns": columns}, classes=[label])
+    table = saved(f"{name},label\n{value},{label}\n", encoding=encoding)
+    with pytest.raises(OneShotError, match="--read encoding="):
+        contents(table, task)
+    assert contents(table, task, read={"encoding": encoding}) == ([[1] + [0] * 17], [label])
 
 
-def test_utf8_with_a_stray_byte_is_not_read_as_another_encoding():
+@may_warn(GUESSED)
+@pytest.mark.parametrize(
+    ("label", "encoding", "rows"),
+    [("crème", "cp1252", 1), ("£5", "cp1252", 1), ("Москва", "cp1251", 100)],
+)
+def test_one_word_among_much_ascii_is_read_rightly(label, encoding, rows):
+    table = saved("v,label\n" + "1.5,ok\n" * 300 + f"2,{label}\n" * rows, encoding=encoding)
+    assert read_sheet(Path(table), [], Spelling()).columns[1][-1] == label
+
+
+@may_warn(GUESSED)
+def test_utf8_with_a_stray_byte_does_not_pass_for_the_tasks_names():
     Path("table.csv").write_bytes(CLEAN.encode().replace(b"plain", b"pl\xe4in"))
-    with pytest.raises(OneShotError, match="not utf-8 text at line 6"):
-        contents("table.csv")
+    with pytest.raises(OneShotError, match=r"where the task has 'crème'.*Save it as UTF-8"):
+        contents("table.csv", TASK.model_copy(update={"classes": ("007", "NA", "crème")}))
 
 
 def workbook(rows, name="table.xlsx", change=lambda book: None):
@@ -280,7 +288,12 @@ def test_faulty_rows_are_listed_together_and_skipped_only_by_choice(clean):
     [
         (CLEAN.replace("weight", "wieght"), "no column 'weight'.*Is 'wieght' meant"),
         (CLEAN.replace("kind", "sort"), "no column 'kind'.*--label"),
-        (text_of([[*row, 1] for row in ROWS], [*HEADER, "Weight"]), "and 'Weight', which count"),
+        (text_of([[*row, 1] for row in ROWS], [*HEADER, "weight"]), "two columns named 'weight'"),
+        (
+            text_of([[*row, 1] for row in ROWS], ["WEIGHT", *HEADER[1:], "Weight"]),
+            "two columns named 'WEIGHT' and 'Weight'",
+        ),
+        ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "no header.*Add a first line"),
         (CLEAN[: CLEAN.index("lines")], "quotation that does not end.*line 3"),
         (CLEAN.replace("plain", '"plain') + CLEAN, "quotation that does not end.*line 6"),
         (CLEAN + "\0" * 9, "zero bytes"),
@@ -309,14 +322,18 @@ def test_another_archive_is_not_a_workbook():
         contents("table.xlsx")
 
 
+def cells_in(path, *sought, **options):
+    return list(map(list, read_sheet(path, sought, Spelling(), **options).columns))
+
+
 def test_quotation_marks_in_unquoted_tsv_are_text():
     path = Path(saved('note\tlabel\n"open\ta\n5 inch"\tb\n', "table.tsv"))
-    assert read_sheet(path, [], Spelling()).columns == [['"open', '5 inch"'], ["a", "b"]]
+    assert cells_in(path) == [['"open', '5 inch"'], ["a", "b"]]
 
 
 def test_in_a_single_column_a_comma_is_text():
     path = Path(saved("note\nwell, yes\nno; never\n"))
-    assert read_sheet(path, ["note"], Spelling()).columns == [["well, yes", "no; never"]]
+    assert cells_in(path, "note") == [["well, yes", "no; never"]]
 
 
 @pytest.mark.parametrize("label", ["NA", "null", "1.0", "1e3", "007", "2020-01-02", "TRUE", "-"])
@@ -371,7 +388,35 @@ def test_any_cells_survive_writing_and_reading(rows, separator):
     assert list(zip(*sheet.columns, strict=True)) == rows
 
 
-@may_warn("is not UTF-8, and was read as")
+PIECES = [*'a1,"\n é', "\r\n", '""', ',"', '",', "x" * 70, "'=", "_x000D_"]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(PIECES), max_size=14), st.sampled_from(["", "\n"]))
+def test_numpy_divides_a_file_as_the_csv_module_does(pieces, end):
+    path = Path(saved(f"one,two\n1,2\n{''.join(pieces)}{end}"))
+
+    def read(most_rows):  # with a limit on the rows, the csv module reads them
+        try:
+            sheet = read_sheet(path, ["one", "two"], Spelling(), most_rows=most_rows)
+        except OneShotError as error:
+            return error.cause
+        texts = [[text.lstrip(" ") for text in cells.texts()] for cells in sheet.columns]
+        return texts, list(sheet.lines), sheet.faults
+
+    assert read(None) == read(99)
+
+
+@given(st.lists(st.from_regex(r"-?[0-9]{0,18}[.,]?[0-9]{0,4}|-?[01]\d?[.,]\d{3}", fullmatch=True)))
+def test_a_column_reads_its_plain_numbers_as_each_cell_does(texts):
+    point, comma = Cells(np.array([text.encode() for text in texts], "S104")).plain_numbers
+    for text, *found in zip(texts, point, comma, strict=True):
+        ways = number_readings(text) if text.isascii() else {}
+        expected = [ways.get("any", ways.get(way, np.nan)) for way in ("point", "comma")]
+        np.testing.assert_equal(found, expected)
+
+
+@may_warn(GUESSED)
 @given(st.integers(0, len(CLEAN)), st.integers(0, 5), st.binary(max_size=4))
 def test_damage_to_a_table_gives_finite_rows_or_a_refusal(place, lost, gained):
     content = CLEAN.encode()

@@ -332,7 +332,7 @@ def test_redcaps_dictionary_is_read():
         ("0,900,2,2.5", ",,2,", "line 5: 'marker' has only one of a centre and a scale"),
         ("2,2.5", "2,0", "line 5: 'scale' cannot be 0"),
         ('"East, West"', "East, West, North", "line 7: has 11 cells"),
-        ("smokes", "Age", "two columns named 'age'"),
+        ("smokes", "age", "two columns named 'age'"),
         ("label,", "outcome,", "which column is the label"),
         ("Variable,", "Was,", "is not a data dictionary"),
     ],

@@ -12,6 +12,7 @@ from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables import from_sheet, sheet_of_texts
 from oneshotfl.data.tables.decoding import decoded
+from oneshotfl.data.tables.files import refusing_damage
 from oneshotfl.formats.task import Task
 
 
@@ -35,7 +36,8 @@ def from_text_folder(source: DataSource, folder: Path, task: Task, *, labelled: 
     texts, total = {}, len(names) + len(faults)
     for name in names:
         try:
-            texts[name] = decoded(folder / name, source.spelling)
+            with refusing_damage(folder / name):
+                texts[name] = decoded(folder / name, source.spelling)[0]
         except OneShotError as error:
             faults.append(f"{name} {error.cause}. {error.remedy}")
     skipped = source.settle(name_of(folder), faults, "file", total)

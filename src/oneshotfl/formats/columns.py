@@ -2,14 +2,15 @@
 
 import datetime
 import re
+import unicodedata
 from bisect import bisect_right
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator, model_serializer, model_validator
 
-from oneshotfl.common.limits import MOST_CLASSES, MOST_COLUMNS, MOST_INPUTS
-from oneshotfl.common.names import join_names, name_key
+from oneshotfl.common.limits import MOST_CLASSES, MOST_COLUMNS, MOST_INPUTS, MOST_TEXT_BYTES
+from oneshotfl.common.names import ambiguous_keys, join_names, name_key
 from oneshotfl.common.validation import Name, Record
 
 TEXT_BUCKETS = 4096
@@ -32,6 +33,12 @@ def category_key(value: str) -> str:
     """Nor do they tell values apart, and 7, 07 and 7.0 are one value: programs change these."""
     key = " ".join(name_key(value).split())
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(key)) else key
+
+
+def cased_key(value: str) -> str:
+    """As `category_key`, but it keeps case and leading zeros, which may tell values apart."""
+    key = " ".join(unicodedata.normalize("NFKC", value).split())
+    return re.split("[.,]", key)[0] if _WHOLE_NUMBER.fullmatch(key) else key
 
 
 class _Declared(Record):
@@ -110,7 +117,10 @@ class Category(_Declared):
     @field_validator("values")
     @classmethod
     def _in_one_order(cls, values: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(sorted(set(map(category_key, values))))
+        """Each by its key, unless the list holds two spellings of it, such as AA and Aa."""
+        twins = ambiguous_keys(map(cased_key, values), category_key)
+        keys = zip(values, map(category_key, values), strict=True)
+        return tuple(sorted({value if key in twins else key for value, key in keys}))
 
     @property
     def width(self) -> int:
@@ -163,10 +173,7 @@ class Table(Record):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        keys = set(map(column_key, self.columns))
-        if len(keys) != len(self.columns):
-            raise ValueError("it lists one column twice")
-        if self.label is not None and column_key(self.label) in keys:
+        if self.label in self.columns:
             raise ValueError(f"its label, '{self.label}', is also among its columns")
         if self.width > MOST_INPUTS:
             raise ValueError(f"its columns and values need more than {MOST_INPUTS:,} inputs")
@@ -174,12 +181,12 @@ class Table(Record):
 
     @property
     def structured(self) -> dict[str, Structured]:
-        ordered = ((name, self.columns[name]) for name in sorted(self.columns, key=column_key))
+        ordered = ((name, self.columns[name]) for name in sorted(self.columns, key=_in_order))
         return {name: column for name, column in ordered if not isinstance(column, Text)}
 
     @property
     def texts(self) -> list[str]:
-        return sorted((n for n, c in self.columns.items() if isinstance(c, Text)), key=column_key)
+        return sorted((n for n, c in self.columns.items() if isinstance(c, Text)), key=_in_order)
 
     @property
     def structured_width(self) -> int:
@@ -187,4 +194,9 @@ class Table(Record):
 
     @property
     def width(self) -> int:
-        return self.structured_width + TEXT_BUCKETS * bool(self.texts)
+        text = MOST_TEXT_BYTES // 3 if self.preparation == "letters-v1" else TEXT_BUCKETS
+        return self.structured_width + text * bool(self.texts)
+
+
+def _in_order(name: str) -> tuple[str, str]:
+    return column_key(name), name

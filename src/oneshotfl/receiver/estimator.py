@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_consistent_length
 
-from oneshotfl.common.names import name_key
+from oneshotfl.common.names import respelled
 from oneshotfl.data import Data
 from oneshotfl.data.tables.cells import cell_of, text_of
 from oneshotfl.formats.container import open_file
@@ -61,8 +61,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if card.task.table and (outcome := card.task.table.outcome):
             labels = [v if isinstance(v, str) else outcome.class_of(v) for v in labels]
         names = [str(v) if str(v) in card.classes else text_of(cell_of(v)) for v in labels]
-        pairs = zip(card.task.class_names(names), guesses, strict=True)
-        is_right = [name_key(name) == name_key(guess) for name, guess in pairs]
+        is_right = np.array(respelled(card.task.class_names(names), card.classes)) == guesses
         return float(np.average(is_right, weights=sample_weight))
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -74,7 +74,8 @@ def warn_of_lookalikes(sites: Sequence[StoredFile], classes: Sequence[str]) -> N
         )
     codings = {listing(join_names(own, classes)) for own in held}
     are_codes = all(class_key(name) in {*TRUTHS, "-1", "2", "t", "f", "y", "n"} for name in classes)
-    if are_codes and not pairs and len(codings) > 1 and all(len(own) == 2 for own in held):
+    is_open = sites[0].card.task.table and not sites[0].card.task.classes and not pairs
+    if is_open and are_codes and len(codings) > 1 and all(len(own) == 2 for own in held):
         warn(
             f"Each site has two classes, but the model has {len(classes)}, since the sites name "
             f"them differently ({'; '.join(sorted(codings))}). If they code one outcome, have each "

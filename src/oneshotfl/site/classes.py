@@ -21,7 +21,7 @@ def release_classes(data: Dataset, task: Task, family: Family, accountant: Accou
     """
     labels, share = data.labels, family.counts_share
     if task.classes and (task.secure or not task.exact):
-        classes = join_names(task.classes, task.classes)
+        classes = task.listed
     else:
         # One person's spelling of a class is as telling as a class of their own.
         names = np.array(labels.classes, object)[labels.indices]

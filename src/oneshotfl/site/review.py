@@ -11,7 +11,6 @@ from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.data.tables.cells import is_missing
 from oneshotfl.data.tables.outcomes import unsupported_labels
 from oneshotfl.encoders import ENCODERS, Running, load_encoder
 from oneshotfl.formats.task import Task
@@ -82,8 +81,6 @@ def _contrast(data: Dataset) -> float:
 
 def _about_names(dataset: Dataset, task: Task) -> Iterator[str]:
     own = dataset.labels.classes
-    if blank := list(filter(is_missing, own)):
-        yield f"{listing(blank)} is read as a class. If it marks a missing label, drop those rows."
     for one, other in lookalikes(list(dict.fromkeys([*own, *task.classes]))):
         if not {one, other} <= set(task.classes) and {one, other} & set(own):
             yield f"The classes '{one}' and '{other}' have nearly one name. Are they one class?"

@@ -1,20 +1,21 @@
 """Tables, and text, which is a table whose columns are all text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.wording import counted
 from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.modalities.interface import Modality
 from oneshotfl.data.source import DataSource
+from oneshotfl.data.tables import from_sheet, sheet_at
 from oneshotfl.data.tables.findings import LEAST_PEOPLE
-from oneshotfl.data.tables.preparation import prepare_table
+from oneshotfl.data.tables.frames import parquet_parts
+from oneshotfl.data.tables.preparation import PreparedRows
 from oneshotfl.data.tables.scales import is_placeholder
 from oneshotfl.data.text_files import from_text_folder
 from oneshotfl.formats.columns import Category, Column, Date, Number, Table
@@ -28,7 +29,8 @@ _SECTION = """\
 [table.columns]
 # Every site needs all of these, and its other columns are ignored. Delete a line to leave one out.
 #   number, date  have a typical value and a typical spread (for dates, in days), over all classes
-#   category      may list its values; others still work. Codes such as postcodes belong here
+#   category      may list its values; others still work. Codes such as postcodes belong here.
+#                 Letter case and leading zeros count only where two listed values differ by them
 #   text          is read as words
 # Each may have missing = [-99], the codes for a blank, and optional = true, if a site may lack it.
 # Values outside a range are used, with a warning, and a model calls their rows unknown.
@@ -132,12 +134,7 @@ class Tables(Modality):
             name: column[np.lexsort((rng.random(len(labels)), labels))][by_class]
             for name, column in data.values.items()
         }
-
-        def read(size: int, first: int) -> Iterator[Prepared]:
-            for start in range(first, len(data), size):
-                yield prepare_table(values, self.table, slice(start, start + size))
-
-        return replace(data, read=read, values=values)
+        return replace(data, read=PreparedRows(values, self.table).batches, values=values)
 
     def check_array(self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:
         raise OneShotError(
@@ -147,6 +144,9 @@ class Tables(Modality):
         )
 
     def open_folder(self, source: DataSource, folder: Path, *, labelled: bool) -> Dataset:
+        if parquet_parts(folder):
+            sheet = sheet_at(source, folder, self.task)
+            return from_sheet(source, sheet, self.task, labelled=labelled)
         return from_text_folder(source, folder, self.task, labelled=labelled)
 
 

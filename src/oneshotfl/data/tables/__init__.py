@@ -1,7 +1,8 @@
 """Tables and texts: from a sheet of cells to a `Dataset`. A table is held in memory."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -9,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError, warn
-from oneshotfl.common.names import is_name
+from oneshotfl.common.names import class_key, is_name
 from oneshotfl.common.wording import listing
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.groups import Groups
 from oneshotfl.data.pictures.decoding import is_picture
 from oneshotfl.data.source import DataSource
-from oneshotfl.data.tables.cells import Cell, Coded, cell_of, is_empty, text_of
+from oneshotfl.data.tables.cells import Cell, Cells, Coded, Mask, cell_of, is_empty, text_of
 from oneshotfl.data.tables.dates import moment_of
+from oneshotfl.data.tables.decoding import NAME_ENCODING
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import read_sheet
 from oneshotfl.data.tables.findings import LEAST_LISTED, findings
@@ -27,12 +28,12 @@ from oneshotfl.data.tables.identifiers import columns_for, identifier_in
 from oneshotfl.data.tables.misfits import misfits
 from oneshotfl.data.tables.outcomes import cut_labels
 from oneshotfl.data.tables.people import likely_columns
-from oneshotfl.data.tables.preparation import prepare_table
+from oneshotfl.data.tables.preparation import PreparedRows
 from oneshotfl.data.tables.sheet import LABEL_NAMES, Sheet
 from oneshotfl.data.tables.site_map import map_of, mapped
 from oneshotfl.data.tables.totals import LEFT_OUT, is_summary, rows_before_totals
-from oneshotfl.data.tables.values import Values, read_values
-from oneshotfl.formats.columns import Category, Date, Number, Table, column_key
+from oneshotfl.data.tables.values import Values, present, read_values
+from oneshotfl.formats.columns import Category, Date, Number, Table
 from oneshotfl.formats.task import Task
 
 
@@ -43,13 +44,9 @@ def sheet_at(source: DataSource, path: Path, task: Task) -> Sheet:
     site = map_of(source)
     needed = [site.own_name(n) for n, of in columns.items() if not (of.optional or site.lacks(n))]
     sought = [*needed, *map(site.own_name, [label] if label else LABEL_NAMES)]
-    values = [value for column in columns.values() for value in getattr(column, "values", ())]
-    # Such names can tell the encoding, which an earlier parse may have had to guess.
-    key = ("sheet", *(name for name in task.classes if not name.isascii()))
-    sheet: Sheet | None = source.found.get(key)
+    sheet: Sheet | None = source.found.get("sheet")
     if sheet is None or not all(map(sheet.has, needed)):
-        sheet = read_sheet(path, sought, source.spelling, known=[*values, *task.classes])
-        source.found[key] = sheet
+        sheet = source.found["sheet"] = read_sheet(path, sought, source.spelling)
     return sheet
 
 
@@ -62,17 +59,12 @@ def sheet_of_texts(name: str, texts: Sequence[Any], task: Task) -> Sheet:
         )
     if all(is_picture(text_of(cell_of(text))) for text in texts[:20]):
         raise OneShotError(name, "are names of picture files", "Give their folder, or the pictures")
-    return Sheet(name, task.table.texts, [list(map(cell_of, texts))], range(len(texts)))
-
-
-def label_texts(sheet: Sheet, label: str | None) -> list[str]:
-    """A label is text, whatever it resembles: NA and 007 are names."""
-    return sheet.given_labels or [text_of(c) for c in sheet.columns[sheet.label_place(label)]]
+    return Sheet(name, task.table.texts, [Cells.of(map(cell_of, texts))], range(len(texts)))
 
 
 def tidied(source: DataSource, sheet: Sheet, table: Table) -> Sheet:
     """In the task's terms, and without totals at a file's end, which only other rows can show."""
-    if source.path is not None:
+    if source.path is not None and len(sheet):
         rows = rows_before_totals(sheet.columns)
         if rows < len(sheet) and max(sheet.faults, default=0) < rows:
             columns = [cells[:rows] for cells in sheet.columns]
@@ -82,52 +74,41 @@ def tidied(source: DataSource, sheet: Sheet, table: Table) -> Sheet:
 
 def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) -> Dataset:
     table, saved = _table_of(task, sheet), sheet
+    if not len(sheet):
+        raise OneShotError(sheet.name, "has a header, but no rows", "Give a table with rows")
     sheet = tidied(source, saved, table)
     values, faults = read_values(sheet, table.columns, source.spelling)
-    rows, label, names = list(range(len(sheet))), source.label or table.label, None
-    groups = None
+    is_used, label = np.ones(len(sheet), bool), source.label or table.label
     if labelled:
-        _refuse_label_as_input(sheet, table, label)
-        names = label_texts(sheet, label)
-        if table.outcome is not None:
-            names, unmeasured = cut_labels(sheet, label, table.outcome, source.spelling)
-            faults = unmeasured | faults
-        unnamed = [row for row in rows if not is_name(names[row]) and row not in faults]
-        empty = {row for row in unnamed if all(is_empty(cells[row]) for cells in sheet.columns)}
-        faults |= {row: f"{sheet.place(row)}: has no label" for row in unnamed if row not in empty}
-        if sheet.given_labels is None:
-            title = sheet.header[sheet.label_place(label)]
-            titled = [r for r in rows if names[r] == title and not _is_data(r, table, values)]
-            # As under a header of two rows. Where many rows say so, it is a class's name too.
-            if len(titled) < LEAST_LISTED:
-                faults |= {row: f"{sheet.place(row)}: is part of the header" for row in titled}
+        names, codes, unlabelled = _labels_in(sheet, table, label, values, source)
         dropped = source.choice.dropped(filter(is_name, names), task, sheet.name)
-        rows = [row for row in rows if row not in empty and names[row] not in dropped]
+        is_used = np.array([name not in dropped for name in names])[codes]
+        is_used[[row for row, fault in unlabelled.items() if not fault and row not in faults]] = 0
         groups, ungrouped = groups_in(sheet, source, task, label)
-        faults = {row: fault for row in rows if (fault := faults.get(row) or ungrouped.get(row))}
-    totals = _totals_among(faults, saved) if source.path else set()
-    rows = [row for row in rows if row not in totals]
-    faults = {row: fault for row, fault in faults.items() if row not in totals}
-    if places := [saved.place(row) for row in (*sorted(totals), *range(len(sheet), len(saved)))]:
+        every = ungrouped | {row: fault for row, fault in unlabelled.items() if fault} | faults
+        faults = {row: fault for row, fault in every.items() if is_used[row]}
+        _refuse_wrong_encoding(sheet, map(class_key, task.classes), map(class_key, names))
+    for name, column in table.columns.items():
+        _refuse_wrong_encoding(sheet, getattr(column, "values", ()), values[name])
+    totals = _totals_among(faults, saved) if source.path else []
+    is_used[totals] = False
+    if places := [saved.place(row) for row in (*totals, *range(len(sheet), len(saved)))]:
         warn(f"{sheet.name}: {LEFT_OUT.format(listing(places, 3))}")
-    skipped = source.settle(sheet.name, [faults[row] for row in sorted(faults)], "row", len(rows))
-    kept = np.array([row for row in rows if row not in faults], np.int64)
-    if not len(kept):
+    causes = [faults[row] for row in sorted(faults) if is_used[row]]
+    skipped = source.settle(sheet.name, causes, "row", int(is_used.sum()))
+    is_used[list(faults)] = False
+    if not len(kept := np.flatnonzero(is_used)):
         raise OneShotError(sheet.name, "is empty", "Give a table with rows")
-    values = {name: column[kept] for name, column in values.items()}
+    if not is_used.all():
+        values = {name: column[kept] for name, column in values.items()}
     for misfit in misfits(sheet, table, values, is_sample=source.is_sample):
         warn(f"{sheet.name}: {misfit}")
     labels = None
-    if names is not None:
-        distinct, indices = np.unique(np.array(names, object)[kept], return_inverse=True)
-        labels = Labels.joined(distinct.tolist(), indices, task).grouped(groups and groups.at(kept))
+    if labelled:
+        labels = Labels.joined(names, codes[kept], task).grouped(groups and groups.at(kept))
 
     taken = [label] if label else LABEL_NAMES
     named_people = cache(partial(identifier_in, sheet, kept, taken, values))
-
-    def read(size: int, first: int) -> Iterator[Prepared]:
-        for start in range(first, len(kept), size):
-            yield prepare_table(values, table, slice(start, start + size))
 
     def write(chosen: Indices, own: Labels, path: Path) -> Path:
         path = path.with_name(f"{path.name}.csv")
@@ -141,17 +122,53 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
     return Dataset(
         sheet.name,
         _ids(sheet, source.id_column, kept),
-        read,
+        PreparedRows(values, table).batches,
         write,
         labels,
         (table.width,),
         skipped,
         values=values,
         findings=lambda: list(findings(table, values, labels.indices if labels else None)),
-        column=lambda name: _texts(sheet, name, kept, "Name one of those"),
+        column=lambda name: sheet.column(name)[kept].texts(),
         likely_groups=lambda: likely_columns(sheet, kept, [label or "label"], values),
         named_people=named_people,
     )
+
+
+def _labels_in(
+    sheet: Sheet, table: Table, label: str | None, values: Mapping[str, Values], source: DataSource
+) -> tuple[list[str], Indices, dict[int, str]]:
+    """The labels, each row's among them, and the rows that have none. An empty row has no fault.
+
+    A label is text, whatever it resembles: NA and 007 are names.
+    """
+    place = None if sheet.given_labels else sheet.label_place(label)
+    title, cells = "label" if place is None else sheet.header[place], sheet.labels(label)
+    if place in sheet.places(list(table.columns), ""):
+        raise OneShotError(
+            sheet.name,
+            f"its label, '{title}', is also one of the task's columns",
+            "Name another with --label, or take that column out of the task",
+        )
+    faults: dict[int, str] = {}
+    if table.outcome is not None:
+        factor = 1 if place is None else sheet.factors.get(place, 1)
+        alone = replace(sheet, header=[title], columns=[cells], factors={0: factor})
+        cells, faults = cut_labels(alone, table.outcome, source.spelling)
+    names, codes = list(map(text_of, cells.distinct[0])), cells.distinct[1]
+    is_named = np.array(list(map(is_name, names)))[codes]
+    if len(unnamed := np.flatnonzero(~is_named)):
+        _refuse_divided_records(sheet, is_named, values)
+        is_bare = np.all([own[unnamed].where(is_empty) for own in sheet.columns], 0).tolist()
+        for row, is_nothing in zip(unnamed.tolist(), is_bare, strict=True):
+            faults.setdefault(row, "" if is_nothing else f"{sheet.place(row)}: has no label")
+    if place is not None and title in names:
+        titled = np.flatnonzero(codes == names.index(title)).tolist()
+        titled = [row for row in titled if not _is_data(row, table, values)]
+        # As under a header of two rows. Where many rows say so, it is a class's name too.
+        if len(titled) < LEAST_LISTED:
+            faults |= {row: f"{sheet.place(row)}: is part of the header" for row in titled}
+    return names, codes, faults
 
 
 def _is_data(row: int, table: Table, values: Mapping[str, Values]) -> bool:
@@ -162,10 +179,38 @@ def _is_data(row: int, table: Table, values: Mapping[str, Values]) -> bool:
     )
 
 
-def _totals_among(faulty: Iterable[int], sheet: Sheet) -> set[int]:
+def _refuse_divided_records(sheet: Sheet, is_named: Mask, values: Mapping[str, Values]) -> None:
+    """Leaving out the rows that have no label would then lose whole columns."""
+    held = {name: present(own) for name, own in values.items()}
+    lost = [n for n, own in held.items() if own.sum() >= LEAST_LISTED and not own[is_named].any()]
+    if lost and is_named.any():
+        raise OneShotError(
+            sheet.name,
+            "spreads each record over several rows, as REDCap exports repeating forms: only rows "
+            f"without a label have a value for {listing(map(repr, lost), 4)}",
+            "Join each record's rows into one or, to keep every visit, repeat the record's label "
+            "and other values on each of its rows",
+        )
+
+
+def _refuse_wrong_encoding(sheet: Sheet, listed: Iterable[str], held: Iterable[Any]) -> None:
+    """A wrong guess shows as a name that differs from the task's just where it is not ASCII."""
+    if not (wanted := sheet.guessed_encoding and {name for name in listed if not name.isascii()}):
+        return
+    own = {name for name in held if not name.isascii()}
+    skeleton = partial(re.sub, r"[^!-~]", "")
+    lacking = {skeleton(name): name for name in sorted(wanted - own)}
+    for name in sorted(own - wanted):
+        if (skeleton(name) and skeleton(name) in lacking) or not own & wanted:
+            meant = lacking.get(skeleton(name), min(wanted))
+            cause = f"read as {sheet.guessed_encoding}, it has '{name:.40}' where the task has"
+            raise OneShotError(sheet.name, f"{cause} '{meant:.40}'", NAME_ENCODING)
+
+
+def _totals_among(faulty: Collection[int], sheet: Sheet) -> list[int]:
     """Such as subtotals, which would only be refused. Where most rows look so, they are data."""
-    totals = {row for row in faulty if is_summary([cells[row] for cells in sheet.columns])}
-    return totals if len(totals) < len(sheet) / 2 else set()
+    totals = [row for row in sorted(faulty) if is_summary([own[row] for own in sheet.columns])]
+    return totals if len(totals) < len(sheet) / 2 else []
 
 
 def _own_label(saved: Sheet, sheet: Sheet, label: str | None) -> str | None:
@@ -182,26 +227,10 @@ def _table_of(task: Task, sheet: Sheet) -> Table:
     return task.table
 
 
-def _refuse_label_as_input(sheet: Sheet, table: Table, label: str | None) -> None:
-    if sheet.given_labels is None:
-        name = sheet.header[sheet.label_place(label)]
-        if column_key(name) in map(column_key, table.columns):
-            raise OneShotError(
-                sheet.name,
-                f"its label, '{name}', is also one of the task's columns",
-                "Name another with --label, or take that column out of the task",
-            )
-
-
 def _ids(sheet: Sheet, column: str | None, kept: Indices) -> Sequence[str] | range:
     if column is not None:
-        return _texts(sheet, column, kept, "Name another with --id")
-    return range(len(sheet)) if len(kept) == len(sheet) else [str(row) for row in kept]
-
-
-def _texts(sheet: Sheet, column: str, rows: Indices, remedy: str) -> list[str]:
-    cells = sheet.columns[sheet.places([column], remedy)[0]]
-    return [text_of(cells[row]) for row in rows]
+        return sheet.column(column, "Name another with --id")[kept].texts()
+    return range(len(sheet)) if len(kept) == len(sheet) else list(map(str, kept.tolist()))
 
 
 def _write_values(
@@ -234,9 +263,9 @@ def _in_full(cell: Cell) -> str:
     return repr(cell) if isinstance(cell, float) and float(text) != cell else text
 
 
-def _has_bare_codes(cells: list[Cell]) -> bool:
+def _has_bare_codes(cells: Cells) -> bool:
     """Then it holds measurements, of which only a few have a label."""
-    kinds = set(map(type, cells))
+    kinds = set(map(type, cells.distinct[0]))
     return Coded in kinds and not kinds.isdisjoint((int, float))
 
 
@@ -249,13 +278,11 @@ def _write_cells(
 ) -> None:
     header, columns = sheet.header, sheet.columns
     if sheet.given_labels:
-        header, columns = [*header, "label"], [*columns, list(sheet.given_labels)]
+        header, columns = [*header, "label"], [*columns, Cells.of(sheet.given_labels)]
     # A label keeps the name that it has here.
     spellings = [_as_code if _has_bare_codes(cells) else _in_full for cells in columns]
     spellings[-1 if sheet.given_labels else sheet.label_place(label)] = text_of
-    pairs = list(zip(spellings, columns, strict=True))
-    cells = ([spell(column[row]) for spell, column in pairs] for row in rows.tolist())
+    texts = [own[rows].mapped(spell) for spell, own in zip(spellings, columns, strict=True)]
     if groups and not groups.is_inferred and not sheet.has(groups.setting):
-        header = [*header, groups.setting]
-        cells = ([*row, name] for row, name in zip(cells, groups.by_row(), strict=True))
-    write_rows(path, header, cells, sheet.separator or ",")
+        header, texts = [*header, groups.setting], [*texts, groups.names[groups.indices]]
+    write_rows(path, header, zip(*texts, strict=True), sheet.separator or ",")

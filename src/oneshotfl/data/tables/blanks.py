@@ -1,6 +1,6 @@
 """Codes that stand for a blank: those that a task declares, and those that the values suggest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
 from typing import Any
 
@@ -37,9 +37,9 @@ def blank_words(column: Column) -> set[str]:
     return {category_key(text_of(code)) for code in column.missing}
 
 
-def lettered_codes(held: NDArray[Any]) -> list[str]:
+def lettered_codes(held: Iterable[str]) -> list[str]:
     """A category's values such as .a, unless they stand among suffixes such as .py."""
-    own = set(held.tolist())
+    own = set(held)
     codes = own & {".", *LETTERED}
     are_suffixes = any(value.startswith(".") for value in own - codes)
     return [] if are_suffixes else sorted(codes)
@@ -66,9 +66,11 @@ def are_plain_codes(values: NDArray[Any], column: Number | Date) -> bool:
 
 def likely_codes(held: NDArray[Any], column: Number | Date) -> list[float]:
     """Customary codes that stand apart from the other values, at either end."""
+    codes = _DATE_CODES if isinstance(column, Date) else _NUMBER_CODES
+    if len(held) < _LEAST_ROWS or not _is_among(np.array([held.min(), held.max()]), codes).any():
+        return []
     distinct, counts = np.unique(held, return_counts=True)
-    is_code = _is_among(distinct, _DATE_CODES if isinstance(column, Date) else _NUMBER_CODES)
-    if len(held) < _LEAST_ROWS or np.count_nonzero(~is_code) < 2:
+    if np.count_nonzero(~(is_code := _is_among(distinct, codes))) < 2:
         return []
     first, last = np.flatnonzero(~is_code)[[0, -1]]
     return sorted(

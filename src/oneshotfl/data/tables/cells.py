@@ -1,12 +1,27 @@
-"""One cell: text from a CSV file, or a typed value from a workbook or a DataFrame."""
+"""A cell, which is text or a typed value, and a column of them.
+
+Python is slow for each cell, so a column does its work in NumPy or once for each distinct cell.
+"""
 
 import datetime
 import math
 import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
+from itertools import count
+from typing import Any, overload
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from oneshotfl.common.arrays import Floats
+from oneshotfl.common.names import unguarded
+
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,12 @@ MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n
 LETTERED = frozenset(f".{letter}" for letter in "_abcdefghijklmnopqrstuvwxyz")
 """Stata's and SAS's kinds of missing value."""
 _NO_QUANTITY = MISSING | LETTERED | {"none", "-", "--", "–", "—", "."}
+_NO_ANSWER = re.compile(
+    r"unk(nown)?|nask|asku|navu?|ni|msk|missing|refused|declined|don.?t know|no (data|answer)|not "
+    r"(known|done|asked|available|applicable|recorded|measured|tested|reported|stated|specified)"
+)
+"""HL7's null flavours, and the same in plain words."""
+_EXACT_DIGITS = 15
 _ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
 
@@ -80,6 +101,144 @@ def is_missing(cell: Cell) -> bool:
     return cell is None or (isinstance(cell, str | Coded) and str(cell).strip().lower() in MISSING)
 
 
+def is_no_answer(cell: Cell) -> bool:
+    return isinstance(cell, str) and _NO_ANSWER.fullmatch(cell.strip().lower()) is not None
+
+
 def is_no_quantity(cell: Cell) -> bool:
-    """In a category, "none" and "-" may be answers. Among numbers and dates they are blanks."""
-    return cell is None or (isinstance(cell, str) and cell.strip().lower() in _NO_QUANTITY)
+    """In a category, "none" and "unknown" are answers. Among numbers and dates they are blanks."""
+    is_sign = isinstance(cell, str) and cell.strip().lower() in _NO_QUANTITY
+    return cell is None or is_sign or is_no_answer(cell)
+
+
+def from_csv(field: bytes) -> str:
+    """A field in UTF-8, without its outer quotation marks."""
+    return unguarded(unescaped(field.decode().lstrip(" ").replace('""', '"')))
+
+
+def factorized(values: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+    """The distinct values, and each value's place among them. Numbers come in rising order."""
+    if values.dtype != object:
+        return np.unique(values, return_inverse=True)
+    places: dict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(places.__getitem__, values.tolist()), np.int64, len(values))
+    return np.fromiter(places, object, len(places)), codes
+
+
+class Cells(Sequence[Cell]):
+    """The array holds cells, numbers, or a CSV file's fields as bytes in multiples of eight."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array = array
+        self._cell: Callable[[Any], Cell] = {"S": from_csv, "f": cell_of}.get(  # type: ignore[assignment]
+            array.dtype.kind, lambda cell: cell
+        )
+
+    @classmethod
+    def of(cls, cells: Iterable[Cell]) -> "Cells":
+        return cells if isinstance(cells, Cells) else cls(np.fromiter(cells, object))
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __iter__(self) -> Iterator[Cell]:
+        return map(self._cell, self.array.tolist())
+
+    @overload
+    def __getitem__(self, rows: int) -> Cell: ...
+    @overload
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Cells": ...
+    def __getitem__(self, rows: int | slice | NDArray[Any]) -> "Cell | Cells":
+        if not isinstance(rows, slice | np.ndarray):
+            return self._cell(self.array.item(rows))
+        is_whole = isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all()
+        return self if is_whole else Cells(np.ascontiguousarray(self.array[rows]))
+
+    @cached_property
+    def distinct(self) -> tuple[list[Cell], Indices]:
+        """The distinct cells in the order in which they first appear, and each row's among them."""
+        keys = self.array
+        if keys.dtype.kind == "S":  # integers sort far faster than strings
+            keys, *others = keys.view(np.uint64).reshape(-1, keys.itemsize // 8).T
+            for part in others:
+                keys = factorized(keys)[1] * len(self) + factorized(part)[1]
+        elif keys.dtype == object and bool in set(map(type, keys.tolist())):  # True equals 1
+            keys = np.fromiter(zip(map(type, self), self, strict=True), object, len(self))
+        found, codes = factorized(keys)
+        firsts = np.zeros(len(found), np.int64)
+        firsts[codes[::-1]] = np.arange(len(self))[::-1]
+        return list(self[np.sort(firsts)]), firsts.argsort().argsort()[codes]
+
+    def counts(self) -> Iterator[tuple[Cell, int]]:
+        cells, codes = self.distinct
+        return zip(cells, np.bincount(codes).tolist(), strict=True)
+
+    def mapped(self, function: Callable[[Cell], Any], dtype: DTypeLike = object) -> NDArray[Any]:
+        cells, codes = self.distinct
+        return np.fromiter(map(function, cells), dtype, len(cells))[codes]
+
+    def texts(self) -> list[str]:
+        texts: list[str] = self.mapped(text_of).tolist()
+        return texts
+
+    def where(self, test: Callable[[Cell], bool]) -> Mask:
+        """For a test that no number passes."""
+        found = self.is_other.copy()
+        found[self.is_other] = self.others.mapped(test, bool)
+        return found
+
+    @cached_property
+    def is_other(self) -> Mask:
+        """Whether each cell is other than a plain number."""
+        return np.asarray(np.isnan(self.plain_numbers[0]) & np.isnan(self.plain_numbers[1]))
+
+    @cached_property
+    def others(self) -> "Cells":
+        return self[self.is_other]
+
+    @cached_property
+    def plain_numbers(self) -> tuple[Floats, Floats]:
+        """As read with a decimal point and with a decimal comma, or NaN.
+
+        This is `number_readings` for digits with at most a minus sign and one point or comma.
+        """
+        if self.array.dtype.kind == "S":
+            return _plain_numbers(self.array)
+        is_typed = self.array.dtype != object
+        values = self.array.astype(float) if is_typed else np.full(len(self), np.nan)
+        values[np.abs(values) >= 1e300] = np.nan
+        return values, values
+
+
+def _plain_numbers(fields: NDArray[np.bytes_]) -> tuple[Floats, Floats]:
+    # Characters × rows, so that each step below is one pass over adjacent bytes.
+    text = np.ascontiguousarray(fields.view(np.uint8).reshape(-1, fields.itemsize).T)
+    digits = text - np.uint8(ord("0"))
+    is_digit, is_point, is_comma = digits < 10, text == ord("."), text == ord(",")
+    is_mark, is_negative = is_point | is_comma, text[0] == ord("-")
+    length, count, marks = (one.sum(0, np.uint8) for one in (text > 0, is_digit, is_mark))
+    is_plain = (count + marks + is_negative == length) & (count > 0) & (marks <= 1)
+    if not is_plain.any():
+        return (np.full(len(fields), np.nan),) * 2
+    whole, decimals = np.where(is_plain, 0.0, np.nan), np.zeros(len(fields), np.uint8)
+    is_after = np.zeros(len(fields), bool)
+    for place in range(length[is_plain].max()):
+        whole *= is_digit[place] * np.uint8(9) + np.uint8(1)
+        whole += digits[place] * is_digit[place]
+        is_after |= is_mark[place]
+        decimals += is_after & is_digit[place]
+    np.negative(whole, whole, where=is_negative)
+    # Both parts are exact in a float, so their quotient is rounded as `float` would round it.
+    value, has_comma = whole / (10.0 ** np.arange(256)).take(decimals), is_comma.any(0)
+    if (is_long := is_plain & (count > _EXACT_DIGITS)).any():
+        long = fields[is_long]
+        value[is_long] = (np.strings.replace(long, b",", b".") if has_comma.any() else long).astype(
+            float
+        )
+    # The mark may instead divide thousands, as in 1,234 but not in 0,234 or 1234,567.
+    is_leading = np.where(is_negative, text[1], text[0]) != ord("0")
+    is_grouped = (decimals == 3) & (count > 3) & (count <= 6) & is_leading
+    other = np.where(marks == 0, value, np.where(is_grouped, whole, np.nan))
+    if not has_comma.any():
+        return value, other
+    return np.where(has_comma, other, value), np.where(has_comma, value, other)

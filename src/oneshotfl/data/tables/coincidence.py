@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oneshotfl.data.dataset import Indices
+from oneshotfl.data.tables.cells import factorized
 from oneshotfl.data.tables.values import Values
 from oneshotfl.formats.columns import Table
 
@@ -26,7 +27,7 @@ def beyond_chance(values: Mapping[str, Values], sizes: Indices, table: Table) ->
     whichever is largest. So columns that go together count once.
     """
     count = len(sizes)
-    codes = {name: _codes(column) for name, column in values.items()}
+    codes = {name: factorized(column)[1] for name, column in values.items()}
     shares = {name: np.bincount(own)[own] / count for name, own in codes.items()}
     expected, is_usual = np.full(count, float(count)), np.ones(count, bool)
     most = np.minimum(_CHANCE ** (1 / np.maximum(sizes - 1, 1)), _MOST_EXPECTED)
@@ -46,23 +47,16 @@ def beyond_chance(values: Mapping[str, Values], sizes: Indices, table: Table) ->
         ]
         is_blank = column == "" if column.dtype == object else np.isnan(column)
         expected *= np.where(is_blank, 1, np.max([share, *given], 0))
-        so_far, earlier = _codes(so_far * (own.max() + 1) + own), [*earlier, own]
+        so_far, earlier = factorized(so_far * (own.max() + 1) + own)[1], [*earlier, own]
         if ((expected < most) & ~is_usual)[sizes > 1].all():
             break
     # The row of nothing but usual values, such as "no" throughout, is that of all who are well.
     return (sizes > 1) & (expected < most) & ~is_usual
 
 
-def _codes(column: Values | Indices) -> Indices:
-    if column.dtype != object:
-        return np.unique(column, return_inverse=True)[1]
-    places: dict[str, int] = {}
-    return np.array([places.setdefault(value, len(places)) for value in column.tolist()])
-
-
 def _agreeing(codes: Indices) -> Indices:
     """For each row, how many have its code."""
-    codes = _codes(codes) if codes.max() > 8 * len(codes) else codes
+    codes = factorized(codes)[1] if codes.max() > 8 * len(codes) else codes
     return np.bincount(codes)[codes]
 
 

@@ -5,8 +5,6 @@ import unicodedata
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 
-from dateutil import parser
-
 from oneshotfl.data.tables.cells import Cell, text_of
 from oneshotfl.data.tables.languages import with_english_month, without_ideographs
 from oneshotfl.data.tables.numbers import ANY, Readings
@@ -45,7 +43,7 @@ def date_readings(cell: Cell, near: int, *, serials: bool = True) -> Readings:
         return {ANY: float(text.replace(",", ".")) - _SERIAL_OF_EPOCH} if serials else {}
     text = re.sub(r"(?<=[ T]\d\d)\.(?=\d\d$)", ":", text)  # 10.30 is a time, not a fraction
     with suppress(ValueError):
-        if not text.isdigit() or (serials and len(text) == 8):
+        if not text.isdigit() or (len(text) == 8 and text[0] != "0"):
             return {ANY: days_of(datetime.fromisoformat(text))}
     if parts := _NUMERIC.fullmatch(text):
         return _by_order(parts, near)
@@ -72,7 +70,7 @@ def _by_order(parts: re.Match[str], near: int) -> Readings:
             full = int(year) if len(year) == 4 else _near(int(year), near)
             moment = datetime(full, int(month), int(day))
             if time is not None:
-                clock = parser.parse(time, default=moment, ignoretz=True)
+                clock = _parsed(time, moment)
                 if clock.date() != moment.date():
                     continue
                 moment = clock
@@ -83,14 +81,17 @@ def _by_order(parts: re.Match[str], near: int) -> Readings:
 def _by_words(text: str, near: int) -> Readings:
     """Two defaults show whether the year and month were really there."""
     with suppress(ValueError, OverflowError):
-        one, other = (
-            parser.parse(text, default=datetime(year, month, 1), ignoretz=True)
-            for year, month in ((2000, 1), (2004, 3))
-        )
+        one, other = _parsed(text, datetime(2000, 1, 1)), _parsed(text, datetime(2004, 3, 1))
         if one == other:
             year = one.year if f"{one.year:04}" in text else _near(one.year % 100, near)
             return {ANY: days_of(one.replace(year=year))}
     return {}
+
+
+def _parsed(text: str, default: datetime) -> datetime:
+    from dateutil import parser  # most tables never need it
+
+    return parser.parse(text, default=default, ignoretz=True)
 
 
 def _near(two_digits: int, near: int) -> int:

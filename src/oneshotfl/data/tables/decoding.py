@@ -1,96 +1,110 @@
-"""From a file's bytes to text."""
+"""From a file's bytes to text: unpacked within the limits, and then decoded."""
 
-import codecs
+import bz2
+import gzip
+import io
+import lzma
 import re
-from collections.abc import Iterable
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-import chardet
+import numpy as np
 
-from oneshotfl.common.errors import OneShotError, unreadable, warn
-from oneshotfl.common.limits import MOST_UNPACKED_BYTES, within
-from oneshotfl.common.names import name_key
+from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.limits import MOST_CELLS, MOST_UNPACKED_BYTES, within
 from oneshotfl.data.source import Spelling
 
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_LEGACY = (
-    *(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 850, 932, 949)),
-    *("gb18030", "big5", "mac-roman"),
-)
-_NAME_IT = "Save it as UTF-8, or name its encoding, as in --read encoding=cp1251"
+PACKED = (".gz", ".bz2", ".xz", ".zip")
+NAME_ENCODING = "Save it as UTF-8, or name its encoding, as in --read encoding=cp1250"
+_OFFERED = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251")
+"""Offered more, the detector misreads tables that are mostly ASCII: it makes £5 into Ł5."""
+_CHUNK = 2**22
 
 
-def decoded(path: Path, spelling: Spelling) -> str:
-    try:
-        within(path.stat().st_size, 4 * MOST_UNPACKED_BYTES, "bytes", path, "Divide it")
-        content = path.read_bytes()
-    except OSError as error:
-        raise unreadable(path, error) from None
-    return text_in(content, path, spelling)
-
-
-def text_in(content: bytes, path: Path, spelling: Spelling, known: Iterable[str] = ()) -> str:
-    """`known` holds names that the text is likely to contain."""
-    encoding = spelling.encoding or "utf-8"
-    if content.startswith(_MARKS):
-        encoding = _detected(content[:4], path)
-    elif spelling.encoding is None:
-        encoding = _detected(content, path, known)
+def decoded(path: Path, spelling: Spelling) -> tuple[str, str | None]:
+    """The text and, if its encoding had to be guessed, that encoding."""
+    content = _unpacked(path)
+    encoding = spelling.encoding or _encoding_of(content)
     try:
         text = content.decode(encoding)
     except LookupError:
-        raise OneShotError("--read", f"there is no encoding '{encoding}'", _NAME_IT) from None
+        raise OneShotError("--read", f"there is no encoding '{encoding}'", NAME_ENCODING) from None
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise OneShotError(path, f"is not {encoding} text at line {line}", _NAME_IT) from None
+        raise OneShotError(path, f"is not {encoding} text at line {line}", NAME_ENCODING) from None
     if "\0" in text:
-        raise OneShotError(path, "holds zero bytes, so it is damaged or is not text", _NAME_IT)
-    return text.replace("\ufeff", "").removesuffix("\x1a")
+        raise OneShotError(path, "holds zero bytes, so it is damaged or is not text", NAME_ENCODING)
+    is_guessed = spelling.encoding is None and not encoding.startswith("utf")
+    if is_guessed and (sample := re.search(r"[\w ]{0,12}[^\0-\x7f]\w{0,12}", text)):
+        warn(
+            f"{path}: is not UTF-8, and was read as {encoding.replace('cp', 'Windows-')}. If "
+            f"'{sample[0]}' looks wrong, name the encoding, as in --read encoding=cp1250."
+        )
+    return text.replace("\ufeff", "").removesuffix("\x1a"), encoding if is_guessed else None
 
 
-def _detected(content: bytes, path: Path, known: Iterable[str] = ()) -> str:
-    """The detector is offered one legacy encoding. Among several, on a table that is mostly
-    ASCII, it makes "crème" into "crčme"."""
-    named = _with_names(content, known)
-    page = named or "cp1252"
+def _encoding_of(content: bytes) -> str:
+    with suppress(UnicodeError):
+        if "\0" not in content.decode():
+            return "utf-8"
+    import chardet  # it is slow to load, and most files are UTF-8
+
     found = chardet.detect(
-        content,
-        max_bytes=len(content) + 1,
-        include_encodings=[*_UNICODE, page],
-        no_match_encoding=page,
-        compat_names=False,
+        content, max_bytes=len(content) + 1, include_encodings=_OFFERED, compat_names=False
     )
-    encoding = found["encoding"] or "utf-8"
-    if encoding in _UNICODE or content.isascii():
-        return encoding
-    _check_legacy(content, path, is_named=named is not None)
-    return page  # the detector may name a variant of it
+    return found["encoding"] or "utf-8"
 
 
-def _with_names(content: bytes, known: Iterable[str]) -> str | None:
-    """The legacy encoding in which most of the task's own names appear."""
-    names, found = {name_key(name) for name in known if not name.isascii()}, {}
-    for encoding in _LEGACY if names else ():
-        text = name_key(content[:1_000_000].decode(encoding, "replace"))
-        found[encoding] = sum(name in text for name in names)
-    return max(found, key=found.__getitem__) if any(found.values()) else None
+@contextmanager
+def _only_member(path: Path) -> Iterator[Any]:
+    with zipfile.ZipFile(path) as archive:
+        names = [n for n in archive.namelist() if n[-1] != "/" and not n.startswith("__MACOSX/")]
+        if len(names) != 1:
+            raise OneShotError(path, f"holds {len(names):,} files", "Unpack it, and give one")
+        with archive.open(names[0]) as stream:
+            yield stream
 
 
-def _check_legacy(content: bytes, path: Path, *, is_named: bool) -> None:
-    """Almost any bytes decode in a legacy encoding, so a wrong one would be a silent misread."""
-    as_utf8 = content.decode(errors="surrogateescape")
-    stray = [found.start() for found in re.finditer("[\udc80-\udcff]", as_utf8)]
-    if stray and 2 * len(stray) <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
-        line = as_utf8.count("\n", 0, stray[0]) + 1
-        raise OneShotError(path, f"is not utf-8 text at line {line}", _NAME_IT)
-    if is_named:
-        return
-    if re.search(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]", content):
-        raise OneShotError(path, "is neither UTF-8 nor Western European text", _NAME_IT)
-    sample = re.search(rb"[\w ]{0,12}[\x80-\xff][\w\x80-\xff]{0,12}", content)
-    assert sample is not None
-    warn(
-        f"{path}: is not UTF-8, and was read as Windows-1252. If '{sample[0].decode('cp1252')}' "
-        "looks wrong, name the encoding, as in --read encoding=cp1250."
-    )
+_UNPACKERS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    rb"PK\x03\x04": _only_member,
+}
+
+
+def _unpacked(path: Path) -> bytes:
+    """What may be too large is first measured, not held."""
+    with path.open("rb") as stream:
+        start = stream.read(10)
+    unpack = next((how for mark, how in _UNPACKERS.items() if re.match(mark, start)), None)
+    size = path.stat().st_size
+    within(size, 4 * MOST_UNPACKED_BYTES, "bytes", path, "Divide it")
+    if unpack is None and size <= MOST_CELLS:
+        return path.read_bytes()
+    with unpack(path) if unpack else path.open("rb") as stream:
+        _measure(stream, path, MOST_UNPACKED_BYTES if unpack else size)
+        stream.seek(0)
+        return bytes(stream.read())
+
+
+def _measure(stream: io.BufferedIOBase, path: Path, most_bytes: int) -> None:
+    """Outside quotations, each separator and each line's end closes a cell."""
+    size, is_quoted = 0, False
+    counts: Counter[str] = Counter()
+    while chunk := stream.read(_CHUNK):
+        size += len(chunk)
+        within(size, most_bytes, "bytes or more when unpacked", path, "Unpack it, or divide it")
+        marks = [mark for mark in ",;\t| \r\n" if mark.encode() in chunk]
+        codes = np.frombuffer(chunk, np.uint8)
+        if is_quoted or b'"' in chunk:
+            is_inside = np.logical_xor.accumulate(codes == ord('"')) ^ is_quoted
+            codes, is_quoted = codes * ~is_inside, bool(is_inside[-1])
+        counts.update({mark: int(np.count_nonzero(codes == ord(mark))) for mark in marks})
+        separators = max(counts[mark] for mark in ",;\t|") or counts[" "]
+        cells = separators + max(counts["\r"], counts["\n"])
+        within(cells, MOST_CELLS, "cells or more", path, "Divide it")

@@ -9,14 +9,17 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
+
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import MOST_COLUMNS, within
 from oneshotfl.common.names import guarded, unguarded
 from oneshotfl.data.source import Spelling
-from oneshotfl.data.tables.cells import unescaped
+from oneshotfl.data.tables.cells import Cells, Indices, from_csv, unescaped
 from oneshotfl.data.tables.sheet import (
     TOP_ROWS,
     Row,
+    RowGrid,
     Sheet,
     find_header,
     gathered,
@@ -31,25 +34,92 @@ _NO_SEPARATOR = "\x1f"
 _MOST_CELL_LENGTH = 2**24
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _TOP_LENGTH = 2**22
+_MOST_PACKED = 64
+"""Bytes of a field, for its column to be held as one array of bytes."""
+_LOW_BYTES = np.array([256**count - 1 for count in range(9)], "<u8")
+_QUOTE, _RETURN, _NEWLINE = b'"\r\n'
 
 
 def sheet_of_text(
     name: str, text: str, sought: Sequence[str], most_rows: int | None, spelling: Spelling
 ) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_LENGTH))
-    first_line = text[:_TOP_LENGTH].partition("\n")[0].partition("\r")[0]
+    top = text[:_TOP_LENGTH]
+    first_line = top.partition("\n")[0].partition("\r")[0]
     widest = max(map(first_line.count, _SEPARATORS))
     within(widest, MOST_COLUMNS, "columns or more", name, "Leave out those that are not needed")
     is_quoted = spelling.quotes is None
-    tops = {mark: _top(text[:_TOP_LENGTH], mark, is_quoted) for mark in (*_SEPARATORS, _SPACE)}
+    tops = {mark: _top(top, mark, is_quoted) for mark in (*_SEPARATORS, _SPACE)}
     separator = _separator(tops, sought)
     if is_quoted and separator == "\t":
         is_quoted = not _has_bare_quotes(text)
     if separator == _SPACE:  # R puts a backslash before a quotation mark in a cell
         text = re.sub(r'\\"(?=[^\r\n]*")', '""', text)
-    rows = _rows(name, text, separator, strict=True, is_quoted=is_quoted)
-    least_rows = 0 if '"' in text else text.count("\n") - TOP_ROWS
-    return gathered(name, islice(rows, most_rows), sought, separator, spelling, least_rows)
+    is_plain = most_rows is None and separator != _SPACE and (is_quoted or '"' not in text)
+    if is_plain and (grid := _ByteGrid.of(text.encode(), ord(separator))):
+        return gathered(name, grid, sought, separator, spelling)
+    rows = islice(_rows(name, text, separator, strict=True, is_quoted=is_quoted), most_rows)
+    return gathered(name, RowGrid(name, rows), sought, separator, spelling)
+
+
+class _ByteGrid:
+    """A file that keeps to RFC 4180, divided by NumPy in a tenth of the csv module's time."""
+
+    def __init__(self, content: bytes, ends: Indices, newlines: Indices) -> None:
+        self._content, self._codes = content, np.frombuffer(content, np.uint8)
+        self._bounds = np.append(-1, ends)
+        lasts = np.flatnonzero(self._codes[ends] == _NEWLINE)
+        self._firsts = np.append(0, lasts[:-1] + 1)
+        self.lengths = lasts + 1 - self._firsts
+        self.lines = np.searchsorted(newlines, self._bounds[self._firsts], "right") + 1
+
+    @classmethod
+    def of(cls, content: bytes, separator: int) -> "_ByteGrid | None":
+        """None where a quotation mark or a carriage return stands where the standard has none."""
+        if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
+            return None
+        content += b"\n" * (not content.endswith(b"\n")) + bytes(_MOST_PACKED)
+        codes = np.frombuffer(content, np.uint8)
+        is_end = codes == _NEWLINE
+        newlines = np.flatnonzero(is_end)
+        is_end |= codes == separator
+        if b'"' in content:
+            quotes = np.flatnonzero(is_quote := codes == _QUOTE)
+            beside = np.append(codes[quotes[::2] - 1], codes[quotes[1::2] + 1])
+            if len(quotes) % 2 or not np.isin(beside, [separator, *b'"\r\n\0']).all():
+                return None
+            is_end &= ~np.logical_xor.accumulate(is_quote)
+        return cls(content, np.flatnonzero(is_end), newlines)
+
+    def row(self, row: int) -> list[str]:
+        return self._texts(*self._spans(self._firsts[row] + np.arange(self.lengths[row])))
+
+    def column(self, place: int, rows: Indices) -> Cells:
+        is_held = (place < self.lengths.take(rows)) & (rows >= 0)
+        starts, sizes = self._spans((self._firsts.take(rows) + place) * is_held)
+        sizes *= is_held
+        if (longest := sizes.max(initial=1)) > _MOST_PACKED:
+            return Cells.of(self._texts(starts, sizes))
+        # The eight bytes from each position on, as one integer.
+        words = np.ndarray(len(self._content) - 7, "<u8", self._content, strides=(1,))
+        parts = [
+            words[starts + offset] & _LOW_BYTES.take(sizes - offset, mode="clip")
+            for offset in range(0, longest, 8)
+        ]
+        return Cells(np.stack(parts, 1).view(f"S{8 * len(parts)}").reshape(-1))
+
+    def _spans(self, fields: Indices) -> tuple[Indices, Indices]:
+        """Each field's start and size, without a space before it or quotation marks around it."""
+        starts, ends = self._bounds.take(fields) + 1, self._bounds[1:].take(fields)
+        first = self._codes.take(starts)
+        is_quoted = first == _QUOTE
+        ends -= self._codes.take(ends - 1) == _RETURN
+        starts += is_quoted | (first == ord(" "))
+        return starts, ends - is_quoted - starts
+
+    def _texts(self, starts: Indices, sizes: Indices) -> list[str]:
+        spans = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+        return [from_csv(self._content[start:end]) for start, end in spans]
 
 
 def write_rows(

@@ -10,12 +10,11 @@ import numpy as np
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.wording import listing
 from oneshotfl.data.source import DataSource, Spelling
-from oneshotfl.data.tables.cells import is_empty, is_missing, text_of
+from oneshotfl.data.tables.cells import Cells, is_empty, is_missing, text_of
 from oneshotfl.data.tables.dates import moment_of
 from oneshotfl.data.tables.files import is_table, read_sheet
 from oneshotfl.data.tables.frames import is_frame, sheet_of_frame
-from oneshotfl.data.tables.people import identifies_people
-from oneshotfl.data.tables.proposal import Proposal, group_column, table_of
+from oneshotfl.data.tables.proposal import Proposal, group_column, without_rows
 from oneshotfl.data.tables.scales import ANY_DATE, ANY_NUMBER, is_placeholder, rounded
 from oneshotfl.data.tables.sheet import Sheet
 from oneshotfl.data.tables.values import read_values
@@ -84,21 +83,12 @@ class _Entry:
 
     def figure(self, field: str, text: str, like: Number | Date, spelling: Spelling) -> float:
         lines = [self.sheet.lines[self.row]]
-        cell = replace(self.sheet, header=[field], columns=[[text]], lines=lines)
+        cell = replace(self.sheet, header=[field], columns=[Cells.of([text])], lines=lines)
         figure = float(read_values(cell, {field: like}, spelling)[0][field][0])
         if np.isnan(figure):
             cause = f"the {field} of '{self['name']}', '{text:.60}', is not a {like.type}"
             raise OneShotError(self.subject, cause, "Mend it, or leave it blank")
         return figure
-
-
-def from_header(source: DataSource, header: Sheet, outcome: Outcome | None) -> Proposal:
-    """Each column is taken for a number, since only that type refuses what is not of it."""
-    lines = replace(header, lines=range(1, len(header.header) + 1), unit="column")
-    entries = [_Entry(lines, row, {"name": name}) for row, name in enumerate(header.header)]
-    proposal = _proposal(source, header.name, entries, outcome)
-    unfilled = "has no rows to show the columns' types and scales, and each is taken for a number"
-    return replace(proposal, unfilled=unfilled)
 
 
 def from_dictionary(source: DataSource, outcome: Outcome | None) -> Proposal:
@@ -112,12 +102,28 @@ def from_dictionary(source: DataSource, outcome: Outcome | None) -> Proposal:
         remedy = "Put a cell that holds a comma in quotation marks"
         faults = list(sheet.faults.values())
         raise OneShotError(sheet.name, "has rows that cannot be read", remedy, faults)
-    return _proposal(source, sheet.name, list(_entries(sheet)), outcome)
+    subject, entries = sheet.name, list(_entries(sheet))
+    names = [entry["name"] for entry in entries]
+    header = Sheet(subject, names, [Cells.of([]) for _ in names], range(0))
+    header.places(names, "")  # refuses a name that is there twice
+    label, group = entries[header.label_place(source.label)], group_column(source, header)
+    if label["name"] == group:
+        cause = f"its label, '{group}', cannot be the group too"
+        raise OneShotError(subject, cause, "Name another column")
+    others = [entry for entry in entries if entry["name"] not in (label["name"], group)]
+    reasons = {"unused": "has a type that is not used", "identifier": "may identify people"}
+    left_out = {entry["name"]: reasons[entry.kind] for entry in others if entry.kind in reasons}
+    columns = {e["name"]: _column(e, source.spelling) for e in others if e.kind not in reasons}
+    proposal = without_rows(subject, label["name"], columns, left_out, outcome)
+    unfilled = [repr(name) for name, of in proposal.table.columns.items() if is_placeholder(of)]
+    lack = f"gives no figures or values for {listing(unfilled)}" if unfilled else None
+    classes = _listed(label["values"]) if label.kind == "category" and outcome is None else ()
+    return replace(proposal, unfilled=lack, classes=classes)
 
 
 def _entries(sheet: Sheet) -> Iterator[_Entry]:
     titles = {field: next(filter(sheet.has, of.split()), "") for field, of in _FIELDS.items()}
-    cells = {f: sheet.columns[sheet.places([title], "")[0]] for f, title in titles.items() if title}
+    cells = {f: sheet.column(title) for f, title in titles.items() if title}
     if "name" not in cells or len(cells) < 2:
         raise OneShotError(
             sheet.name,
@@ -150,33 +156,6 @@ def _from_redcap(fields: dict[str, str], *, is_first: bool) -> list[dict[str, st
         fields = {"min": "0", "max": "100"} | fields
     # A date's limit may move, and then it is no figure.
     return [{f: v for f, v in fields.items() if v not in ("today", "now")} | {"type": kind}]
-
-
-def _proposal(
-    source: DataSource, subject: str, entries: list[_Entry], outcome: Outcome | None
-) -> Proposal:
-    names = [entry["name"] for entry in entries]
-    header = Sheet(subject, names, [[] for _ in names], range(0))
-    header.places(names, "")  # refuses a name that is there twice
-    label, group = entries[header.label_place(source.label)], group_column(source, header)
-    if label["name"] == group:
-        cause = f"its label, '{group}', cannot be the group too"
-        raise OneShotError(subject, cause, "Name another column")
-    columns, left_out = {}, {}
-    for name, entry in zip(names, entries, strict=True):
-        if name in (label["name"], group):
-            continue
-        if entry.kind == "unused":
-            left_out[name] = "has a type that is not used"
-        elif entry.kind == "identifier" or identifies_people(name, ANY_NUMBER, {name: np.empty(0)}):
-            left_out[name] = "may identify people"
-        else:
-            columns[name] = _column(entry, source.spelling)
-    table = table_of(subject, label["name"], columns, left_out, outcome)
-    unfilled = [repr(name) for name, column in columns.items() if is_placeholder(column)]
-    lack = f"gives no figures or values for {listing(unfilled)}" if unfilled else None
-    classes = _listed(label["values"]) if label.kind == "category" and outcome is None else ()
-    return Proposal(table, left_out, lack, classes, has_rows=False)
 
 
 def _column(entry: _Entry, spelling: Spelling) -> Column:
@@ -230,3 +209,6 @@ def _listed(text: str) -> tuple[str, ...]:
         if len(set(codes)) == len(items):
             return tuple(codes)
     return tuple(items)
+
+
+from_header = from_dictionary

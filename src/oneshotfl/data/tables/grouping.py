@@ -1,5 +1,7 @@
 """Groups from a column: a table's own, or one that is given beside the rows."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,7 +9,7 @@ from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.wording import counted
 from oneshotfl.data.groups import GIVEN, Groups
 from oneshotfl.data.source import DataSource
-from oneshotfl.data.tables.cells import cell_of, is_missing, text_of
+from oneshotfl.data.tables.cells import Cells, cell_of, is_missing, text_of
 from oneshotfl.data.tables.sheet import Sheet
 from oneshotfl.formats.task import Task
 
@@ -20,12 +22,18 @@ def given_groups(setting: str, values: ArrayLike, rows: int, name: str) -> Group
             f"has {counted(rows, 'row')}, but its groups have shape {array.shape}",
             "Give one group for each row",
         )
-    cells = list(map(cell_of, array.reshape(-1)))
-    if blank := sum(map(is_missing, cells)):
+    cells = Cells.of(map(cell_of, array.reshape(-1)))
+    if blank := int(cells.where(is_missing).sum()):
         raise OneShotError(
             name, f"has {counted(blank, 'row')} without a group", "Name each row's group"
         )
-    return Groups.of(setting, map(text_of, cells))
+    return groups_of(setting, cells)
+
+
+def groups_of(setting: str, cells: Cells) -> Groups:
+    distinct, codes = cells.distinct
+    groups = Groups.of(setting, map(text_of, distinct))
+    return replace(groups, indices=groups.indices[codes])
 
 
 def groups_in(
@@ -44,7 +52,8 @@ def groups_in(
             sheet.name, f"its label, '{name}', cannot be the group too", "Name another column"
         )
     cells = sheet.columns[place]
-    faults = {r: f"{sheet.place(r)}: has no group" for r, c in enumerate(cells) if is_missing(c)}
+    blank = np.flatnonzero(cells.where(is_missing)).tolist()
+    faults = {row: f"{sheet.place(row)}: has no group" for row in blank}
     if faults and source.group is None:
         return None, {}
-    return Groups.of(name, map(text_of, cells)), faults
+    return groups_of(name, cells), faults

@@ -9,7 +9,6 @@ import numpy as np
 
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.groups import Groups
-from oneshotfl.data.tables.cells import text_of
 from oneshotfl.data.tables.people import CODE, OTHERS, SUBJECT, has_traits, plain_title
 from oneshotfl.data.tables.sheet import Sheet
 from oneshotfl.data.tables.values import Values
@@ -70,9 +69,7 @@ def identifier_in(
     keys = {"", *map(column_key, (*taken, *inputs))}
     columns = dict(zip(sheet.header, sheet.columns, strict=True))
     titles = [title for title in columns if column_key(title) not in keys]
-    return identifier_among(
-        titles, lambda title: [text_of(columns[title][row]) for row in rows.tolist()], inputs
-    )
+    return identifier_among(titles, lambda title: columns[title][rows].texts(), inputs)
 
 
 def tells_people(named: Groups) -> bool:

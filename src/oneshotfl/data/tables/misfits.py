@@ -1,6 +1,7 @@
 """Signs that a column is not what the task takes it for, which every command warns of."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,20 +11,20 @@ from numpy.typing import NDArray
 from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.tables.blanks import are_plain_codes, lettered_codes, likely_codes, shown
-from oneshotfl.data.tables.cells import text_of
-from oneshotfl.data.tables.findings import LEAST_ROWS, present
+from oneshotfl.data.tables.cells import Cells, text_of
+from oneshotfl.data.tables.findings import LEAST_ROWS, MOST_COMPARED
 from oneshotfl.data.tables.numbers import is_limit
 from oneshotfl.data.tables.preparation import bounds_of, in_scales
 from oneshotfl.data.tables.scales import is_placeholder
 from oneshotfl.data.tables.sheet import Sheet
-from oneshotfl.data.tables.values import Values
-from oneshotfl.formats.columns import Category, Date, Number, Table
+from oneshotfl.data.tables.values import Values, exact_keys, kept_apart, present
+from oneshotfl.formats.columns import Category, Date, Number, Table, category_key
 
 _FAR = 4
 """In scales, for a column's median."""
 _FAR_SMALLER = 40
 """One class's values may well be a tenth of all classes'."""
-_FEW_VALUES, _MOST_COMPARED = 12, 1000
+_FEW_VALUES, _MOST_TRIED = 12, 5000
 _BY_MAP = "with --read map=FILE"
 
 
@@ -31,52 +32,62 @@ def misfits(
     sheet: Sheet, table: Table, values: Mapping[str, Values], *, is_sample: bool
 ) -> Iterator[str]:
     for name, column in (table.structured | table.columns).items():
-        held: NDArray[Any] = values[name][present(values[name])]
-        found = []
-        if not len(held):
-            if len(values[name]) >= LEAST_ROWS and not (column.optional or name in sheet.absent):
+        own, cells, found = values[name], sheet.column(name), list[str]()
+        if not present(own[:1]).any() and not present(own).any():
+            if len(own) >= LEAST_ROWS and not (column.optional or name in sheet.absent):
                 found.append(
                     "is blank in every row, which a model can take for a class. If it was lost in "
                     f"an export, mend that; if this site lacks it, declare it absent {_BY_MAP}"
                 )
         elif isinstance(column, Category):
-            found += _of_category(held, column)
+            counts = Counter(own.tolist())
+            del counts[""]
+            found += [*_of_spellings(cells, column), *_of_category(counts, column)]
         elif isinstance(column, Number | Date):
-            found += [*_of_limits(sheet, name), *_of_quantity(held, column, is_sample)]
+            found += [*_of_limits(cells), *_of_quantity(own[present(own)], column, is_sample)]
         yield from (f"The column '{name}' {words}." for words in found)
 
 
-def _of_category(held: NDArray[Any], column: Category) -> Iterator[str]:
-    if codes := [code for code in lettered_codes(held) if code not in column.values]:
-        is_code = np.isin(held, codes)
-        yield _as_codes(", ".join(f'"{code}"' for code in codes), int(is_code.sum()), "a value")
-        held = held[~is_code]
-    own, listed = set(held), set(column.values)
+def _of_spellings(cells: Cells, column: Category) -> Iterator[str]:
+    exact = exact_keys(column) if (twins := kept_apart(cells.counts())) else ()
+    if joined := [own for own in twins if category_key(own[0]) not in exact]:
+        yield (
+            f"has {listing(map(repr, joined[0]), 4)}, which are read as one value. If they mean "
+            "different things, list each of them among the column's values in the task"
+        )
+
+
+def _of_category(counts: Counter[str], column: Category) -> Iterator[str]:
+    listed = set(column.values)
+    if codes := [code for code in lettered_codes(counts) if code not in listed]:
+        rows = sum(map(counts.pop, codes))
+        yield _as_codes(", ".join(f'"{code}"' for code in codes), rows, "a value")
+    own, rows = set(counts), counts.total()
     if slips := _slips(own - listed, column.values):
         yield (
             f"has {listing(slips, 3)}, read as unlisted. If it means the task's value, mend it, or "
             f"map it {_BY_MAP}"
         )
-    if len(held) < LEAST_ROWS or not listed or listed <= own:
+    if rows < LEAST_ROWS or not listed or listed <= own:
         return
     both = f"it has {listing(sorted(own), 3)}, and the task {listing(column.values, 3)}"
     remedy = f"If it is coded differently here, map its values {_BY_MAP}"
-    unlisted = sum(value not in listed for value in held)
+    unlisted = sum(counts[value] for value in own - listed)
     if not own & listed:
         yield f"has none of the task's values: {both}. {remedy}"
-    elif len(own) <= len(listed) <= _FEW_VALUES and unlisted >= max(
-        2 * len(own), len(held) / 10, 5
-    ):
+    elif len(own) <= len(listed) <= _FEW_VALUES and unlisted >= max(2 * len(own), rows / 10, 5):
         yield f"has only some of the task's values: {both}. {remedy}"
 
 
 def _slips(unlisted: set[str], listed: Sequence[str]) -> list[str]:
-    spelled = {value.rstrip(".,;:"): value for value in sorted(unlisted)[:_MOST_COMPARED]}
-    pairs = [(value, value) for value in listed] + lookalikes([*listed, *spelled])
+    spelled = {value.rstrip(".,;:"): value for value in sorted(unlisted)[:MOST_COMPARED]}
+    known = set(listed)
+    pairs = [(value, value) for value in listed if value in spelled]
+    pairs += lookalikes([*listed[:MOST_COMPARED], *spelled]) if spelled else []
     return [
         f"'{spelled[own]}' (for '{meant}'?)"
         for meant, own in dict.fromkeys(pairs)
-        if meant in listed and own in spelled
+        if meant in known and own in spelled
     ]
 
 
@@ -88,13 +99,12 @@ def _as_codes(spelled: str, rows: int, reading: str) -> str:
     )
 
 
-def _of_limits(sheet: Sheet, name: str) -> Iterator[str]:
-    cells = sheet.columns[sheet.places([name], "")[0]]
-    if limits := dict.fromkeys(filter(is_limit, dict.fromkeys(cells))):
-        count = counted(sum(cell in limits for cell in cells), "limit")
+def _of_limits(cells: Cells) -> Iterator[str]:
+    if len(limits := cells[cells.where(is_limit)]):
+        examples = listing((text_of(one).strip() for one in limits.distinct[0]), 2)
         yield (
-            f"has {count}, such as {listing((text_of(one).strip() for one in limits), 2)}. Each "
-            "is read as the number after its sign"
+            f"has {counted(len(limits), 'limit')}, such as {examples}. Each is read as the "
+            "number after its sign"
         )
 
 
@@ -115,7 +125,7 @@ def _of_quantity(held: NDArray[Any], column: Number | Date, is_sample: bool) -> 
             f"task's range is {_span(bounds, column)}. If it is coded differently here, map its "
             f"values {_BY_MAP}"
         )
-    elif unit := _of_unit(held, column):
+    elif unit := _of_unit(held[:: len(held) // _MOST_TRIED + 1], column):
         if not (is_sample and is_placeholder(column)):  # `init` names them all in one warning
             yield unit
     elif bounds is not None and is_outside.any():

@@ -1,71 +1,131 @@
-"""Labels that are not plain classes: measurements, which a task may cut, and several in a row."""
+"""Labels that are not plain classes: measurements, follow-up times, blanks and lists."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oneshotfl.common.errors import warn
-from oneshotfl.common.names import name_key
-from oneshotfl.common.wording import listing
+from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.names import TRUTHS, class_key, name_key
+from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.dataset import Dataset, Labels
 from oneshotfl.data.source import Spelling
-from oneshotfl.data.tables.blanks import likely_codes, shown
-from oneshotfl.data.tables.cells import Cell, text_of
-from oneshotfl.data.tables.findings import present
+from oneshotfl.data.tables.blanks import are_plain_codes, likely_codes, shown
+from oneshotfl.data.tables.cells import Cells, is_missing, is_no_answer, text_of
 from oneshotfl.data.tables.numbers import number_readings
+from oneshotfl.data.tables.people import plain_title
+from oneshotfl.data.tables.scales import ANY_NUMBER
 from oneshotfl.data.tables.sheet import Sheet
-from oneshotfl.data.tables.values import read_values
-from oneshotfl.formats.columns import Number, Outcome, category_key
+from oneshotfl.data.tables.values import kept_apart, present, read_values
+from oneshotfl.formats.columns import Number, Outcome
 from oneshotfl.formats.task import Task
 
 _LEAST_FRACTIONS, _LEAST_WHOLE = 6, 12
 """Distinct numbers, for a label to look measured."""
 _LEAST_ROWS = 20
 _PATTERN = re.compile(r"[\[(]([01](\.0*)?[,; ]*){2,}[\])]|[01]([,;| ]+[01])+")
-_TRUTHS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
+_UNIT = "time|days?|weeks?|months?|mos|years?|yrs?|duration"
+_ENDPOINT = (
+    "fu|follow ?up|surv(ival)?|os|[prde]fs|dss|[dp]fi|cens(or(ed|ing)?)?|event|death|relapse|"
+    "recur(rence)?|progression"
+)
+_BARE_TIME = re.compile(rf"[a-z]? ?time|{_UNIT}|t")
+_FOLLOW_UP = re.compile(
+    rf"(overall )?({_ENDPOINT}) ?({_UNIT})( ({_UNIT}))?|({_UNIT}) ((to|until|of) )?(last )?"
+    rf"({_ENDPOINT})|follow ?up|survival|lenfol|tte"
+)
+_STATUS = re.compile(
+    rf"((vital|{_ENDPOINT}) ?)?(stat(us)?|event|ind(icator)?)|fstat|{_ENDPOINT}|dead|died|deceased|"
+    "relapsed|delta"
+)
+MOST_STATUSES = 4
+"""Values of a column that says how a follow-up ended."""
 
 
-def cut_labels(
-    sheet: Sheet, label: str | None, outcome: Outcome, spelling: Spelling
-) -> tuple[list[str], dict[int, str]]:
-    """Each row's range, and the rows whose measurement cannot be read. A range's name will do."""
-    if sheet.given_labels is None:
-        place = sheet.label_place(label)
-        name, cells, factor = sheet.header[place], sheet.columns[place], sheet.factors.get(place, 1)
-    else:
-        name, cells, factor = "label", list(sheet.given_labels), 1
+def cut_labels(alone: Sheet, outcome: Outcome, spelling: Spelling) -> tuple[Cells, dict[int, str]]:
+    """Each row's range, and the rows that cannot be read. The sheet holds the label alone."""
+    (title,), (cells,) = alone.header, alone.columns
     classes = {name_key(one): one for one in outcome.classes}
-    named = [classes.get(name_key(text_of(cell))) for cell in cells]
-    measured: list[Cell] = [None if n else c for n, c in zip(named, cells, strict=True)]
-    alone = replace(sheet, header=[name], columns=[measured], factors={0: factor})
     column = Number(centre=0, scale=1, missing=outcome.missing)
-    values, faults = read_values(alone, {name: column}, spelling)
-    if codes := likely_codes(values[name][present(values[name])], column):
+    is_named = cells.where(lambda cell: name_key(text_of(cell)) in classes)  # a name will do too
+    measured = np.where(is_named, np.zeros_like(cells.array), cells.array)
+    values, faults = read_values(
+        replace(alone, columns=[Cells(measured)]), {title: column}, spelling
+    )
+    figures = np.where(is_named, np.nan, values[title])
+    if codes := likely_codes(figures[present(figures)], column):
         spelled = ", ".join(shown(code, column) for code in codes)
         warn(
-            f"{sheet.name}: its label has {spelled}, which looks like a code for missing. If it "
+            f"{alone.name}: its label has {spelled}, which looks like a code for missing. If it "
             f"is, add missing = [{spelled}] to [table.outcome]."
         )
+    is_below = cells.where(lambda cell: bool(re.match(r"\s*<(?!=)", str(cell))))
+    figures[is_below] = np.nextafter(figures[is_below], -np.inf)
+    places = np.where(present(figures), np.searchsorted(outcome.cuts, figures, "right"), -1)
+    names = np.array([*outcome.classes, ""], object)[places]
+    names[is_named] = cells[is_named].mapped(lambda cell: classes[name_key(text_of(cell))])
+    return Cells(names), faults
 
-    def class_of(value: float, cell: Cell) -> str:
-        is_below = re.match(r"\s*<(?!=)", str(cell))
-        return outcome.class_of(math.nextafter(value, -math.inf) if is_below else value)
 
-    rows = zip(named, values[name].tolist(), cells, strict=True)
-    return [own or ("" if math.isnan(v) else class_of(v, cell)) for own, v, cell in rows], faults
+def follow_up_times(
+    subject: str, label: str, numbers: Iterable[str], with_few_values: Iterable[str]
+) -> list[str]:
+    """The `numbers` that say how long each person was followed for the label.
+
+    Such a time is refused as the label, where one of the other columns says who was censored.
+    """
+    few = list(with_few_values)
+    statuses = [name for name in few if _STATUS.fullmatch(plain_title(name))]
+    times = [
+        name
+        for name in numbers
+        if _FOLLOW_UP.fullmatch(title := plain_title(name))
+        or (_BARE_TIME.fullmatch(title) and label in (name, *statuses))
+    ]
+    if label in times and (others := [name for name in statuses if name != label]):
+        raise OneShotError(
+            subject,
+            f"its label, '{label}', is a follow-up time, and '{others[0]}' says who was censored. "
+            "Their event may have come at any later time, so ranges of it would count them as "
+            "events and overstate the risk",
+            "Add a column that says whether the event came within a fixed time, leave out those "
+            f"who were censored before then, and take that as the label. If '{others[0]}' means "
+            "something else, rename it",
+        )
+    return [name for name in times if name != label] if label in few else []
 
 
 def unsupported_labels(data: Dataset, task: Task) -> Iterator[str]:
-    """A task that lists its classes, or cuts them, has said what it means."""
-    if task.classes or (task.table and task.table.outcome):
+    labels, table = data.labels, task.table
+    if table and table.label and not table.outcome and len(labels.classes) <= MOST_STATUSES:
+        numbers = [name for name, of in table.columns.items() if isinstance(of, Number)]
+        numbers = [name for name in numbers if not getattr(table.columns[name], "levels", None)]
+        for name in follow_up_times(data.name, table.label, numbers, [table.label]):
+            yield (
+                f"The column '{name}' looks like follow-up time, which is known only once the "
+                "outcome is. Take it out of the task."
+            )
+    spellings = Counter(() if labels.spelled is None else labels.spelled.tolist())
+    for twins in kept_apart(spellings.items())[:1]:
+        if len(set(map(name_key, twins))) == 1:
+            yield (
+                f"The labels {listing(map(repr, twins), 4)} are read as one class. If they mean "
+                "different things, list all the classes in the task, with init --classes."
+            )
+    # A task that lists its classes, or cuts them, has said what it means.
+    if task.classes or (table and table.outcome):
         return
-    labels = data.labels
+    if blanks := _blanks_among(labels):
+        rows = counted(sum(map(labels.rows_by_class().__getitem__, blanks)), "row")
+        yield (
+            f"The label has {listing(blanks, 5)} in {rows}. That looks like a missing label, and "
+            "is read as a class. If it is missing, delete those rows or train with "
+            f'--without "{",".join(blanks[:5])}".'
+        )
     if _is_measured(labels, is_table=task.table is not None):
         remedy = "Cut it into named ranges with init --cuts" if task.table else "Give classes"
         yield (
@@ -93,16 +153,34 @@ def unsupported_labels(data: Dataset, task: Task) -> Iterator[str]:
         )
 
 
+def _blanks_among(labels: Labels) -> list[str]:
+    """Words for no answer; and, among numbers, a customary code or a few rows of any other word."""
+    rows = labels.rows_by_class()
+    numbers = {name: min(ways.values()) for name in rows if (ways := number_readings(name))}
+    words = [name for name in rows if name not in numbers]
+    found = {name for name in words if is_missing(name) or is_no_answer(name)}
+    if len(numbers) > 1 and 2 * sum(rows[name] for name in words) < len(labels.indices):
+        found |= {name for name in words if len(name) > 1 and not re.search(r"\d", name)}
+    values = np.repeat(list(numbers.values()), [rows[name] for name in numbers])
+    codes = likely_codes(values, ANY_NUMBER)
+    for name, value in numbers.items():
+        is_lone = len(numbers) == 1 < len(words) and abs(value) >= 9
+        if value in codes or (is_lone and are_plain_codes(np.array([value]), ANY_NUMBER)):
+            found.add(name)
+    # Beside -1, the classes 0 and 1 may be a scale of three.
+    return [name for name in rows if name in found and numbers.get(name) != -1]
+
+
 def _is_measured(labels: Labels, *, is_table: bool) -> bool:
     """Whole numbers may number classes. Those begin at 0 or 1, and neighbours are not alike."""
-    counted = {
+    numbered = {
         min(ways.values()): rows
         for name, rows in labels.rows_by_class().items()
         if (ways := number_readings(name)) and not re.match(r"0\d", name)
     }
-    if len(counted) < max(_LEAST_FRACTIONS, 0.8 * len(labels.classes)):
+    if len(numbered) < max(_LEAST_FRACTIONS, 0.8 * len(labels.classes)):
         return False
-    values, counts = np.array(sorted(counted.items())).T
+    values, counts = np.array(sorted(numbered.items())).T
     if (values % 1).any():
         return True
     if not is_table or len(values) < _LEAST_WHOLE:
@@ -136,15 +214,15 @@ def _joined(classes: Sequence[str]) -> list[str]:
 
 def _other_hot_columns(labels: Labels, values: Mapping[str, NDArray[Any]]) -> list[str]:
     """Columns of 0 and 1 such that in each row just one is set, of them and the label."""
-    truths = [_TRUTHS.get(category_key(name)) for name in labels.classes]
+    truths = [TRUTHS.get(class_key(name)) for name in labels.classes]
     if len(truths) != 2 or None in truths or len(labels.indices) < _LEAST_ROWS:
         return []
     is_set = np.array(truths, bool)[labels.indices]
     found: list[str] = []
     for name, column in values.items():
-        meanings = {value: _TRUTHS.get(text_of(value)) for value in set(column[:1000].tolist())}
+        meanings = {value: TRUTHS.get(text_of(value)) for value in set(column[:200].tolist())}
         if None not in meanings.values():
-            own = np.array([meanings.get(value) == 1 for value in column.tolist()])
+            own = np.isin(column, [value for value, truth in meanings.items() if truth])
             if own.any() and not (own & is_set).any():
                 is_set, found = is_set | own, [*found, name]
     return found if len(found) > 1 and is_set.all() else []

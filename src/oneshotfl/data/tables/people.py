@@ -7,10 +7,10 @@ import numpy as np
 
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.groups import Groups
-from oneshotfl.data.tables.cells import is_missing, text_of
-from oneshotfl.data.tables.findings import present
+from oneshotfl.data.tables.cells import factorized, is_missing
+from oneshotfl.data.tables.grouping import groups_of
 from oneshotfl.data.tables.sheet import Sheet
-from oneshotfl.data.tables.values import Values
+from oneshotfl.data.tables.values import Values, present
 from oneshotfl.formats.columns import Category, Column, Date, Text, column_key
 
 SUBJECT = (
@@ -58,13 +58,14 @@ def identifies_people(name: str, column: Column, values: Mapping[str, Values]) -
         return False
     if isinstance(column, Text) and np.median([len(text.split()) for text in held[:200]]) > 3:
         return False  # the subject of a letter
-    people = len(set(held.tolist()))
+    names, owners = factorized(held)
+    people = len(names)
     if _has_personal_title(name, people):
         return True
     if not isinstance(column, Category | Text) or not _LEAST_UNTITLED <= people <= len(held) / 2:
         return False
     others = (of[present(own)] for other, of in values.items() if other != name)
-    return sum(_is_trait(of, held, people) for of in others) >= 2
+    return sum(_is_trait(of, owners, people) for of in others) >= 2
 
 
 def likely_columns(
@@ -74,11 +75,12 @@ def likely_columns(
     found, taken = [], set(map(column_key, labels))
     numbers = {column_key(name): of for name, of in values.items() if of.dtype != object}
     for name, column in zip(sheet.header, sheet.columns, strict=True):
-        cells = [column[row] for row in rows.tolist()]
-        is_sparse = 2 * sum(map(is_missing, cells)) > len(rows)
-        if is_sparse or column_key(name) in {*taken, *numbers, ""}:
+        if column_key(name) in {*taken, *numbers, ""}:
             continue
-        groups = Groups.of(name, map(text_of, cells))
+        cells = column if len(rows) == len(column) else column[rows]
+        if 2 * cells.where(is_missing).sum() > len(rows):
+            continue
+        groups = groups_of(name, cells)
         if not _LEAST_PEOPLE <= (count := len(groups)) <= 0.9 * len(rows):
             continue
         is_titled = _has_personal_title(name, count) or _THING.fullmatch(plain_title(name))
@@ -91,11 +93,13 @@ def has_traits(people: Groups, inputs: Mapping[str, Values]) -> bool:
     return sum(_is_trait(of, people.indices, len(people)) for of in inputs.values()) >= 2
 
 
-def _is_trait(values: Values, owners: Values | Indices, people: int) -> bool:
+def _is_trait(values: Values, owners: Indices, people: int) -> bool:
     """Whether a number differs between owners, and hardly ever within one."""
     if values.dtype == object:
         return False
     known = present(values)
-    pairs = len(set(zip(owners[known].tolist(), values[known].tolist(), strict=True)))
-    is_varied = len(np.unique(values[known])) >= _LEAST_TRAIT_VALUES
-    return is_varied and 2 * known.sum() > len(values) and pairs <= 1.1 * people
+    levels, most = np.unique(values[known]), 1.1 * people
+    if 2 * known.sum() <= len(values) or not _LEAST_TRAIT_VALUES <= len(levels) <= most:
+        return False
+    pairs = owners[known] * len(levels) + np.searchsorted(levels, values[known])
+    return len(np.unique(pairs)) <= most

@@ -12,8 +12,8 @@ import numpy as np
 
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.tables.cells import Cell, text_of
-from oneshotfl.data.tables.findings import LEAST_PEOPLE, present
-from oneshotfl.data.tables.values import Values
+from oneshotfl.data.tables.findings import LEAST_PEOPLE
+from oneshotfl.data.tables.values import Values, present
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\s,;\u3040-\u9fff]+")
 """Chinese and Japanese have no spaces, so each character counts as a word."""

@@ -3,37 +3,27 @@
 The task is shared without noise, so it takes nothing from fewer than `LEAST_PEOPLE` people.
 """
 
-import datetime
-import math
-import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from oneshotfl.common.errors import OneShotError, warn
-from oneshotfl.common.names import name_key
+from oneshotfl.common.names import is_name, join_names, name_key
 from oneshotfl.common.wording import listing
-from oneshotfl.data.dataset import Indices
+from oneshotfl.data.dataset import Indices, Labels
 from oneshotfl.data.groups import Groups
 from oneshotfl.data.source import DataSource
-from oneshotfl.data.tables import label_texts, tidied
+from oneshotfl.data.tables import tidied
 from oneshotfl.data.tables.blanks import lettered_codes, likely_codes, shown
-from oneshotfl.data.tables.cells import Cell, Coded, is_no_quantity, text_of
-from oneshotfl.data.tables.dates import date_readings
-from oneshotfl.data.tables.findings import (
-    LEAST_LISTED,
-    LEAST_PEOPLE,
-    MOST_LISTED,
-    is_identifier,
-    is_the_label,
-    present,
-)
+from oneshotfl.data.tables.cells import Cells, text_of
+from oneshotfl.data.tables.column_types import guessed
+from oneshotfl.data.tables.findings import LEAST_PEOPLE, MOST_LISTED, is_identifier, is_the_label
 from oneshotfl.data.tables.grouping import groups_in
 from oneshotfl.data.tables.identifiers import identifier_in
-from oneshotfl.data.tables.numbers import is_limit, number_readings
+from oneshotfl.data.tables.outcomes import MOST_STATUSES, follow_up_times
 from oneshotfl.data.tables.people import identifies_people
 from oneshotfl.data.tables.proper_names import are_names, people_by_value
 from oneshotfl.data.tables.scales import (
@@ -44,14 +34,12 @@ from oneshotfl.data.tables.scales import (
     is_placeholder,
 )
 from oneshotfl.data.tables.sheet import Sheet
-from oneshotfl.data.tables.values import Values, read_values
-from oneshotfl.formats.columns import Category, Column, Date, Outcome, Table, Text
+from oneshotfl.data.tables.values import Values, kept_apart, present, read_values, read_words
+from oneshotfl.formats.columns import Category, Column, Date, Number, Outcome, Table, Text
 from oneshotfl.formats.task import Task
 
-_MOST_TRIED = 2000
-_CLEAR_SHARE = 0.8
-_MOST_BANDS = 6
-_WITH_UNIT = re.compile(r"[$€£¥<>~] ?-?[\d.,]+|-?[\d.,]+ ?[^\d\s.,-]{1,5}")
+FOLLOW_UP = "is follow-up time, which is known only once the outcome is"
+_MOST_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -68,28 +56,38 @@ class Proposal:
 def propose(source: DataSource, sheet: Sheet, outcome: Outcome | None = None) -> Proposal:
     sheet = tidied(source, sheet, Table(columns={}))
     label = None if sheet.given_labels else sheet.header[sheet.label_place(source.label)]
-    keys = [name_key(text) for text in label_texts(sheet, label)]
-    labels = np.unique(np.array(keys, object), return_inverse=True)[1]
     named = {n: cells for n, cells in zip(sheet.header, sheet.columns, strict=True) if n != label}
     left_out = {"": "has no name"} if named.pop("", None) else {}
     named.pop(group_column(source, sheet), None)
-    drafts = {name: _draft(sheet.name, name, cells) for name, cells in named.items()}
+    if not len(sheet):  # only a number refuses what is not of its type
+        sheet.places(list(named), "")
+        lack = "has no rows to show the columns' types and scales, and each is taken for a number"
+        columns = dict.fromkeys(named, ANY_NUMBER)
+        return replace(without_rows(sheet.name, label, columns, {}, outcome), unfilled=lack)
+    if label in sheet.labels(label)[:1000].texts() and sheet.lacks_header():
+        raise sheet.refusal("has no header", "Add one")
+    labels = _labels(sheet.labels(label))
+    guesses = {n: guessed(n, cells, has_serials=sheet.has_serials) for n, cells in named.items()}
+    drafts = {name: _with_twins(guess.column, named[name]) for name, guess in guesses.items()}
     values, _ = read_values(sheet, drafts, source.spelling)
+    times = _follow_up_times(sheet, label, values)
     for name, draft in drafts.items():
         if not present(values[name]).any():
             left_out[name] = "is blank in the sample"
+        elif name in times:
+            left_out[name] = FOLLOW_UP
         elif all(str(value).startswith("[") for value in values[name][:20]):
             left_out[name] = "holds lists, which can be given as an array of embeddings"
         elif not isinstance(draft, Date) and is_identifier(name, values[name]):
             left_out[name] = "looks like an identifier"
         elif identifies_people(name, draft, values):
             left_out[name] = f"may identify people. If so, give --group {shlex.quote(name)}"
-        elif is_the_label(values[name], labels) and len(drafts) > 1:
+        elif is_the_label(values[name], labels.indices) and len(drafts) > 1:
             left_out[name] = "repeats the label"
     inputs = {name: values[name] for name in drafts if name not in left_out}
     people = _people(source, sheet, label, inputs)
     owners = people.indices if people else np.arange(len(sheet))
-    columns = {}
+    fitted: dict[str, Column] = {}
     for name, own in inputs.items():
         draft, is_held = drafts[name], present(own)
         if own.dtype == object and are_names(named[name], own, owners):
@@ -98,10 +96,43 @@ def propose(source: DataSource, sheet: Sheet, outcome: Outcome | None = None) ->
                 continue
             draft = Text()  # then names are what is classified, and a text lists none of them
         # One class's values say little of what is plausible for the others.
-        column = _fitted(sheet.name, name, draft, own[is_held], owners[is_held], bool(labels.any()))
-        columns[name] = column.model_copy(update={"optional": 2 * int(is_held.sum()) < len(own)})
-    table = table_of(sheet.name, label, columns, left_out, outcome)
-    return Proposal(table, left_out, _unfilled(columns, values, people))
+        column = _fitted(draft, own[is_held], owners[is_held], len(labels.classes) > 1)
+        if words := draft.missing:
+            holders = people_by_value(read_words(named[name], Category()), owners)
+            words = tuple(word for word in words if holders[str(word)] >= LEAST_PEOPLE)
+        changes = {"missing": column.missing + words, "optional": 2 * int(is_held.sum()) < len(own)}
+        fitted[name] = column = column.model_copy(update=changes)
+        if note := guesses[name].note:
+            warn(f"{sheet.name}: the column '{name}' {note}.")
+        if column.missing and not isinstance(column, Category):
+            warn(
+                f"{sheet.name}: in the column '{name}', {listing(map(text_of, column.missing))} "
+                "looks like a code for missing, and the task declares it so. If it is a real "
+                "value, take it out there."
+            )
+    table = table_of(sheet.name, label, fitted, left_out, outcome)
+    classes = () if outcome else _classes(labels, owners)
+    return Proposal(table, left_out, _unfilled(fitted, values, people), classes)
+
+
+def without_rows(
+    subject: str,
+    label: str | None,
+    columns: Mapping[str, Column],
+    left_out: Mapping[str, str],
+    outcome: Outcome | None,
+) -> Proposal:
+    """Less the columns whose titles show that they identify people or are follow-up time."""
+    titles = [*columns, label or ""]
+    numbers = [name for name, of in columns.items() if isinstance(of, Number) and not of.levels]
+    times = follow_up_times(subject, label or "", [*numbers, label or ""], titles)
+    personal = [
+        name for name in columns if identifies_people(name, ANY_NUMBER, {name: np.empty(0)})
+    ]
+    reasons = dict.fromkeys(personal, "may identify people") | dict.fromkeys(times, FOLLOW_UP)
+    reasons = dict(left_out) | reasons
+    kept = {name: column for name, column in columns.items() if name not in reasons}
+    return Proposal(table_of(subject, label, kept, reasons, outcome), reasons, has_rows=False)
 
 
 def group_column(source: DataSource, sheet: Sheet) -> str:
@@ -138,35 +169,41 @@ def _people(
     return people if people and len(people) < len(sheet) else None
 
 
-def _draft(table: str, name: str, cells: list[Cell]) -> Column:
-    """A few stray cells do not make numbers into categories: they are refused on reading."""
-    held = [cell for cell in cells if not is_no_quantity(cell)]
-    tried = held[:: math.ceil(len(held) / _MOST_TRIED) or 1]
-    texts, enough = [text_of(cell).strip() for cell in tried], _CLEAR_SHARE * len(tried)
-    is_code = any(re.fullmatch(r"0\d+|true|false", text, re.I) for text in texts)
-    is_code |= bool(tried) and all(isinstance(cell, Coded) for cell in tried)
-    # Among a few values, >3 is the name of a band, and no laboratory's limit.
-    is_code |= any(map(is_limit, tried)) and len(set(texts)) <= _MOST_BANDS
-    if not is_code and sum(bool(number_readings(cell)) for cell in tried) > enough:
-        return ANY_NUMBER
-    today = datetime.date.today()
-    if sum(bool(date_readings(cell, today.year - 45, serials=False)) for cell in tried) > enough:
-        return Date(centre=today.replace(today.year - 45, 1, 1), scale=1)
-    is_varied = len(set(texts)) > max(LEAST_LISTED, len(texts) / 4)
-    marked = [text for text in texts if _WITH_UNIT.fullmatch(text)]
-    numeric = len(marked) + sum(bool(number_readings(text)) for text in texts)
-    if marked and len(set(texts)) > LEAST_LISTED and numeric > enough:
-        warn(
-            f"{table}: the column '{name}' has units or signs, as in '{marked[0]}', so it is not "
-            "read as numbers. If it should be, take them out and run init again."
-        )
-    is_wordy = 2 * sum(" " in text or not text.isascii() for text in texts) > len(texts)
-    return Text() if is_varied and is_wordy else Category()
+def _labels(cells: Cells) -> Labels:
+    """With classes that differ only by case kept apart, where both are common."""
+    twins = (own for own in kept_apart(cells.counts()) if len(set(map(name_key, own))) < len(own))
+    listed = Task.model_construct(classes=tuple(text for own in twins for text in own), aliases={})
+    distinct, codes = cells.distinct
+    return Labels.joined(list(map(text_of, distinct)), codes, listed)
 
 
-def _fitted(
-    table: str, name: str, draft: Column, held: Values, owners: Indices, has_classes: bool
-) -> Column:
+def _classes(labels: Labels, owners: Indices) -> tuple[str, ...]:
+    """Only a task that lists its classes can tell AA from aa, so then it does, if it may."""
+    people = people_by_value(np.array(labels.classes, object)[labels.indices], owners)
+    classes = tuple(filter(is_name, labels.classes))
+    is_needed = len(join_names(classes)) < len(classes)
+    common = tuple(name for name in classes if people[name] >= LEAST_PEOPLE)
+    is_common = np.isin(labels.classes, common)[labels.indices]
+    return common if is_needed and is_common.mean() > 0.9 else ()
+
+
+def _with_twins(column: Column, cells: Cells) -> Column:
+    if not isinstance(column, Category):
+        return column
+    twins = (text for own in kept_apart(cells.counts()) for text in own)
+    return Category(values=tuple(text for text in twins if len(text) < _MOST_LENGTH))
+
+
+def _follow_up_times(sheet: Sheet, label: str | None, values: Mapping[str, Values]) -> list[str]:
+    if label is None:
+        return []
+    sizes = {name: len(sheet.column(name).distinct[0]) for name in [*values, label]}
+    few = [name for name, size in sizes.items() if 1 < size <= MOST_STATUSES]
+    numbers = [name for name, own in values.items() if own.dtype != object]
+    return follow_up_times(sheet.name, label, (n for n in [*numbers, label] if n not in few), few)
+
+
+def _fitted(draft: Column, held: Values, owners: Indices, has_classes: bool) -> Column:
     if isinstance(draft, Text):
         return draft
     codes: list[Any] = (
@@ -177,13 +214,9 @@ def _fitted(
     held, owners = held[is_value], owners[is_value]
     if isinstance(draft, Category):
         holders = people_by_value(held, owners).most_common(MOST_LISTED)
-        listed = tuple(value for value, n in holders if n >= LEAST_PEOPLE and len(value) < 200)
-        return Category(values=listed, missing=tuple(missing))
-    if spelled := tuple(shown(code, draft) for code in missing):
-        warn(
-            f"{table}: in the column '{name}', {listing(spelled)} looks like a code for "
-            "missing, and the task declares it so. If it is a real value, take it out there."
-        )
+        listed = (value for value, n in holders if n >= LEAST_PEOPLE and len(value) < _MOST_LENGTH)
+        return Category(values=tuple(listed), missing=tuple(missing))
+    spelled = tuple(shown(code, draft) for code in missing)
     if isinstance(draft, Date):
         return fitted_date(held, owners).model_copy(update={"missing": spelled})
     column = fitted_number(held, owners, with_range=has_classes)

@@ -3,17 +3,30 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import chain, islice
-from statistics import mode
+from functools import cached_property, partial
+from itertools import islice, pairwise
+from typing import Protocol
+
+import numpy as np
 
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.limits import MOST_CELLS, MOST_COLUMNS, within
+from oneshotfl.common.names import positions
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.source import Spelling
-from oneshotfl.data.tables.cells import Cell, Uncomputed, is_empty, text_of, unescaped
+from oneshotfl.data.tables.cells import (
+    Cell,
+    Cells,
+    Indices,
+    Uncomputed,
+    is_empty,
+    text_of,
+    unescaped,
+)
+from oneshotfl.data.tables.decoding import NAME_ENCODING
+from oneshotfl.data.tables.numbers import number_readings
 from oneshotfl.data.tables.totals import LEFT_OUT, is_summary
 from oneshotfl.formats.columns import column_key
 
@@ -30,7 +43,7 @@ Row = tuple[int, Sequence[Cell]]
 class Sheet:
     name: str
     header: list[str]
-    columns: list[list[Cell]]
+    columns: list[Cells]
     lines: Sequence[int]
     unit: str = "row"
     separator: str | None = None
@@ -41,6 +54,12 @@ class Sheet:
     """By a column's place: what brings its numbers to the task's unit."""
     absent: frozenset[str] = frozenset()
     """The task's columns that the site is known to lack. They are held as blanks."""
+    guessed_encoding: str | None = None
+    has_serials: bool = True
+    """Whether a number may be a date as Excel counts them."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", list(map(Cells.of, self.columns)))
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -58,39 +77,44 @@ class Sheet:
     def has(self, name: str) -> bool:
         return _key(name) in self._places
 
+    def column(self, name: str, remedy: str = "Name one of those") -> Cells:
+        return self.columns[self.places([name], remedy)[0]]
+
     def places(self, names: Sequence[str], remedy: str) -> list[int]:
-        if missing := [name for name in names if not self.has(name)]:
+        """The exact spelling comes first, as for all names."""
+        alike = sorted({place for name in names for place in self._places.get(_key(name), ())})
+        titles = [self.header[place] for place in alike]
+        found, uses = positions(names, titles, _key), Counter(titles)
+        for name, at in zip(names, found, strict=True):
+            twins = [self.header[place] for place in self._places.get(_key(name), ())]
+            if len(twins) > 1 and (at < 0 or uses[titles[at]] > 1):
+                both = " and ".join(map(repr, dict.fromkeys(twins) if at < 0 else [titles[at]]))
+                raise self.refusal(f"has two columns named {both}", f"Leave only one '{name}'")
+        if missing := [name for name, at in zip(names, found, strict=True) if at < 0]:
             close = difflib.get_close_matches(missing[0], self.header, n=1)
-            hint = f"Is '{close[0]}' meant to be '{missing[0]}'? " if close else ""
-            raise OneShotError(
-                self.name,
-                f"has no column {listing(map(repr, missing))} "
-                f"(its header is {listing(f'{name:.40}' for name in self.header)})",
-                hint + remedy,
-            )
-        if twice := [name for name in names if len(self._places[_key(name)]) > 1]:
-            one, other = (self.header[place] for place in self._places[_key(twice[0])][:2])
-            alike = f" and '{other}', which count as one name" * (one != other)
-            raise OneShotError(self.name, f"has two columns named '{one}'{alike}", "Rename one")
-        places = [self._places[_key(name)][0] for name in names]
-        for cells in (self.columns[place] for place in places):
-            if Uncomputed in set(map(type, cells)):
-                first = next(cell for cell in cells if isinstance(cell, Uncomputed))
-                raise OneShotError(
-                    self.name,
-                    f"has a formula without a result, in {first.reference}: it was never computed",
-                    "Open it in a spreadsheet program, recalculate all, and save it again",
-                )
-        return places
+            if self.guessed_encoding and not missing[0].isascii():
+                remedy = f"It was read as {self.guessed_encoding}. {NAME_ENCODING}"
+            elif close:
+                remedy = f"Is '{close[0]}' meant to be '{missing[0]}'? {remedy}"
+            header = listing(f"{name:.40}" for name in self.header)
+            cause = f"has no column {listing(map(repr, missing))} (its header is {header})"
+            raise self.refusal(cause, remedy)
+        for cells in (self.columns[alike[at]] for at in found):
+            for cell in cells.distinct[0] if cells.array.dtype == object else ():
+                if isinstance(cell, Uncomputed):
+                    raise OneShotError(
+                        self.name,
+                        f"has a formula without a result, in {cell.reference}: it was never "
+                        "computed",
+                        "Open it in a spreadsheet program, recalculate all, and save it again",
+                    )
+        return [alike[at] for at in found]
 
     def label_place(self, label: str | None) -> int:
         usual = [name for name in LABEL_NAMES if self.has(name)]
         if label is None and len(usual) != 1:
-            raise OneShotError(
-                self.name,
-                f"does not say which column is the label (of {listing(self.header)})",
-                "Name it with --label COLUMN",
-            )
+            cause = f"does not say which column is the label (of {listing(self.header)})"
+            raise self.refusal(cause, "Name it with --label COLUMN")
         parts = re.findall(r"[^,;+\[\]'\"\s][^,;+\[\]'\"]*", label or "")
         if label and not self.has(label) and len(parts) > 1 and all(map(self.has, parts)):
             raise OneShotError(
@@ -101,10 +125,72 @@ class Sheet:
             )
         return self.places([label or usual[0]], "Name the label's column with --label")[0]
 
+    def labels(self, label: str | None) -> Cells:
+        given = self.given_labels
+        return self.columns[self.label_place(label)] if given is None else Cells.of(given)
+
+    def lacks_header(self) -> bool:
+        """Whether half of the titles are like the cells below: numbers, or values that recur."""
+        numbers = [min(number_readings(title).values(), default=None) for title in self.header]
+        rising = [number for number in numbers if number is not None]
+        if len(rising) > 2 and all(one < other for one, other in pairwise(rising)):
+            return False  # titles such as years, wavelengths or 0, 1, 2
+        alike = sum(
+            number is not None or title in cells[:1000].texts()
+            for title, number, cells in zip(self.header, numbers, self.columns, strict=True)
+        )
+        return 0 < len(self.header) <= 2 * alike
+
+    def refusal(self, cause: str, remedy: str) -> OneShotError:
+        """For a fault of the header, unless there is no header at all."""
+        if self.lacks_header():
+            first = listing((f"{name:.40}" for name in self.header), 4)
+            cause = f"seems to have no header, since its first row ({first}) is like the others"
+            remedy = "Add a first line that names the columns"
+        return OneShotError(self.name, cause, remedy)
+
 
 def _key(name: str) -> str:
     """An earlier task may spell a name with Excel's escapes."""
     return column_key(unescaped(name))
+
+
+def check_size(rows: int, columns: int, name: str) -> None:
+    within(columns, MOST_COLUMNS, "columns", name, "Leave out those that are not needed")
+    within(rows * columns, MOST_CELLS, "cells or more", name, "Divide it")
+    if not columns:
+        raise OneShotError(name, "is empty", "Save it again, with a header and rows")
+
+
+class Grid(Protocol):
+    """A file's rows, which may differ in length, before its header is known."""
+
+    lines: Indices
+    lengths: Indices
+
+    def row(self, row: int) -> Sequence[Cell]: ...
+
+    def column(self, place: int, rows: Indices) -> Cells:
+        """Blank for the row -1, and for a row that is too short."""
+
+
+class RowGrid:
+    def __init__(self, name: str, rows: Iterable[Row]) -> None:
+        self._rows: list[Sequence[Cell]] = []
+        lines, size = [], 0
+        for line, cells in (row for row in rows if width_of(row[1])):
+            within(size := size + len(cells), MOST_CELLS, "cells or more", name, "Divide it")
+            self._rows.append(cells)
+            lines.append(line)
+        self.lines = np.array(lines, np.int64)
+        self.lengths = np.array(list(map(len, self._rows)), np.int64)
+
+    def row(self, row: int) -> Sequence[Cell]:
+        return self._rows[row]
+
+    def column(self, place: int, rows: Indices) -> Cells:
+        held = np.where(place < self.lengths[rows], rows, -1).tolist()
+        return Cells.of(self._rows[row][place] if row >= 0 else None for row in held)
 
 
 def width_of(cells: Sequence[Cell]) -> int:
@@ -119,7 +205,7 @@ def find_header(top: Sequence[Row], sought: Iterable[str]) -> tuple[int, int]:
     """
     keys = set(map(_key, sought))
     filled = [sum(not is_empty(cell) for cell in cells) for _, cells in top]
-    usual = Counter(filled).most_common(1)[0][0]
+    usual = _commonest(filled)
     merits = [
         (len(keys & _keys_of(cells)), count > usual / 2, count >= usual - 1)
         for (_, cells), count in zip(top, filled, strict=True)
@@ -166,29 +252,24 @@ def _has_row_names(name: str, width: int, body: Sequence[Sequence[Cell]], separa
 
 
 def gathered(
-    name: str,
-    rows: Iterable[Row],
-    sought: Sequence[str],
-    separator: str | None,
-    spelling: Spelling,
-    least_rows: int,
+    name: str, grid: Grid, sought: Sequence[str], separator: str | None, spelling: Spelling
 ) -> Sheet:
     """Titles, empty rows and repeats of the header are passed over.
 
     With a `separator`, a row's length tells whether its cells are in their places.
     """
-    held: Iterator[Row] = (row for row in rows if width_of(row[1]))
+    held = ((row, cells) for row in range(len(grid.lines)) if width_of(cells := grid.row(row)))
     top = list(islice(held, TOP_ROWS))
-    if not top:
-        raise OneShotError(name, "is empty", "Save it again, with a header and rows")
+    check_size(0, len(top), name)
     start, _ = find_header(top, sought)
-    names = top[start][1]
+    first, names = top[start]
     header = [text_of(cell).strip() for cell in names[: width_of(names)]]
-    within(len(header), MOST_COLUMNS, "columns", name, "Leave out those that are not needed")
-    within(least_rows * len(header), MOST_CELLS, "cells or more", name, "Divide it")
-    unit = "line" if separator else "row"
-    if full := [str(n) for n, cells in top[:start] if sum(map(bool, cells)) >= max(3, len(header))]:
-        warn(f"{name}: passed over what stands above the header ({unit} {listing(full, 3)}).")
+    rows, unit = np.arange(first + 1, len(grid.lines)), "line" if separator else "row"
+    check_size(len(rows), len(header), name)
+    above = [row for row, cells in top[:start] if sum(map(bool, cells)) >= max(3, len(header))]
+    if above:
+        shown = listing(map(str, grid.lines[above]), 3)
+        warn(f"{name}: passed over what stands above the header ({unit} {shown}).")
 
     keys, body = list(map(column_key, header)), [cells for _, cells in top[start + 1 :]]
     is_named = spelling.rows == "named" or (
@@ -196,28 +277,44 @@ def gathered(
     )
     body = [cells[is_named:] for cells in body if len(cells) > is_named] or [names]
     # Some programs end every row with a separator. In one row alone, it means shifted cells.
-    longest = max(len(names), mode(map(len, body)))
-    widest = max(len(header), min(len(names), mode(map(width_of, body))))
-    columns: list[list[Cell]] = [[] for _ in header]
-    lines: list[int] = []
-    faults = {}
-    for line, cells in chain(top[start + 1 :], held):
-        if _is_header(cells, keys, f"{unit} {line}", name):
+    longest = max(len(names), _commonest(map(len, body)))
+    widest = max(len(header), min(len(names), _commonest(map(width_of, body))))
+    column = partial(grid.column, rows=rows)
+    columns = [column(place + is_named) for place in range(len(header))]
+
+    # Only a row that may be empty, a header or out of shape needs a look of its own.
+    is_odd = grid.lengths[rows] != longest + is_named
+    is_odd |= columns[-1].where(is_empty) & columns[0].where(is_empty)
+    is_title = columns[-1].where(lambda cell: column_key(text_of(cell)) in keys)
+    is_odd |= is_title | np.isin(
+        columns[-1].plain_numbers[0], [*number_readings(keys[-1]).values()]
+    )
+    for place in range(widest, longest):
+        is_odd |= ~column(place + is_named).where(is_empty)
+    is_kept, faults = np.ones(len(rows), bool), {}
+    for at in np.flatnonzero(is_odd).tolist():
+        cells, line = grid.row(rows[at]), f"{unit} {grid.lines[rows[at]]}"
+        if not width_of(cells) or _is_header(cells, keys, line, name):
+            is_kept[at] = False
             continue
-        cells = cells[1:] if is_named else cells
-        if separator and not (len(header) <= len(cells) <= longest and width_of(cells) <= widest):
-            if len(cells) < len(header) and is_summary(cells):
-                warn(f"{name}: {LEFT_OUT.format(f'line {line}')}")
-                continue
-            count = counted(len(cells), "cell") + " after its name" * is_named
-            faults[len(lines)] = f"line {line}: has {count}, and the header has {len(header)}"
-            if not lines and not is_named and len(cells) == len(header) + 1:
-                faults[0] += ". If every row begins with its name, give --read rows=named"
-            cells = ()
-        for column, cell in zip(columns, chain(cells, [None] * len(header)), strict=False):
-            column.append(cell)
-        lines.append(line)
-        within(len(lines) * len(header), MOST_CELLS, "cells or more", name, "Divide it")
-    if not lines:
-        raise OneShotError(name, "has a header, but no rows", "Give a table with rows")
-    return Sheet(name, header, columns, lines, unit, separator, faults)
+        cells = cells[is_named:]
+        if not separator or (len(header) <= len(cells) <= longest and width_of(cells) <= widest):
+            continue
+        if len(cells) < len(header) and is_summary(cells):
+            warn(f"{name}: {LEFT_OUT.format(line)}")
+            is_kept[at] = False
+            continue
+        count = counted(len(cells), "cell") + " after its name" * is_named
+        faults[at] = f"{line}: has {count}, and the header has {len(header)}"
+        if at == is_kept.argmax() and not is_named and len(cells) == len(header) + 1:
+            faults[at] += ". If every row begins with its name, give --read rows=named"
+    lines, places = grid.lines[rows[is_kept]].tolist(), np.cumsum(is_kept) - 1
+    if faults:
+        rows[list(faults)] = -1
+        columns = [column(place + is_named) for place in range(len(header))]
+    faults = {int(places[at]): fault for at, fault in faults.items()}
+    return Sheet(name, header, [own[is_kept] for own in columns], lines, unit, separator, faults)
+
+
+def _commonest(counts: Iterable[int]) -> int:
+    return Counter(counts).most_common(1)[0][0]

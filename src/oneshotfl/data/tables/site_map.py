@@ -5,14 +5,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
 from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.names import ambiguous_keys, positions
 from oneshotfl.common.validation import Name, Record
 from oneshotfl.common.wording import listing
 from oneshotfl.data.source import DataSource
-from oneshotfl.data.tables.cells import Cell, Coded, text_of
+from oneshotfl.data.tables.cells import Cell, Cells, Coded, text_of
 from oneshotfl.data.tables.sheet import Sheet
+from oneshotfl.data.tables.values import kept_apart
 from oneshotfl.formats.columns import Number, Table, category_key, column_key
 from oneshotfl.formats.task import read_toml
 from oneshotfl.storage.places import Place
@@ -51,8 +54,12 @@ def map_of(source: DataSource) -> SiteMap:
 def mapped(source: DataSource, sheet: Sheet, table: Table) -> Sheet:
     """In the task's terms. Columns keep their places, and those that are lacking come last."""
     site = map_of(source)
+    places, header = positions(site.columns, sheet.header, column_key), list(sheet.header)
+    for at, new in zip(places, site.columns.values(), strict=True):
+        if at >= 0:
+            header[at] = new
+    sheet = replace(sheet, header=header)
     names = {column_key(own): new for own, new in site.columns.items()}
-    sheet = replace(sheet, header=[names.get(column_key(own), own) for own in sheet.header])
 
     def place(name: str) -> int | None:
         name = name if sheet.has(name) else names.get(column_key(name), name)
@@ -83,7 +90,7 @@ def mapped(source: DataSource, sheet: Sheet, table: Table) -> Sheet:
             "blank. If it is there under another name, give that with --read map=FILE."
         )
     added = [name for name in lacking if name in optional or site.lacks(name)]
-    blanks: list[list[Cell]] = [[None] * len(sheet) for _ in added]
+    blanks = [Cells(np.full(len(sheet), None)) for _ in added]
     return replace(
         sheet,
         header=[*sheet.header, *added],
@@ -93,15 +100,17 @@ def mapped(source: DataSource, sheet: Sheet, table: Table) -> Sheet:
     )
 
 
-def _recoded(cells: list[Cell], meanings: Mapping[str, Cell]) -> list[Cell]:
-    """All at once, so that 1 may become 0 and 2 become 1."""
-    by_key = {_key(own): new for own, new in meanings.items()}
+def _recoded(cells: Cells, meanings: Mapping[str, Cell]) -> Cells:
+    """All at once, so that 1 may become 0 and 2 become 1. The exact spelling comes first."""
+    # A map for Aa alone must leave AA as it is, where the column means two things by them.
+    twins = (text for own in kept_apart(cells.counts()) for text in own)
+    exact = ambiguous_keys([*meanings, *twins], _key)
+    by_key = {_key(own): new for own, new in meanings.items() if _key(own) not in exact}
 
-    def meant(cell: Cell) -> Cell:
-        coded = by_key.get(_key(cell.code), cell) if isinstance(cell, Coded) else cell
-        return by_key.get(_key(cell), coded)
+    def meant(cell: Cell, otherwise: Cell) -> Cell:
+        return meanings.get(text_of(cell).strip(), by_key.get(_key(cell), otherwise))
 
-    return list(map(meant, cells))
+    return Cells(cells.mapped(lambda c: meant(c, meant(c.code, c) if isinstance(c, Coded) else c)))
 
 
 def _key(cell: Cell) -> str:

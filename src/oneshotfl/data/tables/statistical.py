@@ -1,5 +1,9 @@
 """The files of SPSS, Stata and SAS, through pyreadstat, which blanks their missing values."""
 
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +11,8 @@ from oneshotfl.common.errors import name_of
 from oneshotfl.common.extras import needed
 from oneshotfl.common.limits import MOST_CELLS
 from oneshotfl.data.source import Spelling
-from oneshotfl.data.tables.cells import Cell, Coded, cell_of
-from oneshotfl.data.tables.frames import check_size
-from oneshotfl.data.tables.sheet import Sheet
+from oneshotfl.data.tables.cells import Cell, Cells, Coded, cell_of, text_of
+from oneshotfl.data.tables.sheet import Sheet, check_size
 
 READERS = {
     ".sav": "read_sav",
@@ -18,6 +21,32 @@ READERS = {
     ".dta": "read_dta",
     ".sas7bdat": "read_sas7bdat",
     ".xpt": "read_xport",
+}
+_1960 = datetime(1960, 1, 1)
+_SAS_DATES = (
+    "DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|MONYY|YYMON|(WEEK|WORD)DAT[EX]|YYWEEK."
+    "|WEEK[UVW]|WEEKDAY|DAY|DOWNAME|MONTH|MONNAME|QTRR?|YEAR|JULIAN|JULDAY|NENGO|MINGUO|NLDATE.*"
+    "|(E|B|IS)8601DA|...DF(DD|DE|DN|DWN|MN|MY|WDX|WKX)"
+)
+_SAS_TIMES = (
+    "DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|NLDATM.*|(E|B|IS)8601(D[NTXZ]|LX)"
+    "|...DFDT"
+)
+_CLOCKS: dict[str, Callable[[float], datetime]] = {
+    "%-?t?d.*": lambda days: _1960 + timedelta(days),
+    "%-?t[cC].*": lambda milliseconds: _1960 + timedelta(milliseconds=milliseconds),
+    "%-?tw.*": lambda weeks: datetime(1960 + int(weeks // 52), 1, 1) + timedelta(weeks=weeks % 52),
+    "%-?tm.*": lambda months: _month(months),
+    "%-?tq.*": lambda quarters: _month(3 * quarters),
+    "%-?th.*": lambda halves: _month(6 * halves),
+    rf"({_SAS_DATES})[\d.]*": lambda days: _1960 + timedelta(days),
+    rf"({_SAS_TIMES})[\d.]*": lambda seconds: _1960 + timedelta(seconds=seconds),
+}
+"""By the families of Stata's and SAS's display formats. pyreadstat knows only a few of each."""
+_SPSS_CLOCKS: dict[str, Callable[[float], datetime]] = {
+    r"([AEJS]?DATE|DATETIME|YMDHMS|MOYR|QYR|WKYR)[\d.]*": lambda seconds: (
+        datetime(1582, 10, 14) + timedelta(seconds=seconds)
+    )
 }
 
 
@@ -35,11 +64,17 @@ def sheet_of_package(path: Path, spelling: Spelling, most_rows: int | None) -> S
     labels = facts.value_labels
     if catalogue := _catalogue_of(path):
         labels = library.read_sas7bcat(str(catalogue), **options)[1].value_labels
-    columns = [
-        _labelled(cells, labels.get(facts.variable_to_label.get(name), {}))
-        for name, cells in data.items()
-    ]
-    return Sheet(name_of(path), list(data), columns, range(1, rows + 1))
+    clocks = _SPSS_CLOCKS if path.suffix.lower() in (".sav", ".zsav", ".por") else _CLOCKS
+    columns = []
+    for name, values in data.items():
+        shown_as = facts.original_variable_types.get(name) or ""
+        clock = next((clocks[one] for one in clocks if re.fullmatch(one, shown_as)), None)
+        columns.append(_labelled(values, labels.get(facts.variable_to_label.get(name), {}), clock))
+    return Sheet(name_of(path), list(data), columns, range(1, rows + 1), has_serials=False)
+
+
+def _month(since_1960: float) -> datetime:
+    return datetime(1960 + int(since_1960 // 12), 1 + int(since_1960 % 12), 1)
 
 
 def _estimated_rows(path: Path, facts: Any) -> int:
@@ -54,6 +89,17 @@ def _catalogue_of(path: Path) -> Path | None:
     return next(filter(Path.is_file, beside), None) if path.suffix.lower() == ".sas7bdat" else None
 
 
-def _labelled(values: Any, labels: dict[Any, str]) -> list[Cell]:
-    coded: dict[Cell, Cell] = {code: Coded(code, label) for code, label in labels.items() if label}
-    return [coded.get(cell, cell) for cell in map(cell_of, values)]
+def _labelled(
+    values: Any, labels: dict[Any, str], clock: Callable[[float], datetime] | None
+) -> Cells:
+    """A date keeps its number too, for a task that lists the column as a number."""
+
+    def shown(cell: Cell) -> Cell:
+        if isinstance(cell, str | int | float) and labels.get(cell):
+            return Coded(cell, labels[cell])
+        with suppress(OverflowError, ValueError):
+            if clock and isinstance(cell, int | float):
+                return Coded(cell, text_of(clock(cell)))
+        return cell
+
+    return Cells(Cells.of(map(cell_of, values)).mapped(shown))

@@ -5,32 +5,52 @@ the table, and otherwise only the user can.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.names import TRUTHS, ambiguous_keys
 from oneshotfl.data.source import Spelling
 from oneshotfl.data.tables.blanks import blank_figures, blank_words
-from oneshotfl.data.tables.cells import Cell, Coded, is_missing, is_no_quantity, text_of, unescaped
+from oneshotfl.data.tables.cells import (
+    Cell,
+    Cells,
+    Coded,
+    Mask,
+    is_missing,
+    is_no_quantity,
+    text_of,
+    unescaped,
+)
 from oneshotfl.data.tables.dates import date_readings
 from oneshotfl.data.tables.numbers import ANY, Readings, number_readings
 from oneshotfl.data.tables.sheet import Sheet
-from oneshotfl.formats.columns import Category, Column, Date, Number, Text, category_key
+from oneshotfl.formats.columns import Category, Column, Date, Number, Text, cased_key, category_key
 
 Values = NDArray[np.float64] | NDArray[np.object_]
 """Numbers and dates, with NaN for a blank; or categories and texts, with "" for one."""
 
 _CONVINCING = 3
+_LEAST_MEANT, _LEAST_MEANT_SHARE = 5, 0.05
+"""Rows of one spelling, and their share among all its spellings. Fewer are taken for slips."""
 _LACKING = "Add or rename it or, with --read map=FILE, give its name here or declare it absent"
-_CODED = ". If it is a code, give its meaning with --read map=FILE"
+_CODED = (
+    ". If it is a code, list it as missing in the task or give its meaning with --read map=FILE"
+)
 _OPTIONS = {
     "number": "--read decimal=point or --read decimal=comma",
     "date": "--read dates=dmy, mdy or ymd",
 }
+
+
+def present(values: Values) -> Mask:
+    return np.asarray(values != "" if values.dtype == object else ~np.isnan(values))
 
 
 @dataclass(frozen=True)
@@ -38,21 +58,36 @@ class _Quantities:
     """A column of numbers or dates, before a convention is chosen."""
 
     name: str
-    type: str
-    cells: list[Cell]
-    readings: dict[Cell, Readings]
-    blanks: list[float]
+    column: Number | Date
+    cells: Cells
+    readings: dict[str, Floats]
+    """By convention, with NaN for a cell that does not fit it."""
+    is_blank: Mask
     factor: float
 
-    def conventions(self) -> set[str] | None:
-        """Those that fit every cell, or None where the cells do not depend on one."""
-        bound = [set(ways) for ways in self.readings.values() if ways and ANY not in ways]
-        if not bound:
-            return None
-        # One mistyped "2,5" must not make every "2.303" a thousand times larger.
-        telling = sum(len(ways) == 1 for ways in bound)
-        is_weak = self.type == "number" and telling < min(_CONVINCING, len(bound) - telling)
-        return set.union(*bound) if is_weak else set.intersection(*bound)
+    @cached_property
+    def conventions(self) -> set[str]:
+        """Those that fit every cell, or none where the cells do not depend on one."""
+        first, *others = self.readings.values()
+        fits = {way: ~np.isnan(values) for way, values in self.readings.items()}
+        is_read = np.any(list(fits.values()), 0)
+        is_bound = is_read & np.any([other != first for other in others], 0)
+        if not is_bound.any():
+            return set()
+        if isinstance(self.column, Number):
+            # One mistyped "2,5" must not make every "2.303" a thousand times larger.
+            is_open, values = is_bound & fits["point"] & fits["comma"], np.fmin(first, *others)
+            if is_open.any() and _few(values[is_bound & ~is_open]) < _few(values[is_open]):
+                return set(fits)
+        return {way for way, own in fits.items() if not (is_bound & ~own).any()}
+
+
+def _few(values: Floats) -> int:
+    """How many distinct values there are, up to three."""
+    if not len(values):
+        return 0
+    low, high = values.min(), values.max()
+    return 1 + int(low < high) + int(((low < values) & (values < high)).any())
 
 
 def read_values(
@@ -63,46 +98,57 @@ def read_values(
     quantities, faults = [], dict(sheet.faults)
     places = sheet.places(list(columns), _LACKING)
     for (name, column), place in zip(columns.items(), places, strict=True):
-        cells = sheet.columns[place]
         if isinstance(column, Number | Date):
-            quantities.append(_read(name, column, cells, sheet.factors.get(place, 1)))
+            quantities.append(_read(name, column, sheet, place))
         else:
-            values[name] = read_words(cells, column)
+            values[name] = read_words(sheet.columns[place], column)
     for kind, given in (("number", spelling.decimal), ("date", spelling.dates)):
-        alike = [one for one in quantities if one.type == kind]
-        evidence = [ways for one in alike if (ways := one.conventions())]
+        alike = [one for one in quantities if one.column.type == kind]
+        evidence = [one.conventions for one in alike if one.conventions]
         shared = set.intersection(*evidence) if evidence else set()
         if kind == "number" and len(shared) == 2 and _is_pointed(sheet, alike):
             shared = {"point"}
         for one in alike:
-            own = one.conventions() or set()
-            allowed: set[str] = {given} if given else own & shared or own
-            values[one.name] = _settled(sheet, one, allowed, faults)
+            allowed: set[str] = {given} if given else one.conventions & shared or one.conventions
+            values[one.name] = _settled(sheet, one, allowed or set(one.readings), faults)
     return values, faults
 
 
 def _is_pointed(sheet: Sheet, columns: list[_Quantities]) -> bool:
-    """Whether nothing suggests a decimal comma."""
-    has_commas = any("," in str(cell) for column in columns for cell in column.readings)
+    """Whether nothing suggests a decimal comma. A cell that has one is smaller when so read."""
+    sizes = ((abs(one.readings["comma"]), abs(one.readings["point"])) for one in columns)
+    has_commas = any((comma < np.nan_to_num(point, nan=np.inf)).any() for comma, point in sizes)
     return sheet.separator in (",", None) and not has_commas
 
 
 def read_words(cells: Iterable[Cell], column: Category | Text) -> NDArray[np.object_]:
     blanks = blank_words(column)
-    tidy, listed = (category_key, column.values) if isinstance(column, Category) else (str, ())
+    if isinstance(column, Text):
+        is_blank = (lambda text: category_key(text) in blanks) if blanks else (lambda _: False)
+        return Cells.of(cells).mapped(
+            lambda cell: "" if is_missing(cell) or is_blank(text_of(cell)) else text_of(cell)
+        )
+    listed, exact, meant = set(column.values), exact_keys(column), aliases(column)
 
-    def spelled(cell: Cell) -> str:
+    def key_of(cell: Cell) -> str:
+        key = category_key(text := text_of(cell))
+        return text.strip() if key in exact else meant.get(key, key)
+
+    def value_of(cell: Cell) -> str:
         if isinstance(cell, Coded):  # the task may come from a file without labels
-            code = category_key(text_of(cell.code))
-            if code in blanks or (code in listed and category_key(cell.label) not in listed):
+            code = key_of(cell.code)
+            if code in listed and key_of(cell) not in listed:
                 return code
-        return "" if is_missing(cell) else text_of(cell)
+            if category_key(text_of(cell.code)) in blanks:
+                return ""
+        return "" if is_missing(cell) else key_of(cell)
 
-    # True equals 1 as a key, and only its text tells them apart.
-    texts = list(map(spelled, cells))
-    tidied = {t: "" if blanks and category_key(t) in blanks else tidy(t) for t in set(texts)}
-    meant = aliases(column) if isinstance(column, Category) else {}
-    return np.array([meant.get(tidied[text], tidied[text]) for text in texts], object)
+    return Cells.of(cells).mapped(value_of)
+
+
+def exact_keys(column: Category) -> set[str]:
+    """Those of which the task lists several spellings. A cell then stands only for itself."""
+    return ambiguous_keys(column.values, category_key) - blank_words(column)
 
 
 def aliases(column: Category) -> dict[str, str]:
@@ -113,44 +159,71 @@ def aliases(column: Category) -> dict[str, str]:
     return escaped | dict.fromkeys(sorted(blank_words(column)), "")
 
 
-def _read(name: str, column: Number | Date, cells: list[Cell], factor: float) -> _Quantities:
-    blanks = blank_words(column)
+def kept_apart(counts: Iterable[tuple[Cell, int]]) -> list[list[str]]:
+    """Each set of spellings that differ only in case or leading zeros, too often to be slips.
+
+    Yes and YES never mean two things.
+    """
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for cell, rows in counts:
+        if not is_missing(cell):
+            spellings[category_key(text := text_of(cell))][text.strip()] += rows
+    found = []
+    for key, own in spellings.items():
+        least = max(_LEAST_MEANT, _LEAST_MEANT_SHARE * own.total())
+        common = [text for text, rows in own.most_common() if rows >= least]
+        meant = {cased_key(text): text for text in reversed(common)}
+        if len(meant) > 1 and not (key.isalpha() and key in TRUTHS):
+            found.append(sorted(meant.values()))
+    return found
+
+
+def _read(name: str, column: Number | Date, sheet: Sheet, place: int) -> _Quantities:
+    cells, blanks = sheet.columns[place], blank_words(column)
+
+    def is_blank(cell: Cell) -> bool:
+        return is_no_quantity(cell) or bool(blanks and category_key(text_of(cell)) in blanks)
 
     def read(cell: Cell) -> Readings:
-        if is_no_quantity(cell) or (blanks and category_key(text_of(cell)) in blanks):
-            return {ANY: math.nan}
+        if is_blank(cell):
+            return {}
         if isinstance(column, Date):
-            return date_readings(cell, column.centre.year)
+            return date_readings(cell, column.centre.year, serials=sheet.has_serials)
         return number_readings(cell)
 
-    readings = {cell: read(cell) for cell in dict.fromkeys(cells)}
-    return _Quantities(name, column.type, cells, readings, blank_figures(column), factor)
+    if isinstance(column, Date):
+        readings = dict.fromkeys(("dmy", "mdy", "ymd"), np.zeros(len(cells)))
+        is_other = np.ones(len(cells), bool)
+    else:
+        readings = dict(zip(("point", "comma"), cells.plain_numbers, strict=True))
+        is_other = cells.is_other
+    others, are_blank = cells[is_other], np.zeros(len(cells), bool)
+    if len(others):
+        distinct, codes = others.distinct
+        found, are_blank[is_other] = list(map(read, distinct)), others.mapped(is_blank, bool)
+        for way in readings:
+            own = np.array([ways.get(ANY, ways.get(way, math.nan)) for ways in found])
+            readings[way] = readings[way].copy()
+            readings[way][is_other] = own[codes]
+    return _Quantities(name, column, cells, readings, are_blank, sheet.factors.get(place, 1))
 
 
-def _settled(
-    sheet: Sheet, column: _Quantities, allowed: set[str], faults: dict[int, str]
-) -> NDArray[np.float64]:
-    meant: dict[Cell, float] = {}
-    for cell, ways in column.readings.items():
-        meanings = {v for way, v in ways.items() if way == ANY or way in allowed or not allowed}
-        if len(meanings) > 1:
-            raise OneShotError(
-                sheet.name,
-                f"{sheet.place(column.cells.index(cell))}: '{cell}' in the column '{column.name}' "
-                f"can be read as more than one {column.type}, and nothing settles which",
-                f"Say which with {_OPTIONS[column.type]}",
-            )
-        if meanings:
-            meant[cell] = meanings.pop()
-    if len(meant) < len(column.readings):
-        words = Counter(cell for cell in column.cells if cell not in meant)
-        hint = _CODED if max(words.values()) >= _CONVINCING else ""
-        for row, cell in enumerate(column.cells):
-            if cell not in meant:
-                fault = (
-                    f"'{text_of(cell):.60}' in the column '{column.name}' is not a {column.type}"
-                )
-                faults.setdefault(row, f"{sheet.place(row)}: {fault}{hint}")
-                hint = ""
-    values = np.array([meant.get(cell, math.nan) for cell in column.cells])
-    return np.where(np.isin(values, column.blanks), math.nan, values * column.factor)
+def _settled(sheet: Sheet, one: _Quantities, allowed: set[str], faults: dict[int, str]) -> Floats:
+    kind, readings = one.column.type, [one.readings[way] for way in sorted(allowed)]
+    values = reduce(np.fmin, readings)
+    if (is_open := values < reduce(np.fmax, readings)).any():
+        row = int(is_open.argmax())
+        raise OneShotError(
+            sheet.name,
+            f"{sheet.place(row)}: '{one.cells[row]}' in the column '{one.name}' can be read as "
+            f"more than one {kind}, and nothing settles which",
+            f"Say which with {_OPTIONS[kind]}",
+        )
+    if len(rows := np.flatnonzero(np.isnan(values) & ~one.is_blank)):
+        texts = one.cells[rows].texts()
+        hint = _CODED if max(Counter(texts).values()) >= _CONVINCING else ""
+        for row, text in zip(rows.tolist(), texts, strict=True):
+            fault = f"'{text:.60}' in the column '{one.name}' is not a {kind}"
+            faults.setdefault(row, f"{sheet.place(row)}: {fault}{hint}")
+            hint = ""
+    return np.where(np.isin(values, blank_figures(one.column)), math.nan, values * one.factor)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from oneshotfl.common.errors import OneShotError, name_of
 from oneshotfl.common.extras import needed
@@ -17,19 +17,21 @@ from oneshotfl.common.names import name_key
 from oneshotfl.common.wording import listing
 from oneshotfl.data.source import Spelling
 from oneshotfl.data.tables.cells import Cell, Uncomputed, cell_of, unescaped
-from oneshotfl.data.tables.sheet import TOP_ROWS, Row, Sheet, find_header, gathered, width_of
+from oneshotfl.data.tables.sheet import (
+    TOP_ROWS,
+    Row,
+    RowGrid,
+    Sheet,
+    find_header,
+    gathered,
+    width_of,
+)
 
 Merged = list[tuple[int, int, int]]
 """The column, first row and last row of each run of merged cells, all from 1."""
 
 
-class Page(NamedTuple):
-    rows: Iterator[list[Cell]]
-    merged: Merged
-    least_rows: int = 0
-
-
-Pages = dict[str, Callable[[], Page]]
+Pages = dict[str, Callable[[], Iterator[Row]]]
 
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ />]")
@@ -48,9 +50,8 @@ def sheet_of_workbook(
                 f"has several sheets that could be meant: {listing(names)}",
                 f'Name one, as in --read "sheet={names[0]}"',
             )
-        cells, merged, least_rows = pages[names[0]]()
-        rows = islice(_filled_down(cells, merged), most_rows)
-        return gathered(name_of(path), rows, sought, None, spelling, least_rows)
+        grid = RowGrid(name_of(path), islice(pages[names[0]](), most_rows))
+        return gathered(name_of(path), grid, sought, None, spelling)
 
 
 def _candidates(path: Path, pages: Pages, sought: Sequence[str], spelling: Spelling) -> list[str]:
@@ -60,7 +61,7 @@ def _candidates(path: Path, pages: Pages, sought: Sequence[str], spelling: Spell
         raise OneShotError(path, f"has no sheet '{wanted}'", f"Choose from {listing(pages)}")
     matches = {}
     for name, page in pages.items():
-        rows = (row for row in _filled_down(*page()[:2]) if width_of(row[1]))
+        rows = (row for row in page() if width_of(row[1]))
         if top := list(islice(rows, TOP_ROWS)):
             matches[name] = find_header(top, sought)[1]
     if not matches:
@@ -82,7 +83,7 @@ def _new_pages(path: Path, stream: io.BufferedReader) -> Pages:
         formulas = openpyxl.load_workbook(stream, read_only=True)[title]
         return _uncomputed(formulas, book[title], awaits_computing)
 
-    def rows(page: Any) -> Page:
+    def rows(page: Any) -> Iterator[Row]:
         # The streaming reader knows nothing of merged cells, and reads a missing result as blank.
         with page._get_source() as source:
             markup = source.read()
@@ -97,7 +98,7 @@ def _new_pages(path: Path, stream: io.BufferedReader) -> Pages:
 
         cells = (list(map(shown, row)) for row in _rows_of(page))
         merged = [(left, top, bottom) for left, top, _, bottom in ranges]
-        return Page(cells, merged, markup.count(b"</c></row>"))
+        return _filled_down(cells, merged)
 
     return {p.title: partial(rows, p) for p in book.worksheets if p.sheet_state == "visible"}
 
@@ -147,9 +148,9 @@ def _old_pages(path: Path) -> Pages:
         style = book.format_map.get(book.xf_list[cell.xf_index].format_key)
         return _padded(cell_of(cell.value), style.format_str if style else "")
 
-    def rows(page: Any) -> Page:
+    def rows(page: Any) -> Iterator[Row]:
         merged = [(left + 1, top + 1, bottom) for top, bottom, left, _ in page.merged_cells]
-        return Page(([shown(cell) for cell in row] for row in page.get_rows()), merged)
+        return _filled_down(([shown(cell) for cell in row] for row in page.get_rows()), merged)
 
     return {page.name: partial(rows, page) for page in book.sheets() if not page.visibility}
 
