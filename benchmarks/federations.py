@@ -25,7 +25,7 @@ scikit-learn, and `oneshotfl.dataset` gets MNIST, Fashion-MNIST and CIFAR-10.
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -60,6 +60,8 @@ class Split:
     """The name of each training row's site."""
     test_sites: np.ndarray | None = None
     """The same for test rows, where the sites are real."""
+    spare: Rows | None = None
+    """Rows that are at no site."""
 
     @property
     def sites(self) -> dict[str, Rows]:
@@ -85,7 +87,7 @@ class Federation:
     encoder: str | None = None
     equal_priors: bool = False
     on_request: bool = False
-    """Too slow to run unless it is named."""
+    """Run only if it is named."""
 
     def split(self, data_folder: str | Path, seed: int) -> Split:
         return self.load(Path(data_folder), seed)
@@ -273,6 +275,15 @@ def pictures(name: str, sizes: dict[int, int] | None, _: Path, seed: int) -> Spl
     return Split(train, test, train.y)
 
 
+def thousand_rows(load: Callable[[Path, int], Split], sites: int, folder: Path, seed: int) -> Split:
+    """The same 1,000 training rows for any number of sites, dealt evenly and at random."""
+    whole = load(folder, seed)
+    order = np.random.default_rng(seed).permutation(len(whole.train.y))
+    train, spare = whole.train.take(order[:1000]), whole.train.take(order[1000:1500])
+    test = whole.test.take(places(whole.test.y, 0) < 1000)
+    return Split(train, test, (np.arange(1000) % sites).astype(str), spare=spare)
+
+
 def clinc(folder: Path, seed: int) -> Split:
     """Twenty intents, one a site, each with 60 training rows and the published 30 test rows."""
     parts = json.loads((folder / "clinc" / "data_full.json").read_text("utf-8"))
@@ -346,3 +357,12 @@ FEDERATIONS = {
     ),
     "sms": Federation("text", HELD_OUT, sms, 0.98),
 }
+for _name in ("spam", "mnist", "cifar10"):
+    for _count in (1, 100):
+        FEDERATIONS[f"{_name}-{_count}-of-{1000 // _count}"] = replace(
+            FEDERATIONS[_name],
+            load=partial(thousand_rows, FEDERATIONS[_name].load, _count),
+            target=None,
+            draws=FOLDS,
+            on_request=True,
+        )

@@ -1,10 +1,15 @@
 """The default model on real federations, beside a constant, each site alone and pooled training.
 
     python benchmarks/scoreboard.py data/ results/ --half tuning --no-exact
+    python benchmarks/scoreboard.py data/ results/ --helper --epsilon 1 --only mnist cifar10
 
 federations.py says what the data folder holds. Figures go to a JSON file for each federation as
 they come, and the same command goes on from there, so give a new results folder after changing
 the package. Baselines are kept in the data folder, and features in the package's cache.
+
+With --helper, all sites also train again and trust a helper to add the noise once. A task for
+pictures or text then holds a noisy mean of its sample, so that sample is kept from the sites: a
+tenth of the training rows, and at most 2,000.
 """
 
 import argparse
@@ -35,6 +40,8 @@ from oneshotfl.common.devices import OnDevice
 from oneshotfl.encoders import ENCODERS
 from oneshotfl.encoders.pretrained.row_cache import RowCache
 from oneshotfl.formats.container import open_file, tensors_digest
+from oneshotfl.formats.keys import PrivateKey
+from oneshotfl.storage.output import write_private
 
 SAMPLE_ROWS = 2000
 LARGE_SITE = 100
@@ -82,34 +89,72 @@ def site_state(scratch: Path, draw: int, site: str):
     return mock.patch.dict(os.environ, ONESHOTFL_STATE=str(folder))
 
 
+def key_of(party: str, draw: int, scratch: Path) -> tuple[Path, Path]:
+    """As from keygen, but fixed by the draw, since a helper's noise follows from its key."""
+    key = PrivateKey.from_bytes(hashlib.sha512(f"{draw} {party}".encode()).digest())
+    private, public = scratch / f"{party}.key", scratch / f"{party}.pub"
+    write_private(private, key.file_content())
+    public.write_text(f'{party} = "{key.public}"', "utf-8")
+    return private, public
+
+
+def sample_of(split: Split, *, is_spent: bool) -> tuple[Rows, Split]:
+    """The rows that `init` sees. If it spends their budget, the split goes on without them."""
+    order = np.random.default_rng(0).permutation(len(split.train.y))
+    if not is_spent:
+        return split.train.take(order[:SAMPLE_ROWS]), split
+    if split.spare is not None:
+        return split.spare, split
+    is_sample = np.argsort(order) < min(SAMPLE_ROWS, len(order) // 10)
+    rest = {"train": split.train.take(~is_sample), "train_sites": split.train_sites[~is_sample]}
+    return split.train.take(is_sample), replace(split, **rest)
+
+
 def federate(
-    federation: Federation, split: Split, draw: int, scratch: Path, *, exact: bool = False
+    federation: Federation,
+    split: Split,
+    draw: int,
+    scratch: Path,
+    model: str = "ours",
+    epsilon: float | None = None,
 ) -> tuple[dict, Path]:
-    """Runs the four commands. Returns the model's figures, and one site's file."""
+    """Runs the commands, for the `model` ours, helper or exact. Gives its figures, and a file."""
     given = partial(as_data, kind=federation.kind, scratch=scratch)
-    scratch = Path(tempfile.mkdtemp(dir=scratch))
-    sample = split.train.take(
-        np.random.default_rng(0).permutation(len(split.train.y))[:SAMPLE_ROWS]
+    scratch, exact, is_helped = (
+        Path(tempfile.mkdtemp(dir=scratch)),
+        model == "exact",
+        model == "helper",
     )
-    options = {"classes": split.classes, "encoder": federation.encoder, "exact": exact}
-    files, refusals, consent = [], {}, {"exact": exact, "allow_small_classes": exact}
+    is_table = isinstance(split.train.x, pd.DataFrame)
+    sample, split = sample_of(split, is_spent=is_helped and not is_table)
+    level = {"exact": True} if exact else {"epsilon": epsilon}
+    for_init = {"classes": split.classes, "encoder": federation.encoder} | level
+    for_train = {"allow_small_classes": exact} | level
+    for_combine = {"priors": "equal" if federation.equal_priors else None}
+    if is_helped:
+        helper_key, for_init["helper"] = key_of("helper", draw, scratch)
+        for_combine["key"], for_init["receiver"] = key_of("receiver", draw, scratch)
+        for_train["trust"] = for_init["helper"]
+    files, refusals = [], {}
     with site_state(scratch, draw, "the receiver"):
-        task = oneshotfl.init(given(sample), scratch / "task.toml", **options)
+        task = oneshotfl.init(given(sample), scratch / "task.toml", **for_init)
         for number, (site, rows) in enumerate(split.sites.items()):
             path = scratch / f"{number}.safetensors"
             try:
                 with site_state(scratch, draw, site):
-                    oneshotfl.train(given(rows), path, task=task, site=site, **consent)
+                    oneshotfl.train(given(rows), path, task=task, site=site, **for_train)
                 files.append(path)
             except oneshotfl.OneShotError as error:
                 refusals[site] = error.cause
         if not files:
             raise RuntimeError(f"Every site was refused: {refusals}")
-        priors = "equal" if federation.equal_priors else None
-        # Exact sites of one patient can have equal sums, which `combine` takes for one file twice.
-        files = list({tensors_digest(open_file(file).tensors()): file for file in files}.values())
-        model = oneshotfl.combine(files, scratch / "model.safetensors", priors=priors)
-        found = oneshotfl.predict(model, given(split.test, labelled=False))
+        if exact:  # sites of one patient can have equal sums, which `combine` takes for one file
+            files = list({tensors_digest(open_file(one).tensors()): one for one in files}.values())
+        if is_helped:
+            request = oneshotfl.request(files, scratch / "request.json")
+            for_combine["release"] = oneshotfl.release(request, scratch / "release", key=helper_key)
+        combined = oneshotfl.combine(files, scratch / "model.safetensors", **for_combine)
+        found = oneshotfl.predict(combined, given(split.test, labelled=False))
     probabilities = pd.DataFrame(found.probabilities, columns=found.classes)
     probabilities = probabilities.reindex(columns=split.classes, fill_value=0).to_numpy()
     size = max(file.stat().st_size for file in files)
@@ -146,27 +191,32 @@ def save(path: Path, content: dict) -> None:
 
 def run(name: str, arguments: argparse.Namespace) -> list[dict]:
     """A record for each draw. Of draws on one split, only the first has exact and baselines."""
-    federation, path = FEDERATIONS[name], arguments.results / f"{name}.json"
+    federation, epsilon = FEDERATIONS[name], arguments.epsilon
+    path = arguments.results / (f"{name}-epsilon-{epsilon:g}.json" if epsilon else f"{name}.json")
     records = json.loads(path.read_text("utf-8")) if path.exists() else {}
     draws = range(arguments.draws or federation.draws)
     for draw in draws:
         record = records.setdefault(str(draw), {})
         is_new_split = federation.resplit or draw == 0
-        needs_exact = is_new_split and not arguments.no_exact and "exact" not in record
-        if "ours" in record and not needs_exact:
+        wanted = {
+            "ours": not arguments.no_default,
+            "helper": arguments.helper,
+            "exact": is_new_split and not arguments.no_exact,
+        }
+        if not (models := [one for one in wanted if wanted[one] and one not in record]):
             continue
         started, seed = time.perf_counter(), draw if federation.resplit else 0
         split = federation.split(arguments.data, seed)
-        with tempfile.TemporaryDirectory() as scratch:
-            if "ours" not in record:
-                record["ours"], file = federate(federation, split, draw, Path(scratch))
-                if is_new_split:
+        for model in models:
+            with tempfile.TemporaryDirectory() as scratch:
+                record[model], file = federate(
+                    federation, split, draw, Path(scratch), model, epsilon
+                )
+                record |= sizes(split)
+                if model == "ours" and is_new_split and not arguments.no_baselines:
                     kept = arguments.data / "baselines" / f"{name}-{seed}"
-                    record |= kept_baselines(federation, split, file, kept) | sizes(split)
-                save(path, records)
-            if needs_exact:
-                record["exact"], _ = federate(federation, split, draw, Path(scratch), exact=True)
-                save(path, records)
+                    record |= kept_baselines(federation, split, file, kept)
+            save(path, records)
         print(f"{name}, draw {draw}: {time.perf_counter() - started:.1f} s", file=sys.stderr)
     return [records[str(draw)] for draw in draws]
 
@@ -183,7 +233,7 @@ def sizes(split: Split) -> dict:
 
 def sites_beaten(records: list[dict], model: str) -> str:
     """How many large sites have less log-loss on their own test rows with it than alone."""
-    if not (large := records[0]["large_sites"]) or any(model not in one for one in records):
+    if not (large := records[0]["large_sites"]) or any({model, "alone"} - set(r) for r in records):
         return ""
     theirs, own = (
         pd.DataFrame([one[name]["site_losses"] for one in records])[large].sum()
@@ -203,7 +253,7 @@ def table_rows(name: str, records: list[dict]) -> dict[str, dict[str, str]]:
         return format(summary(found), form) if (found := values(model, figure)) else ""
 
     def compared(figure: str, form: str, worst: Callable, target: float | None) -> dict[str, str]:
-        others = ("exact", "constant", "alone", "pooled", "boosting")
+        others = ("helper", "exact", "constant", "alone", "pooled", "boosting")
         return {
             "Target": "" if target is None else format(target, form),
             "Ours": cell("ours", figure, form),
@@ -215,7 +265,8 @@ def table_rows(name: str, records: list[dict]) -> dict[str, dict[str, str]]:
 
     accuracy_target, loss_target = federation.target, None
     if federation.kind == "sites":
-        near_pooled = np.mean(values("pooled", "log_loss")) + LOG_LOSS_MARGIN
+        pooled = values("pooled", "log_loss")
+        near_pooled = np.mean(pooled) + LOG_LOSS_MARGIN if pooled else None
         accuracy_target, loss_target = None, federation.target or near_pooled
     score = "worse_recall" if federation.equal_priors else "accuracy"
     size = {"Sites": f"{first['sites']}", "Rows": f"{first['rows']:,}", "Draws": f"{len(records)}"}
@@ -228,6 +279,7 @@ def table_rows(name: str, records: list[dict]) -> dict[str, dict[str, str]]:
         "Log-loss": compared("log_loss", ".3f", max, loss_target) | beaten,
         "Confidence, the flag and the files": {
             "Calibration error": cell("ours", "calibration_error", ".3f"),
+            "Helper": cell("helper", "calibration_error", ".3f"),
             "Exact": cell("exact", "calibration_error", ".3f"),
             "Pooled": cell("pooled", "calibration_error", ".3f"),
             "Confidence − accuracy, worst": cell("ours", "overconfidence", "+.2f", max),
@@ -260,7 +312,10 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--only", nargs="+", metavar="NAME", help="federations, or kinds of them")
     parser.add_argument("--half", choices=HALVES)
     parser.add_argument("--draws", type=int, help="in place of each federation's own number")
-    parser.add_argument("--no-exact", action="store_true")
+    parser.add_argument("--epsilon", type=float, help="in place of the default, 8")
+    parser.add_argument("--helper", action="store_true", help="add a column for noise added once")
+    for column in ("default", "exact", "baselines"):
+        parser.add_argument(f"--no-{column}", action="store_true")
     arguments = parser.parse_args(words)
     kinds = {federation.kind for federation in FEDERATIONS.values()}
     only = set(arguments.only or kinds)

@@ -8,7 +8,7 @@ from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.card import Card, Guarantee, NoGuarantee, NoPrivacy, Protection
 
 _LONG_SHOT = 1e-6
-_USES = {"calibrate": "calibration", "unlabelled": "--unlabelled"}
+_USES = {"calibrate": "calibration", "unlabelled": "adapt --unlabelled"}
 
 
 def privacy_words(card: Card) -> list[str]:
@@ -82,7 +82,7 @@ def privacy_warnings(card: Card) -> list[str]:
     if card.unprotected_rows:
         uses = listing(_USES.get(use, use) for use in card.unprotected_rows)
         words.append(
-            f"The receiver's own rows went into it with no noise (through {uses}), and no "
+            f"Its maker's own rows went into it with no noise (through {uses}), and no "
             "guarantee covers them. Guard it like those rows."
         )
     return words
@@ -112,6 +112,8 @@ def _exceptions(card: Card, terms: Guarantee) -> list[str]:
     words = []
     if modality_of(card.task).has_scales:
         words.append("The task is not covered: its scales and values may come from such rows.")
+    if card.task.helpers and card.task.helpers.centre:
+        words.append("The task holds a noisy mean of its sample, which is a release of its own.")
     if card.details.get("recipe", {}).get("outside_weight"):
         words.append("The --outside rows count as public, and are not covered.")
     if terms.class_list == "unprotected":

@@ -1,5 +1,6 @@
 """The contract that sites share: what must agree for their files to combine."""
 
+import base64
 import json
 import os
 import tomllib
@@ -7,9 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import numpy as np
 import tomli_w
 from pydantic import Field, StrictBool, field_validator, model_validator
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.common.errors import OneShotError, name_of, unreadable
 from oneshotfl.common.limits import MOST_CLASSES, MOST_FEATURES, MOST_TASK_BYTES, within
 from oneshotfl.common.names import ambiguous_keys, class_key, join_names, name_key, printable
@@ -39,6 +42,27 @@ class Helpers(Record):
 
     keys: Annotated[dict[Name, PublicKeyText], Field(min_length=1, max_length=16)]
     receiver: PublicKeyText
+    centre: Annotated[str, Field(max_length=3 * MOST_FEATURES)] | None = None
+    """A typical row's features, as float16 in base 64. Sites sum their rows' offsets from it."""
+
+    def centred_on(self, centre: Floats) -> Self:
+        text = base64.b64encode(centre.astype("<f2").tobytes()).decode()
+        return self.model_copy(update={"centre": text})
+
+    def centre_of(self, features: int, subject: str) -> Floats:
+        """At most one long, as rows are."""
+        try:
+            content = base64.b64decode(self.centre) if self.centre else bytes(2 * features)
+            centre = np.frombuffer(content, "<f2").astype(float).reshape(features)
+            if not np.isfinite(centre).all():
+                raise ValueError
+        except ValueError:
+            raise OneShotError(
+                subject,
+                f"its helpers.centre is not for this encoder's {features:,} features",
+                "Make the task again with init, or delete that line at every site",
+            ) from None
+        return centre / max(1.0, float(np.linalg.norm(centre)))
 
     @property
     def parties(self) -> list[str]:

@@ -68,7 +68,7 @@ class Sealer:
     def __init__(self, task: Task, level: Level, accountant: Accountant) -> None:
         assert task.helpers is not None
         self._parties, self._level, self._accountant = task.helpers.parties, level, accountant
-        agreed = task.agreed_settings(), sorted(task.classes), self._parties, level
+        agreed = task.agreed_settings(), sorted(task.classes), task.helpers.plain(), level
         self._task = hashlib.sha256(json.dumps(agreed, sort_keys=True).encode()).hexdigest()
         self.seals: Seals | None = None
         self.name = ""

@@ -15,7 +15,14 @@ from oneshotfl.formats.helper import ASK_HELPER, ReleaseFile, RequestFile, Seals
 from oneshotfl.formats.keys import PrivateKey
 from oneshotfl.methods.interface import Choices
 from oneshotfl.methods.ridge.plausibility import IMPOSSIBLE, impossibility
-from oneshotfl.methods.ridge.sums import Sums, Totals, Unmasked, helped_totals, masked_totals
+from oneshotfl.methods.ridge.sums import (
+    Sums,
+    Totals,
+    Unmasked,
+    about_origin,
+    helped_totals,
+    masked_totals,
+)
 from oneshotfl.privacy.helper import Opened, deviations
 from oneshotfl.privacy.masks import add_mask, from_fixed_point, masked_total
 from oneshotfl.receiver.gathering import Request as Selection
@@ -102,6 +109,9 @@ def unmasked(
                 f"the total of these masked {IMPOSSIBLE}: {fault}",
                 "Masks hide which site is at fault, so have each run check, and start a new run",
             )
+        if helpers := members[0].card.task.helpers:
+            features = total.class_sums.shape[1]
+            total = about_origin(total, helpers.centre_of(features, name_of(members[0].path)))
         total_of |= {file.digest: total for file in members}
     return [
         Unmasked(**vars(file), total=total_of[file.digest]) if file.card.is_masked else file

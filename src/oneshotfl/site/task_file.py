@@ -10,14 +10,15 @@ from oneshotfl.common.validation import whole_number
 from oneshotfl.data import Data, Dataset, open_data
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.source import DataSource
-from oneshotfl.data.tables.dictionary import from_dictionary, from_header
-from oneshotfl.data.tables.header import header_alone
+from oneshotfl.data.tables.dictionary import from_dictionary
 from oneshotfl.data.tables.outcomes import unsupported_labels
 from oneshotfl.data.tables.proposal import Proposal
 from oneshotfl.formats.columns import Outcome
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task, read_keys, read_roster, toml_value
 from oneshotfl.methods import complete_task, settle_task
+from oneshotfl.methods.ridge.release import with_centre
+from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.model_choice import with_suited_model
 from oneshotfl.site.plan import Options, proposal_for
 from oneshotfl.site.task_text import task_text
@@ -32,9 +33,14 @@ _HELPERS = """
 # Each site masks its sums, and a helper adds the noise once, to their total. A site leaves out its
 # own noise only if it passes --trust with a .pub file that it got from the helper itself.
 receiver = {receiver}
-
+{centre}
 [helpers.keys]
 {keys}
+"""
+_CENTRE = """\
+# The sample's mean features, with noise at this task's epsilon for each of its rows. Sites' sums
+# need less noise about it. If the sample's people are also at a site, this adds to their epsilon.
+centre = {}
 """
 
 
@@ -150,6 +156,8 @@ def init(
             sample = _tried(task, source, labelled=label is not None or table is not None)
         if encoder is None:
             task = with_suited_model(task, sample)
+        if task.helpers and sample is not None:
+            task = with_centre(task, sample, Secret.of_site().about("centre"))
         subject = source.path or "the table"
         for name, reason in left_out.items():
             warn(f"{subject}: the column '{name}' is left out, since it {reason}.")
@@ -165,14 +173,7 @@ def init(
 
 
 def _proposal(source: DataSource, outcome: Outcome | None, is_dictionary: bool) -> Proposal | None:
-    if is_dictionary:
-        return from_dictionary(source, outcome)
-    try:
-        return proposal_for(source, outcome)
-    except OneShotError:
-        if (header := header_alone(source)) is None:
-            raise
-    return from_header(source, header, outcome)
+    return (from_dictionary if is_dictionary else proposal_for)(source, outcome)
 
 
 def _tried(task: Task, source: DataSource, *, labelled: bool) -> Dataset:
@@ -249,4 +250,8 @@ def _helpers_text(task: Task) -> str:
     if task.helpers is None:
         return ""
     keys = (f"{toml_value(name)} = {toml_value(key)}" for name, key in task.helpers.keys.items())
-    return _HELPERS.format(receiver=toml_value(task.helpers.receiver), keys="\n".join(keys))
+    return _HELPERS.format(
+        receiver=toml_value(task.helpers.receiver),
+        centre=_CENTRE.format(toml_value(task.helpers.centre)) if task.helpers.centre else "",
+        keys="\n".join(keys),
+    )

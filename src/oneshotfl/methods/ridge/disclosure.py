@@ -21,17 +21,23 @@ def description_of(file: StoredFile, features: int) -> Description:
     unbounded = " There is no formal privacy guarantee." * is_exact
     if card.kind == "model":
         holds = [f"A linear classifier on {features:,} features, and its tests for unknown."]
-        if (shares := file.details(Classifier).prevalence) and len(shares) > 1:
+        details = file.details(Classifier)
+        if details.adapted:
+            holds.append(f"A correction for one site, from {details.adapted.rows:,} of its rows.")
+        elif (shares := details.prevalence) and len(shares) > 1:
             pairs = zip(card.classes, shares, strict=False)
             assumed = listing(f"{name} {100 * share:.3g}%" for name, share in pairs)
             holds.append(f"Its probabilities assume this prevalence: {assumed}.")
         told = [
             "The mean of all rows' features, each class's share of the rows, and weights "
-            f"solved from the sites' sums, but not the sums.{unbounded}"
+            f"solved from the sites' sums{', but not the sums' * (not details.moments)}.{unbounded}"
         ]
-        if file.details(Classifier).reach is not None:
+        if details.moments:
+            by_site = ", in all and at each site" * bool(details.moments.sites)
+            told.append(f"The columns' covariance, and each class's count and means{by_site}.")
+        if details.reach is not None:
             told.append(f"Each class's mean features, in {SKETCH} random directions.")
-        if added := file.details(Classifier).unlabelled_rows:
+        if added := details.unlabelled_rows:
             told.append(f"What it learned from {added:,} unlabelled rows.")
         return Description(holds, told)
     sums = f"Sums over all rows of {features:,} features and of their pairwise products."

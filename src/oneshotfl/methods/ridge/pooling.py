@@ -108,8 +108,6 @@ Weights = Sequence[NDArray[np.generic]]
 
 
 class Sites:
-    masked_total = None
-
     def __init__(self, files: Sequence[StoredFile], classes: Sequence[str]) -> None:
         # The files of a batch share one total, which must count once.
         distinct = {id(file.total if isinstance(file, Unmasked) else file): file for file in files}

@@ -2,7 +2,8 @@
 
 Noise is scaled to a row's length, and much of that length is its class's mean. So a first release
 of the class sums gives each class a centre, and the rest is about those centres, within a smaller
-radius. This is one step of CoinPress (Biswas et al., 2020).
+radius. This is one step of CoinPress (Biswas et al., 2020). Under a helper's masks no site has a
+noisy sum to steer by, so all use one centre, which the task gives.
 """
 
 import math
@@ -12,16 +13,17 @@ import numpy as np
 
 from oneshotfl.common.arrays import Floats
 from oneshotfl.data import Dataset
-from oneshotfl.encoders import built_in
+from oneshotfl.encoders import built_in, load_encoder
 from oneshotfl.formats.container import Array
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import Payload, Public, SiteOptions
-from oneshotfl.methods.ridge.accumulation import collected, offset_sums, summed
+from oneshotfl.methods.ridge.accumulation import clipped, collected, offset_sums, summed
 from oneshotfl.methods.ridge.compression import compressed
 from oneshotfl.methods.ridge.shrinkage import denoised
 from oneshotfl.methods.ridge.sums import Sums, diagonal_places, layout_of, pack, with_true_diagonal
 from oneshotfl.privacy.accountant import Accountant, Released
 from oneshotfl.privacy.helper import Sealer
+from oneshotfl.privacy.randomness import Secret
 from oneshotfl.storage.checkpoints import Stage
 
 _PRODUCTS_SHARE = {"linear": 0.5, "quadratic": 0.75}
@@ -29,7 +31,9 @@ _PRODUCTS_SHARE = {"linear": 0.5, "quadratic": 0.75}
 _LEAST_PRODUCTS_SHARE, _MOST_PRODUCTS_SHARE, _CLEAR_NOISE = 0.1, 0.8, 0.03
 _FIRST_SHARE = 0.4
 """Of the class sums' share, for the release that finds the centres."""
-_LEAST_SPREAD = 0.02
+_HELPED_PRODUCTS_SHARE = 0.4
+_LEAST_SPREAD, _LEAST_CENTRE = 0.02, 0.02
+"""As squared lengths."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
     accountant, unspent = options.accountant, options.accountant.unspent
     # A table's task centres it. A masked site's noise may be only a share, so nothing may be
     # steered by its noisy numbers.
-    if task.exact or task.is_masked or layout_of(task):
+    if task.exact or task.secure or layout_of(task):
         share = _PRODUCTS_SHARE[task.classifier or "linear"]
         by_class = task.classifier == "quadratic"
         grams, class_sums = summed(data, encoding, stage, clip=not task.exact, by_class=by_class)
@@ -55,6 +59,15 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
         _release_products(grams if by_class else grams[0], accountant, 1)
         return
     features = collected(data, encoding, stage)
+    if task.helpers:
+        centre = task.helpers.centre_of(features.shape[1], "--task")
+        # Rounded, since the seals from all machines must hold the very same sensitivities.
+        radius = round(math.sqrt(min(1, 1 - centre @ centre + _LEAST_SPREAD)), 3)
+        centres = np.tile(centre, (len(data.labels.classes), 1))
+        sums, gram = offset_sums(features, data, centres, radius, products=True)
+        accountant.release("class_sums", sums, (1 - _HELPED_PRODUCTS_SHARE) * unspent, radius)
+        _release_products(gram, accountant, radius)
+        return
     share = (1 - _products_share(accountant, features.shape[1])) * unspent
     origin = np.zeros((len(data.labels.classes), features.shape[1]))
     accountant.release(
@@ -67,6 +80,22 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
     _release_products(
         offset_sums(features, data, centres, radius, products=True)[1], accountant, radius
     )
+
+
+def with_centre(task: Task, sample: Dataset, secret: Secret) -> Task:
+    """A task with helpers gets the sample's mean features, with noise at its own ε for each row."""
+    if task.helpers is None or layout_of(task):
+        return task
+    encode, accountant = load_encoder(task).encode, Accountant(task.level, secret, listed=["all"])
+    total = sum(clipped(encode(rows)).sum(0, float) for _, rows in sample.batches("Encoding rows"))
+    accountant.release_counts(["all"], [len(sample)], 0.1)
+    accountant.release("class_sums", [total], accountant.unspent)
+    (centre,), radius = _centres(accountant.released)
+    if 1 - radius**2 < _LEAST_CENTRE:
+        return task
+    # A centre that is too long, as from a count that came out low, would clip every row.
+    centre *= math.sqrt((1 - radius**2 + _LEAST_SPREAD) / (centre @ centre))
+    return task.model_copy(update={"helpers": task.helpers.centred_on(centre)})
 
 
 def site_payload(task: Task, released: Released, public: Public) -> Payload:

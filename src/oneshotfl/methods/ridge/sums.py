@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -102,6 +102,8 @@ def site_shapes(file: StoredFile, features: int) -> Shapes:
     helpers, seals = file.card.task.helpers, details.seals
     if set(helpers.parties if helpers else ()) != set(seals.parties if seals else ()):
         raise file.refusal("its seals are not those that its task asks for")
+    if helpers and helpers.centre and layout_of(file.card.task):
+        raise file.refusal("its task has a centre, which does not apply to a table's columns")
     shapes = _plain_shapes(file, features)
     if file.card.is_masked:
         return masked_shapes(shapes | {"counts": (classes,)})
@@ -176,6 +178,15 @@ def _batch_totals(sums: Tensors, noises: Sequence[Mapping[str, float]]) -> Total
     names = {name for noise in noises for name in noise}
     noise = {name: math.hypot(*(own.get(name, 0) for own in noises)) for name in names}
     return Totals.of(sums["gram"], sums["class_sums"], sums["counts"], noise)
+
+
+def about_origin(totals: Totals, centre: Array) -> Totals:
+    """From sums of offsets from `centre`. The scatter within each class is unchanged."""
+    if not centre.any():
+        return totals
+    cross = np.outer(centre, totals.class_sums.sum(0) + totals.counts.sum() * centre / 2)
+    class_sums = totals.class_sums + np.outer(totals.counts, centre)
+    return replace(totals, triangle=totals.triangle + pack(cross + cross.T), class_sums=class_sums)
 
 
 def with_true_diagonal(released: Array, features: int) -> Array:
