@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import MODEL_LACKS, SMALL, may_warn, save_folders
+from helpers import EXACT_SUMS, MODEL_LACKS, SMALL, may_warn, python, save_folders, told
+from scipy import special
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
@@ -184,3 +185,74 @@ def test_sites_that_cannot_be_simulated_are_refused(line, message, cli, digits):
     save_folders("classes", *(part[:4] for part in digits.train(0, 1)))
     code, _, err = cli("simulate", *line.split())
     assert (code, err.startswith(f"error: {message}")) == (2, True), err
+
+
+def wards(rows, rates, seed=0):
+    """Each ward has a rate of its own, and all share how twelve signs move it."""
+    rng, ward = np.random.default_rng(seed), np.arange(rows) % len(rates)
+    signs = rng.normal(size=(rows, 12)).round(6)
+    risk = special.expit(special.logit(rates)[ward] + 0.5 * signs.sum(1))
+    frame = pd.DataFrame(signs).add_prefix("sign ")
+    return frame.assign(ward=[f"ward {n}" for n in ward], label=1 * (rng.random(rows) < risk))
+
+
+@may_warn(PROPOSED, EXACT_SUMS)
+def test_a_sites_own_figures_equal_adapting_and_evaluating_by_hand():
+    train, test = wards(300, [0.1, 0.8]), wards(200, [0.1, 0.8], seed=1)
+    task = oneshotfl.init(train.drop(columns="ward"), "task.toml", exact=True)
+    site = oneshotfl.simulate(train, test, partition="column:ward", task=task).by_site[0]
+    files = [
+        oneshotfl.train(rows, n, site=n, task=task, exact=True) for n, rows in train.groupby("ward")
+    ]
+    shared = oneshotfl.combine(files, "shared")
+    adapted = oneshotfl.adapt(shared, train[::2], "adapted")
+    for name, model in (("shared", shared), ("adapted", adapted)):
+        by_hand, own = oneshotfl.evaluate(model, test[::2]), site.own[name]
+        for figure in ("log_loss_interval", "roc_auc_interval", "accuracy_interval"):
+            assert getattr(own, figure) == pytest.approx(getattr(by_hand, figure), abs=1e-3)
+        assert own.gain == pytest.approx(site.own["alone"].log_loss - by_hand.log_loss, abs=1e-3)
+    assert site.own["adapted"].gain > site.own["shared"].gain  # one level cannot suit both wards
+
+
+@may_warn(PROPOSED)
+def test_a_small_table_tests_each_row_once_and_more_seeds_add_no_rows(cli):
+    wards(120, [0.4, 0.6]).to_csv("all.csv", index=False)
+    options = {"partition": "column:ward", "baselines": False}
+    once, twice = (oneshotfl.simulate("all.csv", seeds=seeds, **options) for seeds in ([0], [0, 1]))
+    assert sum(run.combined.evaluation.rows for run in once.runs) == 120
+    assert [site.own_rows for site in (*once.by_site, *twice.by_site)] == [60] * 4
+    widths = [np.ptp(one.by_site[0].own["shared"].accuracy_interval) for one in (once, twice)]
+    assert widths[1] > 0.8 * widths[0]
+
+
+@may_warn(PROPOSED)
+def test_the_verdict_is_about_the_sites_own_rows_and_needs_no_torch_or_pandas():
+    wards(160, [0.5] * 4).to_csv("train.csv", index=False)
+    wards(800, [0.5] * 4, seed=1).to_csv("test.csv", index=False)
+    line = "simulate --train train.csv --test test.csv --partition column:ward --exact"
+    out = python(
+        "-c",
+        "import sys; sys.modules.update(torch=None, pandas=None)\n"
+        f"from oneshotfl.cli import main; main({line.split()})",
+    ).stdout
+    assert out.startswith("On the sites' own rows, joining helps")
+    assert "beats a site's own at 4 of 4 sites" in out
+
+
+def test_a_dealt_site_is_tested_on_rows_in_its_own_shares_of_the_classes():
+    x, y = vectors("abc", 0, 60)
+    result = oneshotfl.simulate((x, y), vectors("abc", 1, 40), partition="groups:a,b/b,c")
+    for site in result.by_site:  # it has 60 rows of one class, and 30 of the shared one
+        assert (site.own_rows, site.lacked_rows, site.lacked, site.lacked_adapted) == (60, 40, 1, 1)
+        assert site.own["alone"].accuracy == 1
+
+
+def test_a_warning_is_said_once_for_all_sites():
+    for place, name in enumerate("abc"):
+        text = wards(60, [0.5], place).drop(columns="ward").to_csv(index=False)
+        Path(f"{name}.csv").write_text(text + f"{'1,' * 20}1\n" * (1 + place))
+    sites, options = ["a.csv", "b.csv", "c.csv"], {"baselines": False, "skip_unreadable": True}
+    said = told(oneshotfl.simulate, sites, wards(20, [0.5], 9), **options)
+    (skipped,) = [line for line in said if "skipped" in line]
+    assert skipped.startswith("a.csv: ")
+    assert skipped.endswith("The same goes for b.csv, c.csv.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import MODEL_LACKS, SMALL, may_warn, save_folders
+from helpers import MODEL_LACKS, SMALL, may_warn
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
@@ -36,9 +36,9 @@ def test_simulating_equals_doing_it_by_hand(three):
 
 
 def test_the_command_gives_mean_spread_and_baselines_as_text_json_and_csv(cli, digits):
-    save_folders("train", *(part[:150] for part in digits.train(0, 1, 2)))
-    save_folders("test", *digits.test(0, 1, 2))
-    line = f"simulate --train train --test test --partition classes:1 --sites 3 --encoder {SMALL}"
+    for part, (x, y) in (("train", digits.train(0, 1, 2)), ("test", digits.test(0, 1, 2))):
+        np.savez(part, x=x.reshape(-1, 64) / 255, y=y)
+    line = "simulate --train train.npz --test test.npz --partition classes:1 --sites 3"
     arguments = [*line.split(), "--exact", "--seeds", "0,1", "-o", "out"]
     code, out, _ = cli(*arguments, "--json", "--csv", "rows.csv")
     result = json.loads(out)

@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import EXACT_SUMS, MODEL_LACKS, may_warn
+from helpers import EXACT_SUMS, MODEL_LACKS, may_warn, told
 from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression
 from tables import clinic, clinic_model
@@ -128,3 +129,20 @@ def test_an_adapted_model_sends_no_counts_that_would_pass_for_private(model):
     with pytest.raises(OneShotError, match="no noise on its counts could protect"):
         oneshotfl.evaluate(adapted, ROWS[300:], counts="counts")
     assert not Path("counts").exists()
+
+
+def test_different_patients_with_equal_coarse_values_are_not_called_training_rows():
+    def patients(count, seed):
+        rng = np.random.default_rng(seed)
+        kind = rng.integers(0, 12, count)  # it decides most columns, as a ward would
+        frame = pd.DataFrame({f"sign {n}": (kind + n) % (n + 2) for n in range(5)})
+        return frame.assign(age=rng.integers(20, 90, count), label=rng.choice(["a", "b"], count))
+
+    train = patients(800, 0)
+    task = oneshotfl.init(train, "task.toml")
+    model = oneshotfl.combine(oneshotfl.train(train, "site", task=task), "model")
+    new = patients(300, 1)
+    assert len(new.merge(train.drop(columns="label").drop_duplicates())) > 150
+    assert told(oneshotfl.evaluate, model, new, train=train) == []
+    (warning,) = told(oneshotfl.evaluate, model, train[:300], train=train)
+    assert "300 of its 300 rows are also in the training data" in warning

@@ -43,8 +43,23 @@ def split(
     _show_split(oneshotfl.split(**given))
 
 
+def _further_runs(
+    baselines: Annotated[
+        bool, Option(help="Also run each site alone and adapted, and pooled training.")
+    ] = True,
+    distill: Annotated[
+        float, Option(metavar="SHARE", help="Keep this share, unlabelled, to distil a student.")
+    ] = 0,
+    output: Work = None,
+    csv: options.Csv = None,
+    ray: options.Ray = None,
+) -> None:
+    """Running"""
+
+
 @options.sharing(
     options.privacy,
+    _further_runs,
     options.task_settings,
     options.site_options,
     options.reading,
@@ -78,21 +93,12 @@ def simulate(
     seeds: Annotated[
         str, Option("--seeds", "--seed", metavar="0,1,2", help="One run for each.")
     ] = "0",
-    distill: Annotated[
-        float, Option(metavar="SHARE", help="Keep this share, unlabelled, to distil a student.")
-    ] = 0,
-    baselines: Annotated[
-        bool, Option(help="Also run each site alone, and pooled training.")
-    ] = True,
-    output: Work = None,
-    json: options.Json = False,
     report: options.Report = None,
-    csv: options.Csv = None,
-    ray: options.Ray = None,
+    json: options.Json = False,
 ) -> None:
     """See whether joining would help, on one machine.
 
-    Run the same command again to resume after an interruption.
+    Compare methods with --method a,b,c. Run the same command again to resume after an interruption.
     """
     given |= {name: given[name][0] for name in ("train", "test") if len(given[name] or ()) == 1}
     try:
@@ -168,10 +174,15 @@ def _show_split(sites: "list[SiteData]") -> None:
 
 
 def _show_simulation(result: "Simulation") -> None:
-    from oneshotfl.lab.simulation_page import joining_table, sites_table, summary_table, verdict
+    from oneshotfl.lab.comparison import Comparison
+    from oneshotfl.lab.simulation_page import tables, verdict
 
+    if isinstance(result, Comparison):
+        printing.table(result.table())
+        _show_facts(result.conditions())
+        return
     terminal.show(verdict(result))
-    for table in (summary_table(result), joining_table(result), sites_table(result.runs[0])):
+    for table in tables(result, most_sites=12):
         terminal.show()
         terminal.show(f"{table.title}:")
         printing.table(table)

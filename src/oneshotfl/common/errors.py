@@ -3,8 +3,11 @@
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+
+from oneshotfl.common.wording import listing
 
 _SECRET_NAME = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|CONNECTION_STRING")
 
@@ -67,6 +70,28 @@ class Advice(OneShotWarning):
 
 def warn(message: str, kind: type[OneShotWarning] = OneShotWarning) -> None:
     warnings.warn(without_secrets(message), kind, stacklevel=2)
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Joins warnings of the form "FILE: what: details" that differ only in files and numbers."""
+    caught: list[warnings.WarningMessage] = []
+    try:
+        with warnings.catch_warnings(record=True, action="always", category=OneShotWarning) as seen:
+            caught = seen
+            yield
+    finally:
+        alike: list[tuple[str, list[str], warnings.WarningMessage]] = []
+        for text, one in {f"{one.message}": one for one in caught}.items():
+            subject, *rest = text.split(": ")
+            wording = re.sub(r" \d[\d.,]*", "", rest[0]) if rest else text
+            same = (own for words, own, _ in alike if words == wording and subject not in own)
+            if (subjects := next(same, None)) is None:
+                alike.append((wording, subjects := [], one))
+            subjects.append(subject)
+        for _, (_, *others), first in alike:
+            more = f" The same goes for {listing(others, 5)}." * bool(others)
+            warnings.warn(f"{first.message}{more}", first.category, stacklevel=3)
 
 
 def unreadable(path: str | os.PathLike[str], error: OSError) -> OneShotError:

@@ -187,13 +187,13 @@ class Figures(ProbabilityFigures, Rates, CountFigures):
                 "class": name,
                 "rows": own.rows,
                 "known": str(own.known).lower(),
-                **_columns(own, "recall"),
+                **interval_columns(own, "recall"),
                 "precision": own.precision,
                 "unknown_rate": own.unknown_rate,
             }
             | {f"predicted:{guess}": rows for guess, rows in zip(self.classes, row, strict=True)}
-            | _columns(own, "sensitivity", "specificity", "ppv", "npv")
-            | _columns(self.one_vs_rest.get(name), "roc_auc", "pr_auc")
+            | interval_columns(own, "sensitivity", "specificity", "ppv", "npv")
+            | interval_columns(self.one_vs_rest.get(name), "roc_auc", "pr_auc")
             for (name, own), row in zip(self.per_class.items(), self.confusion, strict=True)
         ]
 
@@ -300,7 +300,7 @@ def estimate_of(figures: object, name: str) -> Estimate:
     return getattr(figures, name, None), getattr(figures, f"{name}_interval", None)
 
 
-def _columns(figures: object, *names: str) -> dict[str, object]:
+def interval_columns(figures: object, *names: str) -> dict[str, object]:
     columns: dict[str, object] = {}
     for name in names:
         value, interval = estimate_of(figures, name)

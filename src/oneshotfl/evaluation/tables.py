@@ -159,4 +159,5 @@ def cell(figures: object, name: str, form: str) -> str:
     if value is None or interval is None:
         return "-" if value is None else f"{value:{form}}"
     bounds = _span(interval, form).replace("%", "")
-    return f"{value:{form}} ({bounds if interval[0] < 0 else bounds.replace(' to ', '–')})"
+    has_signs = "+" in bounds or "-" in bounds
+    return f"{value:{form}} ({bounds if has_signs else bounds.replace(' to ', '–')})"

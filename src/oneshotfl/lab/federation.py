@@ -1,9 +1,10 @@
 """One simulated federation: split, train each site, combine and evaluate, through real files."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,24 +12,21 @@ import numpy as np
 from oneshotfl.common.arrays import generator
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.extras import need_torch
-from oneshotfl.common.names import name_key
 from oneshotfl.common.progress import working
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.groups import UNGROUPED
 from oneshotfl.evaluation.evaluating import evaluate
 from oneshotfl.evaluation.figures import Evaluation
-from oneshotfl.exchange.inspection import FileInfo, inspect
+from oneshotfl.exchange.inspection import FileInfo
 from oneshotfl.formats.container import open_file
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.jobs import Job, Outside, Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import partition_rows, site_names
 from oneshotfl.lab.run_cache import RunCache, is_intact
-from oneshotfl.lab.site_figures import SiteFigures
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Choices
 from oneshotfl.receiver.combining import combine
-from oneshotfl.receiver.distillation import distill
 
 Made = tuple[FileInfo, float]
 """A model, and the seconds that it took."""
@@ -50,12 +48,13 @@ class SiteRun:
     bytes: int
     seconds: float
     has_small_classes: bool
-    accuracy_alone: float | None
+    accuracy_alone: float | None = None
+    """On all test rows, of a model of this site's rows that has no noise."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """One seed of a simulation."""
+    """One federation of a simulation."""
 
     seed: int
     sites: list[SiteRun]
@@ -65,7 +64,12 @@ class Run:
     student: Outcome | None
     supervised: Outcome | None
     """The student's network, trained on the receiver's rows with their labels."""
-    by_site: list[SiteFigures]
+    fold: int = 0
+    """Which quarter of their rows the sites held back, where they take turns."""
+
+    @property
+    def outcomes(self) -> dict[str, Outcome]:
+        return {name: own for name, own in vars(self).items() if isinstance(own, Outcome)}
 
     @property
     def bytes_sent(self) -> int:
@@ -133,7 +137,7 @@ class Federation:
         if self.real is not None:
             kept = {name: np.intersect1d(own.rows, rows) for name, own in self.real.train.items()}
             return {name: own for name, own in kept.items() if len(own)}
-        labels = self.at_sites.pool.dataset.labels.of_rows(rows)
+        labels = self.at_sites.labels
         # Real sites do not hold copies of each other's rows.
         if self.task.group != UNGROUPED and (copies := self.at_sites.pool.people):
             labels = labels.grouped(copies.at(rows))
@@ -145,48 +149,25 @@ class Federation:
         combined = self._measured(cache, self.key, lambda: self._combine(cache))
         pooled = student = supervised = None
         if self.design.baselines:
-            pooled = self._alone(cache, self.every_job[-1], is_calibrated=True)
+            pooled = self._of_one_site(cache, self.every_job[-1], self.choices, self._calibration)
         if self.design.receiver_share and self.design.student_recipe is not None:
             student, supervised = self._student_and_reference(cache)
         sites = [
-            SiteRun(
-                job.name,
-                job.share.rows_by_class(),
-                **asdict(cache.trained(job)),
-                accuracy_alone=self._accuracy_alone(cache, job),
-            )
+            SiteRun(job.name, job.share.labels.rows_by_class(), **asdict(cache.trained(job)))
             for job in self.jobs
         ]
-        by_site = list(self._by_site(cache, combined))
-        return Run(self.seed, sites, combined, pooled, student, supervised, by_site)
+        return Run(self.seed, sites, combined, pooled, student, supervised)
 
-    def _by_site(self, cache: RunCache, combined: Outcome) -> Iterator[SiteFigures]:
-        jobs = {name_key(job.name): job for job in self.jobs}
-        tests = self.real.test if self.real else None
-        for name, test in (tests or {job.name: self.test for job in self.jobs}).items():
-            joined, alone, left_out = combined, None, None
-            if test is not self.test:
-                joined = self._measured(cache, self.key, lambda: self._joined(cache), test)
-            if (job := jobs.get(name_key(name))) is not None:
-                alone = self._accuracy_alone(cache, job, test)
-                left_out = self._without(cache, job, test) if self.design.leave_one_out else None
-            classes = list(job.share.rows_by_class()) if job else []
-            yield SiteFigures.of(
-                job.name if job else name, classes, joined.evaluation, alone, left_out
-            )
+    def model(self, cache: RunCache) -> Path:
+        path = cache.path("models", self.key)
+        return path if is_intact(path) else self._combine(cache)[0].path
 
-    def _joined(self, cache: RunCache) -> Made:
-        model = cache.path("models", self.key)
-        return (inspect(model), 0) if is_intact(model) else self._combine(cache)
-
-    def _without(self, cache: RunCache, job: Job, test: Share) -> float:
-        key = key_of(self.key, "without", job.key)
-
-        def make() -> Made:
-            files = [cache.site_file(other) for other in self.jobs if other is not job]
-            return _timed(lambda: combine(files, cache.path("models", key), **asdict(self.choices)))
-
-        return self._measured(cache, key, make, test).evaluation.accuracy
+    def model_of(self, cache: RunCache, jobs: Sequence[Job]) -> Path:
+        """Of only these sites."""
+        path = cache.path("models", key_of([job.key for job in jobs], asdict(self.choices)))
+        if not is_intact(path):
+            combine([cache.site_file(job) for job in jobs], path, **asdict(self.choices))
+        return path
 
     @cached_property
     def key(self) -> str:
@@ -210,41 +191,31 @@ class Federation:
         output = cache.path("models", self.key)
         return _timed(lambda: combine(files, output, **asdict(self.choices), **self._calibration))
 
-    def _accuracy_alone(self, cache: RunCache, job: Job, test: Share | None = None) -> float | None:
-        if not self.design.baselines:
-            return None
-        return self._alone(cache, job, test=test).evaluation.accuracy
-
-    def _alone(
-        self,
-        cache: RunCache,
-        job: Job,
-        choices: Choices | None = None,
-        *,
-        is_calibrated: bool = False,
-        test: Share | None = None,
+    def _of_one_site(
+        self, cache: RunCache, job: Job, choices: Choices, calibration: Mapping[str, Any]
     ) -> Outcome:
         """A model of one job's file, with the job's training counted in its time."""
-        options = asdict(choices or self.choices)
-        key = key_of(job.key, options, is_calibrated and self._calibration_key)
-        options |= self._calibration if is_calibrated else {}
+        key = key_of(job.key, asdict(choices), bool(calibration) and self._calibration_key)
 
         def make() -> Made:
             file, output = cache.site_file(job), cache.path("models", key)
-            model, seconds = _timed(lambda: combine([file], output, **options))
+            model, seconds = _timed(
+                lambda: combine([file], output, **asdict(choices), **calibration)
+            )
             return model, seconds + cache.trained(job).seconds
 
-        return self._measured(cache, key, make, test)
+        return self._measured(cache, key, make)
 
     def _student_and_reference(self, cache: RunCache) -> tuple[Outcome, Outcome | None]:
         from oneshotfl.methods.student import supervised_task
+        from oneshotfl.receiver.distillation import distill
 
         epochs, recipe = self.design.student_epochs, self.design.student_recipe
         key = key_of(self.key, self.receiver.key, self.seed, epochs, recipe)
         output = cache.path("students", key)
 
         def make() -> Made:
-            model, _ = self._joined(cache)
+            model = self.model(cache)
             with self.receiver.on_its_own() as data:
                 return _timed(
                     lambda: distill(
@@ -264,19 +235,15 @@ class Federation:
         if not is_intact(output):
             make()
         reference = Job("receiver", self.receiver, supervised_task(open_file(output)), self.seed)
-        return student, self._alone(cache, reference, Choices())
+        return student, self._of_one_site(cache, reference, Choices(), {})
 
-    def _measured(
-        self, cache: RunCache, key: str, make: Callable[[], Made], test: Share | None = None
-    ) -> Outcome:
-        rows = test or self.test
-
+    def _measured(self, cache: RunCache, key: str, make: Callable[[], Made]) -> Outcome:
         def work() -> Outcome:
             model, seconds = make()
-            with rows.on_its_own() as data:
+            with self.test.on_its_own() as data:
                 return Outcome(evaluate(model, data, device=cache.device), model.bytes, seconds)
 
-        return cache.remembered(Outcome, key_of("outcome", key, rows.key), work)
+        return cache.remembered(Outcome, key_of("outcome", key, self.test.key), work)
 
 
 def _timed(make: Callable[[], FileInfo]) -> Made:
@@ -294,4 +261,4 @@ def _set_aside(train: Share, share: float, seed: int) -> tuple[Share, Share]:
             "Give a share between 0 and 1, such as 0.2",
         )
     receiver = train.sample(count, generator(seed, "receiver"))
-    return receiver, Share(train.pool, np.setdiff1d(train.rows, receiver.rows))
+    return receiver, train.without(receiver)

@@ -14,7 +14,7 @@ import tomli_w
 from numpy.random import Generator
 
 from oneshotfl.data import Data, Dataset, open_data, sourced
-from oneshotfl.data.dataset import Indices
+from oneshotfl.data.dataset import Indices, Labels
 from oneshotfl.data.groups import UNGROUPED, Groups
 from oneshotfl.data.joined import Joined, joined
 from oneshotfl.data.overlap import RowPrints
@@ -22,7 +22,7 @@ from oneshotfl.data.people import people_in
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import sample_rows
-from oneshotfl.methods import family_of
+from oneshotfl.methods import definition_of
 from oneshotfl.site.plan import Options, Plan, open_outside
 from oneshotfl.site.training import Sender, carry_out
 
@@ -96,16 +96,22 @@ class Share:
         pool = Pool.of(source, task)
         return cls(pool, np.arange(len(pool.dataset)))
 
+    @property
+    def labels(self) -> Labels:
+        return self.pool.dataset.labels.of_rows(self.rows)
+
+    def at(self, places: Indices) -> "Share":
+        return Share(self.pool, self.rows[places])
+
+    def without(self, other: "Share") -> "Share":
+        return Share(self.pool, np.setdiff1d(self.rows, other.rows))
+
     def sample(self, count: int, rng: Generator) -> "Share":
-        labels = self.pool.dataset.labels.of_rows(self.rows)
-        return Share(self.pool, self.rows[sample_rows(labels, count, rng)])
+        return self.at(sample_rows(self.labels, count, rng))
 
     @cached_property
     def key(self) -> str:
         return key_of(self.pool.fingerprint, self.rows)
-
-    def rows_by_class(self) -> dict[str, int]:
-        return self.pool.dataset.labels.of_rows(self.rows).rows_by_class()
 
     def pieces(self) -> list["Share"]:
         """Its rows in each of the data sets that the pool joins."""
@@ -149,7 +155,7 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        definition = family_of(self.task.method).definition(self.task)
+        definition = definition_of(self.task)
         outside = self.outside and self.outside.key
         parts = self.name, self.share.key, self.task, self.seed, definition, outside
         return key_of(*parts, *["fast"] * self.fast)

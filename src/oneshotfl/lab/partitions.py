@@ -98,10 +98,22 @@ def sample_rows(labels: Labels, count: int, rng: Generator) -> Indices:
     if labels.groups is not None:
         groups = math.ceil(count * len(labels.groups) / len(labels.indices))
         return labels.rows_of_groups(sample_rows(labels.of_groups(), groups, rng))
+    return np.sort(_stratified_order(labels, rng)[:count])
+
+
+def fold_rows(labels: Labels, folds: int, rng: Generator) -> list[Indices]:
+    """The rows in equal parts, drawn as `sample_rows` draws. Too few rows give empty parts."""
+    order = _stratified_order(labels.of_groups(), rng)
+    parts = np.array_split(order if len(order) >= folds else order[:0], folds)
+    return [labels.rows_of_groups(np.sort(part)) for part in parts]
+
+
+def _stratified_order(labels: Labels, rng: Generator) -> Indices:
+    """A random order, in any stretch of which each class has about its share."""
     place = np.empty(len(labels.indices))
     for label, rows in enumerate(labels.counts()):
         place[labels.indices == label] = (rng.permutation(rows) + rng.random()) / rows
-    return np.sort(np.argsort(place)[:count])
+    return np.argsort(place)
 
 
 def _whole_groups(labels: Labels, partition: str, sites: int | None, seed: int) -> list[Indices]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.errors import OneShotError, each_warning_once, warn
 from oneshotfl.common.names import absent
 from oneshotfl.common.validation import whole_number
 from oneshotfl.common.wording import listing
@@ -13,14 +14,15 @@ from oneshotfl.data import Data, Grouping
 from oneshotfl.data.groups import UNGROUPED
 from oneshotfl.data.overlap import warn_of_overlap
 from oneshotfl.formats.task import Task
+from oneshotfl.lab.comparison import compare
 from oneshotfl.lab.datasets import by_name
 from oneshotfl.lab.federation import Design, Federation
 from oneshotfl.lab.jobs import Outside, Share
 from oneshotfl.lab.keys import key_of
-from oneshotfl.lab.real_sites import Layout, new_rows
+from oneshotfl.lab.real_sites import Layout, SiteSources, new_rows
 from oneshotfl.lab.running import hardware, keep_results, run_cache, task_facts
 from oneshotfl.lab.simulation_page import simulation_page
-from oneshotfl.lab.sources import SiteSources
+from oneshotfl.lab.site_figures import site_trials
 from oneshotfl.lab.summary import Simulation
 from oneshotfl.methods.interface import Choices
 from oneshotfl.report import Outputs
@@ -72,12 +74,11 @@ def simulate(
 ) -> Simulation:
     """Split `train` among sites, run the whole flow through real files, and measure on `test`.
 
-    Each seed draws its own split and training. `baselines` adds each site alone and pooled
-    training. `distill` is the share of rows that the receiver keeps, unlabelled, for a student.
-    Repeating an interrupted call resumes it; `output` is a folder that keeps every file. `ray` is
-    the address of a cluster, on which the sites then train. `cap`, `reject` and `calibrate` are as
-    in `combine`. With `group`, as in `train`, all the rows of a patient or part go to one site.
-    `fast` applies to the sites, as in `train`.
+    Each seed draws its own split and training. `baselines` adds pooled training, and each site's
+    own and adapted models. `distill` is the share of rows that the receiver keeps, unlabelled, for
+    a student. Repeating an interrupted call resumes it, and `output` is a folder that keeps every
+    file. `ray` is the address of a cluster on which the sites train. The other options are those of
+    `train` and `combine`. Several methods, as in `method="ridge,fedavg"`, give a `Comparison`.
 
     Sites are real where `partition` is `column:NAME`, or is left out and `train` gives data for
     each: as a list, by name, or in one folder. `test` may then be given by site too, and without it
@@ -119,9 +120,19 @@ def simulate(
         )
         inputs = *setup.layout.inputs, options.task, options.outside, setup.calibrate
         outputs = Outputs.checked(transfers.output(report), transfers.output(csv), *inputs)
-        result = setup.run(options)
+        result: Simulation
+        if "," in (method or ""):
+
+            def run(own: Options, choices: Choices) -> Simulation:
+                return replace(setup, choices=choices).run(own)
+
+            result = compare(setup.layout, options, setup.choices, run)
+            page = result.page
+        else:
+            result = setup.run(options)
+            page = partial(simulation_page, result)
         keep_results(setup.output, "simulation", result.to_dict(), result.records())
-        outputs.write(lambda: simulation_page(result), result.records)
+        outputs.write(page, result.records)
         return transfers.done(result)
 
 
@@ -142,32 +153,37 @@ class Setup:
     ray: str | None
 
     def run(self, options: Options) -> Simulation:
-        federations = self.federations(options)
+        with each_warning_once():
+            federations = self.federations(options)
+        folds = len(federations) // len(self.seeds)
         key = key_of([(one.key, one.test.key) for one in federations], self.baselines)
         with run_cache(self.output, key, options.device, self.ray) as cache:
             cache.expect(job for federation in federations for job in federation.every_job)
-            runs = [federation.run(cache) for federation in federations]
-        has_small_classes = any(site.has_small_classes for run in runs for site in run.sites)
+            results = [
+                (replace(one.run(cache), fold=place % folds), list(site_trials(one, cache)))
+                for place, one in enumerate(federations)
+            ]
+        has_small_classes = any(site.has_small_classes for run, _ in results for site in run.sites)
         if has_small_classes and not options.allow_small_classes:
             warn(
                 "Some simulated sites hold a class so small that their file would expose it. A "
                 "real site would be refused, unless it passed --allow-small-classes."
             )
         facts = {
-            **_facts(federations[0]),
+            **_facts(federations[0], folds),
             "Seeds": ", ".join(map(str, self.seeds)),
             "Hardware": hardware(options.device, self.ray),
         }
         design = federations[0].design
-        return Simulation.of(design.task.method or "", design.partition, runs, facts)
+        return Simulation.of(design.task.method or "", design.partition, results, facts)
 
     def federations(self, options: Options) -> list[Federation]:
-        """One for each seed. This reads and checks all the data, and trains nothing."""
+        """One for each seed and fold. This reads and checks all the data, and trains nothing."""
         layout = self.layout
         plan = Plan.of(layout.train.parts[0], options, "simulate")
         task = layout.without_site_column(plan.task, is_proposed=plan.is_proposed)
         data = layout.opened(plan, task, self.sites)
-        pool, splits = data.train.pool, [data.for_seed(seed) for seed in self.seeds]
+        pool, splits = data.train.pool, [(s, one) for s in self.seeds for one in data.splits(s)]
         calibration = None if self.calibrate is None else new_rows([self.calibrate], options, task)
         for refusal in unlisted_classes(pool.dataset, task):
             raise refusal
@@ -180,7 +196,7 @@ class Setup:
                 f"{len(pool.people):,}, each of which is dealt to one site. Name each row's "
                 "patient, part or session with --group."
             )
-        _warn_of_test_data(splits[0].train, splits[0].test)
+        _warn_of_test_data(*splits[0][1][:2])
         outside = options.outside
         design = Design(
             task,
@@ -195,10 +211,7 @@ class Setup:
             leave_one_out=self.leave_one_out,
             fast=options.fast,
         )
-        return [
-            Federation(design, split.train, split.test, seed, split.real)
-            for split, seed in zip(splits, self.seeds, strict=True)
-        ]
+        return [Federation(design, train, test, seed, real) for seed, (train, test, real) in splits]
 
 
 def _checked_seeds(given: Iterable[int]) -> list[int]:
@@ -217,12 +230,14 @@ def _for_simulated_sites(task: Task, classes: tuple[str, ...]) -> Task:
     return task.model_copy(update={"secure": None, "classes": listed})
 
 
-def _facts(federation: Federation) -> dict[str, str]:
+def _facts(federation: Federation, folds: int) -> dict[str, str]:
     train, test, choices = federation.train, federation.test, federation.choices
-    tested = "held back by the sites" if test.pool is train.pool else test.pool.dataset.name
+    tested = f"{test.pool.dataset.name}, {len(test.rows):,} rows"
+    if test.pool is train.pool:
+        tested = f"{'each' if folds > 1 else 'one'} quarter of the sites' rows, held back"
     facts = {
-        "Training data": f"{train.pool.dataset.name}, {len(train.rows):,} rows",
-        "Test data": f"{tested}, {len(test.rows):,} rows",
+        "Training data": f"{train.pool.dataset.name}, {len(train.pool.dataset):,} rows",
+        "Test data": tested,
         **task_facts(federation.design.task),
     }
     if choices.rule is not None:

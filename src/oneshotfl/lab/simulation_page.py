@@ -1,109 +1,135 @@
 """A simulation as the parts of a report."""
 
-from oneshotfl.common.wording import counted, listing, percent, size
-from oneshotfl.evaluation.figures import wilson_interval
+import math
+import statistics
+from collections.abc import Iterable
+
+from oneshotfl.common.wording import counted, percent, size
+from oneshotfl.evaluation.figures import Evaluation, wilson_interval
 from oneshotfl.evaluation.page import detail_blocks, holdings_grid
+from oneshotfl.evaluation.tables import cell
 from oneshotfl.lab.federation import Run
 from oneshotfl.lab.summary import Simulation, Spread
 from oneshotfl.report.blocks import Bar, Bars, Block, Page, Section, Table
 
-_POOLED = "Pooled training"
-_STUDENT = "Distilled student"
-_SUPERVISED = "Student's network with labels"
+_MODELS = {
+    "combined": "Combined",
+    "pooled": "Pooled training",
+    "student": "Distilled student",
+    "supervised": "Student's network with labels",
+}
 
 
 def simulation_page(result: Simulation) -> Page:
-    sections = [Section("Would joining help?", [summary_table(result), joining_table(result)])]
-    sections += [
-        Section(f"Seed {run.seed}", run_blocks(run), is_folded=index > 0)
-        for index, run in enumerate(result.runs)
-    ]
+    sections = [Section("Would joining help?", tables(result))]
+    has_folds = len(result.runs) > len(result.seeds)
+    for index, run in enumerate(result.runs):
+        title = f"Seed {run.seed}" + f", quarter {run.fold + 1}" * has_folds
+        sections.append(Section(title, run_blocks(run), is_folded=index > 0))
     title = f"{result.method} across {counted(result.sites, 'site')}, {result.partition}"
     return Page(title, verdict(result), sections, result.facts)
 
 
 def verdict(result: Simulation) -> str:
-    text = f"The combined model labels {percent(result.accuracy)} of the test rows correctly"
-    if result.best_alone is None or result.pooled is None:
-        return text + "."
-    return (
-        f"{text}, against {percent(result.best_alone.mean)} for the best site alone and "
-        f"{percent(result.pooled.mean)} if all rows were pooled."
-    )
+    """Whether to join, judged by log-loss on the sites' own rows, and then what it adds."""
+    whole, sites = result.all_sites, [site for site in result.by_site if "alone" in site.own]
+    text = f"The combined model labels {percent(result.accuracy)} of the test rows correctly."
+    if sites:
+        best = "adapted" if "adapted" in whole else "shared"
+        low, high = whole[best].gain_interval or (0, 0)
+        answer = "helps" if low > 0 else "does harm" if high < 0 else "makes no clear difference"
+        losses = ", ".join(f"{own.log_loss:.3f} {m}" for m, own in whole.items() if m != "left_out")
+        shared, adapted = (sum((s.own[m].gain or 0) > 0 for s in sites) for m in ("shared", best))
+        text = (
+            f"On the sites' own rows, joining {answer}: the log-loss is {losses}. The shared model "
+            f"beats a site's own at {shared} of {counted(len(sites), 'site')}"
+            + (f", and at {adapted} once it is adapted." if best == "adapted" else ".")
+        )
+    if lacking := [site for site in result.by_site if site.lacked is not None and site.own_rows]:
+        accuracy = statistics.fmean(site.lacked or 0 for site in lacking)
+        text += f" On classes that a site lacked, the shared model's accuracy is {accuracy:.0%}."
+    return text
 
 
-def summary_table(result: Simulation) -> Table:
-    combined = Spread(result.accuracy, result.accuracy_deviation)
-    rows = [("Combined", combined.as_percent(), size(result.bytes_sent), f"{result.seconds:.1f} s")]
-    for name, spread, outcomes in (
-        ("Average site alone", result.alone, []),
-        ("Best site alone", result.best_alone, []),
-        (_POOLED, result.pooled, [run.pooled for run in result.runs]),
-        (_STUDENT, result.student, [run.student for run in result.runs]),
-        (_SUPERVISED, result.supervised, [run.supervised for run in result.runs]),
-    ):
-        if spread is not None:
-            times = [outcome.seconds for outcome in outcomes if outcome is not None]
-            rows.append(
-                (name, spread.as_percent(), "", f"{Spread.of(times).mean:.1f} s" if times else "")
-            )
-    seeds = len(result.seeds)
-    note = "One seed." if seeds == 1 else f"Mean ± standard deviation over {seeds} seeds."
-    note += " The combined model's time adds up every site's training, and combining."
-    return Table("Accuracy on all test rows", ("Model", "Accuracy", "Sent", "Time"), rows, note)
+def tables(result: Simulation, most_sites: int | None = None) -> list[Table]:
+    every = _own_rows_table(result, most_sites), _lacked_table(result, most_sites), _summary(result)
+    return [table for table in every if table.rows]
 
 
-def joining_table(result: Simulation) -> Table:
-    columns: dict[str, list[float | None]] = {
-        "Alone": [site.alone for site in result.by_site],
-        "Joined": [site.joined for site in result.by_site],
-        "On classes it held": [site.held for site in result.by_site],
-        "On classes it lacked": [site.lacked for site in result.by_site],
-        "Left out": [site.left_out for site in result.by_site],
-    }
-    shown = {name: own for name, own in columns.items() if any(one is not None for one in own)}
-    rows = [
-        (site.name, f"{site.test_rows:,}", *(percent(own[place]) for own in shown.values()))
-        for place, site in enumerate(result.by_site)
-    ]
-    note = "The figures by class are the joined model's."
-    note += " Left out is the model of all the other sites." * ("Left out" in shown)
-    return Table("Accuracy at each site", ("Site", "Test rows", *shown), rows, note)
-
-
-def sites_table(run: Run) -> Table:
+def _own_rows_table(result: Simulation, most_sites: int | None) -> Table:
+    sites = result.by_site
+    largest = sorted(sites, key=lambda site: -site.own_rows)[:most_sites]
+    parts = [(site.name, site.own_rows, site.own) for site in sites if site in largest]
+    if len(compared := [site for site in sites if "alone" in site.own]) > 1:
+        parts.append(("All sites", sum(site.own_rows for site in compared), result.all_sites))
+    measures = ("log_loss", ".3f"), ("gain", "+.3f"), ("roc_auc", ".2f"), ("accuracy", ".0%")
     rows = [
         (
-            site.name,
-            listing(site.rows, 6),
-            f"{sum(site.rows.values()):,}",
-            percent(site.accuracy_alone),
-            size(site.bytes),
-            f"{site.seconds:.1f} s",
+            f"{name} ({count:,} rows)" if place == 0 else "",
+            model.replace("_", " "),
+            *(cell(figures, *measure) for measure in measures),
         )
-        for site in run.sites
+        for name, count, own in parts
+        for place, (model, figures) in enumerate(own.items())
     ]
-    header = ("Site", "Holds", "Rows", "Accuracy alone", "Sent", "Time")
-    return Table(f"Each site, seed {run.seed}", header, rows, text_columns=2)
+    note = "Brackets hold 95% intervals. Gain is the fall in log-loss from the site alone."
+    note += " Left out is the model of all the other sites." * any(r[1] == "left out" for r in rows)
+    note += f" These are the {most_sites} largest sites; --report has all." * (
+        len(largest) < len(sites)
+    )
+    header = ("Site", "Model", "Log-loss", "Gain", "AUC", "Accuracy")
+    return Table("Each site on its own rows", header, rows, note, text_columns=2)
+
+
+def _lacked_table(result: Simulation, most_sites: int | None) -> Table:
+    rows = [
+        (site.name, f"{site.lacked_rows:,}", *map(percent, (site.lacked, site.lacked_adapted)))
+        for site in result.by_site
+        if site.lacked is not None
+    ]
+    header = ("Site", "Rows", "Accuracy, shared", "Adapted")
+    return Table("On classes it lacked", header, rows[:most_sites], "A site alone gets none right.")
+
+
+def _summary(result: Simulation) -> Table:
+    def mean(values: Iterable[float | None], form: str) -> str:
+        given = [value for value in values if value is not None]
+        return f"{statistics.fmean(given):{form}}" if given else "-"
+
+    rows = []
+    for name in result.runs[0].outcomes:
+        outcomes = [run.outcomes[name] for run in result.runs]
+        accuracy, sent, seconds = (
+            Spread(result.accuracy, result.accuracy_deviation),
+            size(result.bytes_sent),
+            result.seconds,
+        )
+        if name != "combined":
+            accuracy, sent, seconds = (
+                getattr(result, name),
+                "",
+                statistics.fmean(o.seconds for o in outcomes),
+            )
+        loss = mean((own.evaluation.log_loss for own in outcomes), ".3f")
+        area = mean((own.evaluation.roc_auc for own in outcomes), ".2f")
+        rows.append((_MODELS[name], accuracy.as_percent(), loss, area, sent, f"{seconds:.1f} s"))
+    shares, losses = zip(*(_constant(run.combined.evaluation) for run in result.runs), strict=True)
+    rows.append(("A constant answer", mean(shares, ".2%"), mean(losses, ".3f"), "0.50", "", ""))
+    note = f"Mean ± standard deviation over {len(result.seeds)} seeds. " * (len(result.seeds) > 1)
+    note += "The combined model's time adds up every site's training."
+    header = ("Model", "Accuracy", "Log-loss", "AUC", "Sent", "Time")
+    return Table("Accuracy on all test rows", header, rows, note)
+
+
+def _constant(figures: Evaluation) -> tuple[float, float]:
+    """The accuracy and log-loss of giving every row the shares of the classes."""
+    shares = [own.rows / figures.rows for own in figures.per_class.values()]
+    return max(shares), -sum(share * math.log(share) for share in shares)
 
 
 def run_blocks(run: Run) -> list[Block]:
     figures = run.combined.evaluation
-    accuracies = [
-        (name, outcome.evaluation.accuracy)
-        for name, outcome in (
-            ("Combined", run.combined),
-            (_POOLED, run.pooled),
-            (_STUDENT, run.student),
-            (_SUPERVISED, run.supervised),
-        )
-        if outcome is not None
-    ]
-    accuracies += [
-        (f"{site.name} alone", site.accuracy_alone)
-        for site in run.sites
-        if site.accuracy_alone is not None
-    ]
+    accuracies = [(_MODELS[name], own.evaluation.accuracy) for name, own in run.outcomes.items()]
     bars = [
         Bar(name, value, wilson_interval(value, figures.rows), is_main=index == 0)
         for index, (name, value) in enumerate(accuracies)

@@ -3,13 +3,15 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
-from itertools import zip_longest
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from oneshotfl.common.wording import percent
-from oneshotfl.lab.federation import Outcome, Run
-from oneshotfl.lab.site_figures import SiteFigures
+from oneshotfl.evaluation.figures import interval_columns
+from oneshotfl.lab.federation import Run
+from oneshotfl.lab.site_figures import Performance, SiteFigures, SiteTrial, performances
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Simulation:
-    """Means over the seeds; `runs` has each seed in full."""
+    """Means over the seeds; `runs` has each run in full."""
 
     method: str
     partition: str
@@ -41,7 +43,7 @@ class Simulation:
     bytes_sent: float
     seconds: float
     alone: Spread | None
-    """The accuracy of the average site by itself."""
+    """The accuracy of the average site by itself, on all the sites' test rows."""
     best_alone: Spread | None
     pooled: Spread | None
     student: Spread | None
@@ -50,67 +52,107 @@ class Simulation:
     """The conditions of the figures."""
     runs: list[Run]
     by_site: list[SiteFigures]
+    all_sites: dict[str, Performance]
+    """Each site's `own`, on all their own rows together. The AUC is the mean within sites."""
 
     @classmethod
     def of(
-        cls, method: str, partition: str, runs: list[Run], facts: dict[str, str]
+        cls,
+        method: str,
+        partition: str,
+        results: Sequence[tuple[Run, list[SiteTrial]]],
+        facts: dict[str, str],
     ) -> "Simulation":
-        accuracy = Spread.of(run.combined.evaluation.accuracy for run in runs)
-        alone = [
-            [site.accuracy_alone for site in run.sites if site.accuracy_alone is not None]
-            for run in runs
-        ]
-        by_site = defaultdict(list)
-        for figures in (figures for run in runs for figures in run.by_site):
-            by_site[figures.name].append(figures)
+        runs, trials = [_with_alone(*result) for result in results], defaultdict(list)
+        for trial in (trial for _, own in results for trial in own):
+            trials[trial.name].append(trial)
+        by_site = list(map(SiteFigures.of, trials.values()))
+        by_seed: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for run in runs:
+            figures = {name: own.evaluation.accuracy for name, own in run.outcomes.items()}
+            if alone := [s.accuracy_alone for s in run.sites if s.accuracy_alone is not None]:
+                figures |= {"alone": statistics.fmean(alone), "best_alone": max(alone)}
+            for name, accuracy in figures.items():
+                by_seed[name][run.seed].append(accuracy)
+        spreads = {n: Spread.of(map(statistics.fmean, own.values())) for n, own in by_seed.items()}
         return cls(
             method=method,
             partition=partition,
             sites=len(runs[0].sites),
-            seeds=[run.seed for run in runs],
-            accuracy=accuracy.mean,
-            accuracy_deviation=accuracy.deviation,
+            seeds=list(by_seed["combined"]),
+            accuracy=spreads["combined"].mean,
+            accuracy_deviation=spreads["combined"].deviation,
             bytes_sent=statistics.fmean(run.bytes_sent for run in runs),
             seconds=statistics.fmean(run.seconds for run in runs),
-            alone=Spread.of(map(statistics.fmean, alone)) if all(alone) else None,
-            best_alone=Spread.of(map(max, alone)) if all(alone) else None,
-            pooled=_accuracy([run.pooled for run in runs]),
-            student=_accuracy([run.student for run in runs]),
-            supervised=_accuracy([run.supervised for run in runs]),
+            alone=spreads.get("alone"),
+            best_alone=spreads.get("best_alone"),
+            pooled=spreads.get("pooled"),
+            student=spreads.get("student"),
+            supervised=spreads.get("supervised"),
             facts=facts,
             runs=runs,
-            by_site=list(map(SiteFigures.mean_of, by_site.values())),
+            by_site=by_site,
+            all_sites=_of_all_sites(by_site, list(trials.values())),
         )
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def records(self) -> list[dict[str, object]]:
-        """One CSV row for each seed and model."""
-        start = {"method": self.method, "partition": self.partition}
-        return [start | {"seed": run.seed} | row for run in self.runs for row in _records(run)]
+        """CSV rows: each run's models and sites, with the site's figures over all the runs."""
+        records: list[dict[str, object]] = []
+        for run in self.runs:
+            models: dict[str, dict[str, object]] = {
+                name: {
+                    "accuracy": own.evaluation.accuracy,
+                    "bytes_sent": None,
+                    "seconds": own.seconds,
+                }
+                for name, own in run.outcomes.items()
+            }
+            models["combined"] |= {"bytes_sent": run.bytes_sent, "seconds": run.seconds}
+            sites = {site.name: _columns(site) for site in self.by_site}
+            for site in run.sites:
+                own = {
+                    "accuracy": site.accuracy_alone,
+                    "bytes_sent": site.bytes,
+                    "seconds": site.seconds,
+                }
+                sites[site.name] = own | sites.get(site.name, {})
+            start = {"method": self.method, "partition": self.partition, "seed": run.seed}
+            for name, values in [*models.items(), *sites.items()]:
+                records.append(start | {"fold": run.fold, "model": name} | values)
+        return records
 
 
-def _records(run: Run) -> list[dict[str, object]]:
-    def record(*values: object) -> dict[str, object]:
-        return dict(zip_longest(("model", "accuracy", "bytes_sent", "seconds"), values))
-
-    others = {"pooled": run.pooled, "student": run.student, "supervised": run.supervised}
-    sites = {s.name: record(s.name, s.accuracy_alone, s.bytes, s.seconds) for s in run.sites}
-    for figures in map(asdict, run.by_site):
-        name = figures.pop("name")
-        sites[name] = sites.get(name, record(name)) | figures
-    return [
-        record("combined", run.combined.evaluation.accuracy, run.bytes_sent, run.seconds),
-        *(
-            record(name, other.evaluation.accuracy, None, other.seconds)
-            for name, other in others.items()
-            if other is not None
-        ),
-        *sites.values(),
-    ]
+def _columns(site: SiteFigures) -> dict[str, object]:
+    columns = {name: value for name, value in vars(site).items() if name not in ("name", "own")}
+    for model, own in site.own.items():
+        figures = interval_columns(own, "log_loss", "gain", "roc_auc", "accuracy")
+        columns |= {f"{model}:{name}": value for name, value in figures.items()}
+    return columns
 
 
-def _accuracy(outcomes: Sequence[Outcome | None]) -> Spread | None:
-    accuracies = [outcome.evaluation.accuracy for outcome in outcomes if outcome is not None]
-    return Spread.of(accuracies) if accuracies else None
+def _with_alone(run: Run, trials: list[SiteTrial]) -> Run:
+    key = "alone", "everyone"
+    alone = {trial.name: trial.right[key] / trial.rows[key] for trial in trials if trial.rows[key]}
+    return replace(run, sites=[replace(s, accuracy_alone=alone.get(s.name)) for s in run.sites])
+
+
+def _of_all_sites(
+    sites: list[SiteFigures], trials: list[list[SiteTrial]]
+) -> dict[str, Performance]:
+    """An AUC of all rows together would gain from differences in prevalence between the sites."""
+    compared = [place for place, site in enumerate(sites) if "alone" in site.own]
+    found = performances([trial for place in compared for trial in trials[place]])
+    for model, whole in found.items():
+        areas = [
+            (sites[place].own_rows, own.roc_auc, *own.roc_auc_interval)
+            for place in compared
+            if (own := sites[place].own[model]).roc_auc_interval
+        ]
+        if areas:
+            weights, *columns = np.array(areas).T
+            area, *bounds = np.average(columns, 1, weights).tolist()
+            found[model] = replace(whole, roc_auc=area, roc_auc_interval=bounds)
+    return found
