@@ -90,6 +90,9 @@ def simulate(
     leave_one_out: Annotated[
         bool, Option("--leave-one-out", help="Also try each site on the model of all the others.")
     ] = False,
+    helper: Annotated[
+        bool, Option("--helper", help="A simulated helper adds the noise once, for all sites.")
+    ] = False,
     seeds: Annotated[
         str, Option("--seeds", "--seed", metavar="0,1,2", help="One run for each.")
     ] = "0",

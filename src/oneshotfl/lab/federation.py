@@ -20,13 +20,13 @@ from oneshotfl.evaluation.figures import Evaluation
 from oneshotfl.exchange.inspection import FileInfo
 from oneshotfl.formats.container import open_file
 from oneshotfl.formats.task import Task
+from oneshotfl.lab.helper import combine
 from oneshotfl.lab.jobs import Job, Outside, Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import partition_rows, site_names
 from oneshotfl.lab.run_cache import RunCache, is_intact
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Choices
-from oneshotfl.receiver.combining import combine
 
 Made = tuple[FileInfo, float]
 """A model, and the seconds that it took."""

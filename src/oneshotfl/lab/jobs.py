@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -195,6 +195,6 @@ def train_site(
             device=device,
             fast=fast,
         )
-        plan = Plan.of(data, options)
+        plan = replace(Plan.of(data, options), trusts=True)  # its helpers, if any, are simulated
         file = carry_out(plan, sender, output, epoch_seconds=epoch_seconds)
     return Trained(file.bytes, time.perf_counter() - started, bool(plan.exposures()))

@@ -17,6 +17,7 @@ from oneshotfl.formats.task import Task
 from oneshotfl.lab.comparison import compare
 from oneshotfl.lab.datasets import by_name
 from oneshotfl.lab.federation import Design, Federation
+from oneshotfl.lab.helper import with_simulated_helpers
 from oneshotfl.lab.jobs import Outside, Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.real_sites import Layout, SiteSources, new_rows
@@ -71,6 +72,7 @@ def simulate(
     group: Grouping | None = None,
     leave_one_out: bool = False,
     fast: bool = False,
+    helper: bool = False,
 ) -> Simulation:
     """Split `train` among sites, run the whole flow through real files, and measure on `test`.
 
@@ -79,6 +81,7 @@ def simulate(
     a student. Repeating an interrupted call resumes it, and `output` is a folder that keeps every
     file. `ray` is the address of a cluster on which the sites train. The other options are those of
     `train` and `combine`. Several methods, as in `method="ridge,fedavg"`, give a `Comparison`.
+    With `helper`, or a task that names one, all sites trust a simulated helper to add the noise.
 
     Sites are real where `partition` is `column:NAME`, or is left out and `train` gives data for
     each: as a list, by name, or in one folder. `test` may then be given by site too, and without it
@@ -117,6 +120,7 @@ def simulate(
             leave_one_out=leave_one_out,
             output=transfers.output(output, is_folder=True),
             ray=ray,
+            helper=helper,
         )
         inputs = *setup.layout.inputs, options.task, options.outside, setup.calibrate
         outputs = Outputs.checked(transfers.output(report), transfers.output(csv), *inputs)
@@ -151,6 +155,7 @@ class Setup:
     leave_one_out: bool
     output: PathLike | None
     ray: str | None
+    helper: bool
 
     def run(self, options: Options) -> Simulation:
         with each_warning_once():
@@ -188,6 +193,8 @@ class Setup:
         for refusal in unlisted_classes(pool.dataset, task):
             raise refusal
         task = _for_simulated_sites(task, pool.dataset.labels.classes)
+        if self.helper or task.helpers:
+            task = with_simulated_helpers(task, splits[0][1][0])
         if plan.source.is_ungrouped:
             task = task.model_copy(update={"group": UNGROUPED})
         if data.real is None and pool.people:
