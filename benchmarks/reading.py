@@ -1,27 +1,34 @@
-"""Reading a 12-megapixel JPEG, beside the decoder's draft mode alone.
+"""Reading a JPEG beside the decoder's draft mode, a long table beside pandas, and a long category.
 
-python benchmarks/reading.py [--rounds 15]
+python benchmarks/reading.py [photograph] [table] [category] [--rounds 7]
 """
 
 import argparse
+import os
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from sklearn.datasets import load_sample_image
+from threadpoolctl import threadpool_limits
 from timing import heading, race, show
 
+import oneshotfl
 from oneshotfl.data import open_data
 from oneshotfl.formats.images import Images
-from oneshotfl.formats.task import Task
+from oneshotfl.formats.task import Task, toml_value
 
 SIZE = (4032, 3024)
 SIDES = (32, 224)
+ROWS = 200_000
+LISTED = (6_000, 60_000)
 
 
 def photograph(path: Path) -> Path:
@@ -51,7 +58,7 @@ def processor_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - started
 
 
-def measure(folder: Path, rounds: int) -> None:
+def measure_photograph(folder: Path, rounds: int) -> None:
     path = photograph(folder / "photograph.jpg")
     settings = {
         f"rgb-v2 at {side}": Images(preparation="rgb-v2", resolution=side) for side in SIDES
@@ -71,9 +78,63 @@ def measure(folder: Path, rounds: int) -> None:
         show(f"{name}, mean levels of 255 from the whole picture", gaps.mean().item())
 
 
+def trained(table: Path, task: Path) -> None:
+    """As a site's first training, so that no earlier round's record of budgets is searched."""
+    os.environ["ONESHOTFL_STATE"] = tempfile.mkdtemp(dir=table.parent)
+    oneshotfl.train(table, table.with_suffix(".safetensors"), task=task)
+
+
+def measure_table(folder: Path, rounds: int) -> None:
+    """Sixteen numbers, four categories and the label."""
+    rng, path = np.random.default_rng(0), folder / "table.csv"
+    wards = ["east", "west", "north", "south", "centre"]
+    for name, decimals in (("0 to 4 decimals", [0, 1, 2, 3, 4]), ("all 17 digits", [20])):
+        numbers = (rng.normal(50, 10, ROWS).round(decimals[n % len(decimals)]) for n in range(16))
+        frame = pd.DataFrame({f"number {n}": values for n, values in enumerate(numbers)})
+        frame = frame.assign(**{f"category {n}": rng.choice(wards, ROWS) for n in range(4)})
+        frame["label"] = rng.choice(["ill", "well"], ROWS)
+        frame.to_csv(path, index=False)
+        task = oneshotfl.init(frame[:2000], folder / "task.toml", force=True)
+        works = {"train": partial(trained, path, task), "pandas": partial(pd.read_csv, path)}
+        seconds = race({n: partial(processor_seconds, work) for n, work in works.items()}, rounds)
+        heading(f"A CSV file of {ROWS:,} rows and 21 columns, with {name}")
+        ratio = seconds["train"] / max(seconds["pandas"], 1e-6)
+        show("train, times pandas.read_csv", ratio, most=8, note=f"{seconds['train']:.2f} s")
+
+
+def measure_category(folder: Path, rounds: int) -> None:
+    works, peaks = {}, []
+    for count in LISTED:
+        codes = [f"code {n}" for n in range(count)]
+        column = {"type": "category", "values": codes}
+        task, table = folder / f"{count}.toml", folder / f"{count}.csv"
+        task.write_text(f"[table.columns]\ncode = {toml_value(column)}\n")
+        rows = {"code": np.random.default_rng(0).choice(codes, 60), "label": ["ill", "well"] * 30}
+        pd.DataFrame(rows).to_csv(table, index=False)
+        works[count] = partial(processor_seconds, partial(trained, table, task))
+    few, many = race(works, rounds).values()
+    for work in works.values():
+        tracemalloc.start()
+        work()
+        peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
+        tracemalloc.stop()
+    heading(
+        f"Training on 60 rows of a category with {LISTED[1]:,} listed values, and {LISTED[0]:,}"
+    )
+    most = 1.2 * LISTED[1] / LISTED[0]
+    show("time, as a ratio", many / max(few, 1e-6), most=most, note=f"{many:.2f} and {few:.2f} s")
+    note = f"{peaks[1]:.0f} and {peaks[0]:.0f} MB"
+    show("peak of allocated memory, as a ratio", peaks[1] / peaks[0], most=most, note=note)
+
+
+PARTS = {"photograph": measure_photograph, "table": measure_table, "category": measure_category}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as scratch:
-        measure(Path(scratch), parser.parse_args().rounds)
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+        for part in arguments.parts:
+            PARTS[part](Path(scratch), arguments.rounds)

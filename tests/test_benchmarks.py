@@ -91,8 +91,10 @@ def test_ridge(script, figures, tmp_path):
 
 
 def test_reading(script, figures, tmp_path):
-    script("reading", SIZE=(400, 300), race=_once).measure(tmp_path, 1)
-    assert figures() == 5
+    reading = script("reading", SIZE=(400, 300), ROWS=100, LISTED=(6, 60), race=_once)
+    for measure in reading.PARTS.values():
+        measure(tmp_path, 1)
+    assert figures() == 9
 
 
 @pytest.mark.slow

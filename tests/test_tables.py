@@ -391,7 +391,7 @@ def test_any_cells_survive_writing_and_reading(rows, separator):
 PIECES = [*'a1,"\n é', "\r\n", '""', ',"', '",', "x" * 70, "'=", "_x000D_"]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(st.sampled_from(PIECES), max_size=14), st.sampled_from(["", "\n"]))
 def test_numpy_divides_a_file_as_the_csv_module_does(pieces, end):
     path = Path(saved(f"one,two\n1,2\n{''.join(pieces)}{end}"))

@@ -6,7 +6,7 @@ moves its feature by the same step however rare it is.
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,12 +96,21 @@ class ColumnEncoder:
         if layout.is_hashed:
             draws = uniform("columns", 2 * len(places)).reshape(2, -1)
             places, signs = (draws[0] * layout.width).astype(np.int64), np.sign(draws[1] - 0.5)
-        linear = np.zeros((self.boundary + 1, layout.width), np.float32)
-        for feature, place, gain in zip(layout.features, places, signs * layout.step, strict=True):
-            linear[[*feature.inputs, -1], place] += gain * np.array(
-                [*feature.inputs.values(), feature.constant]
-            )
-        self.linear, self.constant = linear[:-1], linear[-1]
+        gains = signs * layout.step
+        sizes = [len(feature.inputs) for feature in layout.features]
+        inputs = [at for feature in layout.features for at in feature.inputs]
+        weights = np.array([by for feature in layout.features for by in feature.inputs.values()])
+        entries = (weights * gains.repeat(sizes)).astype(np.float32), (inputs, places.repeat(sizes))
+        constants = gains * [feature.constant for feature in layout.features]
+        self.constant = np.bincount(places, constants, layout.width).astype(np.float32)
+        self.linear: Any
+        if layout.is_hashed:  # a dense matrix would take 4 kB for each listed value
+            from scipy.sparse import csr_array
+
+            self.linear = csr_array(entries, (self.boundary, layout.width))
+        else:
+            self.linear = np.zeros((self.boundary, layout.width), np.float32)
+            self.linear[entries[1]] = entries[0]
 
     def __call__(self, rows: Array) -> Array:
         blocks, text = [], rows[:, self.boundary :]
@@ -114,7 +123,9 @@ class ColumnEncoder:
         return namespace(rows).concatenate(blocks, 1) / math.sqrt(len(blocks))
 
     def unclipped(self, rows: Array) -> Array:
-        return rows[:, : self.boundary] @ beside(rows, self.linear) + beside(rows, self.constant)
+        is_usable = isinstance(rows, np.ndarray) or isinstance(self.linear, np.ndarray)
+        linear = beside(rows, self.linear if is_usable else self.linear.toarray())
+        return rows[:, : self.boundary] @ linear + beside(rows, self.constant)
 
 
 def clipped_to_unit(rows: Array) -> Array:

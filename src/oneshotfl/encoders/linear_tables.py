@@ -76,12 +76,15 @@ def _linear(columns: list[Structured], share: float) -> tuple[NDArray[np.float64
     first = 1 + _shared_count(columns)
     start, done, length = 0, 0, 1.0
     for index, column in enumerate(columns):
-        own, block = _own_features(column), weights[start : start + column.width]
-        places = done + np.arange(own.shape[1])
+        block, places = weights[start : start + column.width], done + np.arange(_own_count(column))
         draws = uniform(f"linear {index}", 2 * len(places)).reshape(2, -1)
         is_hashed = places >= _MOST_LINEAR
         places = np.where(is_hashed, (draws[0] * _MOST_LINEAR).astype(np.int64), places)
-        np.add.at(block.T, first + places, (own * np.where(is_hashed & (draws[1] < 0.5), -1, 1)).T)
+        block[np.arange(len(places)), first + places] = np.where(
+            is_hashed & (draws[1] < 0.5), -1, 1
+        )
+        if isinstance(column, Category) and column.values:
+            _make_contrasts(block, len(places))
         if not isinstance(column, Category):
             length += float(_variances(column).sum())
         elif listed := len(column.values):
@@ -95,17 +98,18 @@ def _linear(columns: list[Structured], share: float) -> tuple[NDArray[np.float64
     return gain * weights, gain * np.eye(1, weights.shape[1])[0]
 
 
-def _own_features(column: Structured) -> NDArray[np.float64]:
-    """Listed values become Helmert contrasts, which are centred and keep their distances."""
-    if not (isinstance(column, Category) and column.values):
-        return np.eye(column.width)
-    listed = len(column.values)
-    values, contrasts = np.arange(listed)[:, None], np.arange(1, listed)
-    helmert = (values < contrasts) - contrasts * (values == contrasts)
-    own = np.zeros((column.width, listed))
-    own[:listed, :-1] = helmert / np.sqrt(contrasts * (contrasts + 1))
-    own[-1, -1] = 1
-    return own
+def _make_contrasts(block: NDArray[np.float64], listed: int) -> None:
+    """Listed values become Helmert contrasts, which are centred and keep their distances.
+
+    On entry, row c - 1 holds the feature of the c-th contrast, and row `listed` - 1 the blank's.
+    Value v has 1 in each later contrast and -v in its own, over that contrast's length.
+    """
+    block[-1], number = block[listed - 1], np.arange(1, listed)[:, None]
+    contrasts = block[: listed - 1] / np.sqrt(number * (number + 1))
+    block[listed - 1] = 0
+    np.cumsum(contrasts[::-1], 0, out=block[: listed - 1][::-1])
+    contrasts *= number
+    block[1:listed] -= contrasts
 
 
 def _variances(column: Structured) -> NDArray[np.float64]:

@@ -118,9 +118,10 @@ class Category(_Declared):
     @classmethod
     def _in_one_order(cls, values: tuple[str, ...]) -> tuple[str, ...]:
         """Each by its key, unless the list holds two spellings of it, such as AA and Aa."""
-        twins = ambiguous_keys(map(cased_key, values), category_key)
-        keys = zip(values, map(category_key, values), strict=True)
-        return tuple(sorted({value if key in twins else key for value, key in keys}))
+        keys = {value: category_key(value) for value in values}
+        is_shared = len(set(keys.values())) < len(keys)
+        twins = ambiguous_keys(map(cased_key, values), category_key) if is_shared else ()
+        return tuple(sorted({value if key in twins else key for value, key in keys.items()}))
 
     @property
     def width(self) -> int:

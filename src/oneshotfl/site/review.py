@@ -11,6 +11,7 @@ from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.modalities import modality_of
+from oneshotfl.data.tables.cells import factorized
 from oneshotfl.data.tables.outcomes import unsupported_labels
 from oneshotfl.encoders import ENCODERS, Running, load_encoder
 from oneshotfl.formats.task import Task
@@ -34,8 +35,8 @@ _BEYOND_CHANCE = 100
 
 def twins(plan: Plan) -> list[list[int]]:
     """Each set of rows that are equal once prepared."""
-    equal = defaultdict(list)
-    for row, digest in enumerate(plan.prints.digests):
+    digests, equal = plan.prints.digests, defaultdict(list)
+    for row, digest in enumerate(digests if len(set(digests)) < len(digests) else ()):
         equal[digest].append(row)
     return [rows for rows in equal.values() if len(rows) > 1]
 
@@ -168,6 +169,6 @@ def _pairs_by_chance(dataset: Dataset, task: Task) -> float:
         return 0
     pairs = float(math.comb(len(dataset), 2))
     for column in dataset.values.values():
-        counts = np.unique(column, return_counts=True)[1]
+        counts = np.bincount(factorized(column)[1])
         pairs *= float(counts @ counts) / len(column) ** 2
     return pairs

@@ -81,6 +81,10 @@ class Modality(ABC):
         """Views × N × D: short vectors of prepared rows, close together for near-copies."""
         return (rows @ _projection(rows.shape[1]) if rows.shape[1] > _SKETCH else rows)[None]
 
+    def row_keys(self, data: Dataset) -> list[bytes] | None:
+        """Bytes that only equal rows share, where those are quicker than the rows' digests."""
+        return None
+
     def independent_like(self, data: Dataset) -> Dataset | None:
         """Where rows can coincide: made-up rows like these, which are alike only by chance."""
         return None

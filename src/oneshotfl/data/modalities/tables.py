@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables import from_sheet, sheet_at
 from oneshotfl.data.tables.findings import LEAST_PEOPLE
 from oneshotfl.data.tables.frames import parquet_parts
-from oneshotfl.data.tables.preparation import PreparedRows
+from oneshotfl.data.tables.preparation import prepared_batches, row_hashes
 from oneshotfl.data.tables.scales import is_placeholder
 from oneshotfl.data.text_files import from_text_folder
 from oneshotfl.formats.columns import Category, Column, Date, Number, Table
@@ -134,7 +135,14 @@ class Tables(Modality):
             name: column[np.lexsort((rng.random(len(labels)), labels))][by_class]
             for name, column in data.values.items()
         }
-        return replace(data, read=PreparedRows(values, self.table).batches, values=values)
+        return replace(data, read=partial(prepared_batches, values, self.table), values=values)
+
+    def row_keys(self, data: Dataset) -> list[bytes] | None:
+        """Texts count as equal if they are prepared alike, so they need the rows' digests."""
+        if self.table.texts or not data.values:
+            return None
+        keys: list[bytes] = row_hashes(data.values).view("V8").tolist()
+        return keys
 
     def check_array(self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:
         raise OneShotError(

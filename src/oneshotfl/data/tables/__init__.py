@@ -28,7 +28,7 @@ from oneshotfl.data.tables.identifiers import columns_for, identifier_in
 from oneshotfl.data.tables.misfits import misfits
 from oneshotfl.data.tables.outcomes import cut_labels
 from oneshotfl.data.tables.people import likely_columns
-from oneshotfl.data.tables.preparation import PreparedRows
+from oneshotfl.data.tables.preparation import prepared_batches
 from oneshotfl.data.tables.sheet import LABEL_NAMES, Sheet
 from oneshotfl.data.tables.site_map import map_of, mapped
 from oneshotfl.data.tables.totals import LEFT_OUT, is_summary, rows_before_totals
@@ -122,7 +122,7 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
     return Dataset(
         sheet.name,
         _ids(sheet, source.id_column, kept),
-        PreparedRows(values, table).batches,
+        partial(prepared_batches, values, table),
         write,
         labels,
         (table.width,),

@@ -6,12 +6,10 @@ Python is slow for each cell, so a column does its work in NumPy or once for eac
 import datetime
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from itertools import count
 from typing import Any, overload
 
 import numpy as np
@@ -57,6 +55,8 @@ _NO_ANSWER = re.compile(
 )
 """HL7's null flavours, and the same in plain words."""
 _EXACT_DIGITS = 15
+_FEW = 32
+"""Comparing with so many values is quicker than searching among them."""
 _ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
 
@@ -118,11 +118,24 @@ def from_csv(field: bytes) -> str:
 
 def factorized(values: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
     """The distinct values, and each value's place among them. Numbers come in rising order."""
-    if values.dtype != object:
-        return np.unique(values, return_inverse=True)
-    places: dict[Any, int] = defaultdict(count().__next__)
-    codes = np.fromiter(map(places.__getitem__, values.tolist()), np.int64, len(values))
-    return np.fromiter(places, object, len(places)), codes
+    if values.dtype != object:  # several times quicker than NumPy's own inverse
+        distinct = np.unique(values, return_counts=True)[0]
+        if values.dtype.kind == "f" or len(distinct) > _FEW:
+            return distinct, np.searchsorted(distinct, values)
+        return distinct, (values > distinct[:, None]).sum(0, np.uint8).astype(np.int64)
+    # A column's equal words are mostly one object, so only one of each address need be compared.
+    firsts, codes = _first_rows(np.frombuffer(values.tobytes(), np.intp))
+    places: dict[Any, int] = {}
+    own = [places.setdefault(value, len(places)) for value in values[firsts].tolist()]
+    return np.fromiter(places, object, len(places)), np.array(own, np.int64)[codes]
+
+
+def _first_rows(keys: NDArray[Any]) -> tuple[Indices, Indices]:
+    """The row in which each distinct key first appears, in order, and each row's place there."""
+    distinct, codes = factorized(keys)
+    firsts = np.full(len(distinct), len(keys))
+    np.minimum.at(firsts, codes, np.arange(len(keys)))
+    return np.sort(firsts), firsts.argsort().argsort()[codes]
 
 
 class Cells(Sequence[Cell]):
@@ -164,10 +177,8 @@ class Cells(Sequence[Cell]):
                 keys = factorized(keys)[1] * len(self) + factorized(part)[1]
         elif keys.dtype == object and bool in set(map(type, keys.tolist())):  # True equals 1
             keys = np.fromiter(zip(map(type, self), self, strict=True), object, len(self))
-        found, codes = factorized(keys)
-        firsts = np.zeros(len(found), np.int64)
-        firsts[codes[::-1]] = np.arange(len(self))[::-1]
-        return list(self[np.sort(firsts)]), firsts.argsort().argsort()[codes]
+        firsts, codes = _first_rows(keys)
+        return list(self[firsts]), codes
 
     def counts(self) -> Iterator[tuple[Cell, int]]:
         cells, codes = self.distinct

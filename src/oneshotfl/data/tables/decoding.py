@@ -49,7 +49,7 @@ def decoded(path: Path, spelling: Spelling) -> tuple[str, str | None]:
 
 def _encoding_of(content: bytes) -> str:
     with suppress(UnicodeError):
-        if "\0" not in content.decode():
+        if b"\0" not in content and (content.isascii() or content.decode()):
             return "utf-8"
     import chardet  # it is slow to load, and most files are UTF-8
 

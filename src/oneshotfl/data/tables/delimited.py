@@ -3,13 +3,14 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import MOST_COLUMNS, within
@@ -34,6 +35,7 @@ _NO_SEPARATOR = "\x1f"
 _MOST_CELL_LENGTH = 2**24
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _TOP_LENGTH = 2**22
+_BLOCK = 2**14
 _MOST_PACKED = 64
 """Bytes of a field, for its column to be held as one array of bytes."""
 _LOW_BYTES = np.array([256**count - 1 for count in range(9)], "<u8")
@@ -45,7 +47,7 @@ def sheet_of_text(
 ) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_LENGTH))
     top = text[:_TOP_LENGTH]
-    first_line = top.partition("\n")[0].partition("\r")[0]
+    first_line = found[0] if (found := _LINE.match(top)) else ""
     widest = max(map(first_line.count, _SEPARATORS))
     within(widest, MOST_COLUMNS, "columns or more", name, "Leave out those that are not needed")
     is_quoted = spelling.quotes is None
@@ -56,69 +58,86 @@ def sheet_of_text(
     if separator == _SPACE:  # R puts a backslash before a quotation mark in a cell
         text = re.sub(r'\\"(?=[^\r\n]*")', '""', text)
     is_plain = most_rows is None and separator != _SPACE and (is_quoted or '"' not in text)
-    if is_plain and (grid := _ByteGrid.of(text.encode(), ord(separator))):
+    if is_plain and (grid := _ByteGrid(text.encode(), ord(separator))).is_standard:
         return gathered(name, grid, sought, separator, spelling)
     rows = islice(_rows(name, text, separator, strict=True, is_quoted=is_quoted), most_rows)
     return gathered(name, RowGrid(name, rows), sought, separator, spelling)
 
 
 class _ByteGrid:
-    """A file that keeps to RFC 4180, divided by NumPy in a tenth of the csv module's time."""
+    """A file that keeps to RFC 4180, divided by NumPy many times faster than by the csv module.
 
-    def __init__(self, content: bytes, ends: Indices, newlines: Indices) -> None:
-        self._content, self._codes = content, np.frombuffer(content, np.uint8)
-        self._bounds = np.append(-1, ends)
-        lasts = np.flatnonzero(self._codes[ends] == _NEWLINE)
-        self._firsts = np.append(0, lasts[:-1] + 1)
-        self.lengths = lasts + 1 - self._firsts
-        self.lines = np.searchsorted(newlines, self._bounds[self._firsts], "right") + 1
+    It works through the file a block at a time, so that its arrays stay in the processor's cache.
+    """
 
-    @classmethod
-    def of(cls, content: bytes, separator: int) -> "_ByteGrid | None":
-        """None where a quotation mark or a carriage return stands where the standard has none."""
-        if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
-            return None
-        content += b"\n" * (not content.endswith(b"\n")) + bytes(_MOST_PACKED)
-        codes = np.frombuffer(content, np.uint8)
-        is_end = codes == _NEWLINE
-        newlines = np.flatnonzero(is_end)
-        is_end |= codes == separator
-        if b'"' in content:
-            quotes = np.flatnonzero(is_quote := codes == _QUOTE)
-            beside = np.append(codes[quotes[::2] - 1], codes[quotes[1::2] + 1])
-            if len(quotes) % 2 or not np.isin(beside, [separator, *b'"\r\n\0']).all():
-                return None
-            is_end &= ~np.logical_xor.accumulate(is_quote)
-        return cls(content, np.flatnonzero(is_end), newlines)
+    def __init__(self, content: bytes, separator: int) -> None:
+        self._content = content + (b"\n" * (not content.endswith(b"\n")) + bytes(_MOST_PACKED))
+        self._codes = codes = np.frombuffer(self._content, np.uint8)
+        self._has_quotes, self._has_returns = b'"' in content, b"\r" in content
+        self.is_standard = not self._has_returns or content.count(b"\r") == content.count(b"\r\n")
+        kind, is_open = np.min_scalar_type(len(codes)), False
+        starts, are_last, newlines = [np.zeros(1, kind)], [], []
+        for at in range(0, len(codes), 4 * _BLOCK):
+            block = codes[at : at + 4 * _BLOCK]
+            is_end = (is_newline := block == _NEWLINE) | (block == separator)
+            if self._has_quotes:
+                quotes = at + np.flatnonzero(is_quote := block == _QUOTE)
+                is_inside = np.logical_xor.accumulate(is_quote) ^ is_open
+                outside = codes[quotes + np.where(is_inside[quotes - at], -1, 1)]
+                self.is_standard &= bool(np.isin(outside, [separator, *b'"\r\n\0']).all())
+                is_end, is_open = is_end & ~is_inside, bool(is_inside[-1])
+            ends = np.flatnonzero(is_end)
+            starts.append((ends + (at + 1)).astype(kind))
+            are_last.append(is_newline.take(ends))
+            newlines.append(at + np.flatnonzero(is_newline))
+        self.is_standard &= not is_open
+        self._starts, lasts = np.concatenate(starts), np.flatnonzero(np.concatenate(are_last))
+        self.lengths = np.diff(lasts, prepend=-1)
+        self._firsts = lasts + 1 - self.lengths
+        self.lines = np.searchsorted(np.concatenate(newlines), self._starts[self._firsts]) + 1
 
     def row(self, row: int) -> list[str]:
-        return self._texts(*self._spans(self._firsts[row] + np.arange(self.lengths[row])))
+        return self._texts(*self._spans(np.array([row]), np.arange(self.lengths[row])))
 
-    def column(self, place: int, rows: Indices) -> Cells:
-        is_held = (place < self.lengths.take(rows)) & (rows >= 0)
-        starts, sizes = self._spans((self._firsts.take(rows) + place) * is_held)
-        sizes *= is_held
-        if (longest := sizes.max(initial=1)) > _MOST_PACKED:
-            return Cells.of(self._texts(starts, sizes))
+    def columns(self, places: range, rows: Indices) -> list[Cells]:
         # The eight bytes from each position on, as one integer.
         words = np.ndarray(len(self._content) - 7, "<u8", self._content, strides=(1,))
-        parts = [
-            words[starts + offset] & _LOW_BYTES.take(sizes - offset, mode="clip")
-            for offset in range(0, longest, 8)
-        ]
-        return Cells(np.stack(parts, 1).view(f"S{8 * len(parts)}").reshape(-1))
+        parts = defaultdict[int, NDArray[np.uint64]](
+            lambda: np.zeros((len(places), len(rows)), "<u8")
+        )
+        longest, step = np.ones(len(places), np.int64), _BLOCK // (len(places) + 1) + 1
+        for at in range(0, len(rows) * bool(places), step):
+            starts, sizes = self._spans(rows[at : at + step], np.array(places))
+            longest = np.maximum(longest, sizes.max(1))
+            for offset in range(0, _MOST_PACKED, 8):
+                if len(own := np.flatnonzero((longest > offset) & (longest <= _MOST_PACKED))):
+                    mask = _LOW_BYTES.take(sizes[own] - offset, mode="clip")
+                    parts[offset][own, at : at + step] = words[starts[own] + offset] & mask
 
-    def _spans(self, fields: Indices) -> tuple[Indices, Indices]:
-        """Each field's start and size, without a space before it or quotation marks around it."""
-        starts, ends = self._bounds.take(fields) + 1, self._bounds[1:].take(fields)
-        first = self._codes.take(starts)
-        is_quoted = first == _QUOTE
-        ends -= self._codes.take(ends - 1) == _RETURN
-        starts += is_quoted | (first == ord(" "))
-        return starts, ends - is_quoted - starts
+        def column(own: int, size: int) -> Cells:
+            if size > _MOST_PACKED:
+                return Cells.of(self._texts(*self._spans(rows, np.array([places[own]]))))
+            held = [parts[offset][own] for offset in range(0, size, 8)]
+            packed = np.stack(held, 1).reshape(-1) if size > 8 else held[0]
+            return Cells(packed.view(f"S{8 * len(held)}"))
+
+        return list(starmap(column, enumerate(longest.tolist())))
+
+    def _spans(self, rows: Indices, places: Indices) -> tuple[Indices, Indices]:
+        """Places × rows: each field's start and size, without quotation marks around it."""
+        is_held = places[:, None] < np.where(rows < 0, 0, self.lengths[rows])
+        fields = places[:, None] + self._firsts[rows]
+        starts = self._starts.take(fields, mode="clip").astype(np.int64)
+        sizes = self._starts[1:].take(fields, mode="clip") - starts - 1
+        if self._has_returns:
+            sizes -= self._codes.take(starts + sizes - 1) == _RETURN
+        if self._has_quotes:
+            is_quoted = self._codes.take(starts) == _QUOTE
+            starts, sizes = starts + is_quoted, sizes - 2 * is_quoted
+        return (starts, sizes) if is_held.all() else (starts * is_held, sizes * is_held)
 
     def _texts(self, starts: Indices, sizes: Indices) -> list[str]:
-        spans = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+        spans = zip(starts.ravel().tolist(), (starts + sizes).ravel().tolist(), strict=True)
         return [from_csv(self._content[start:end]) for start, end in spans]
 
 

@@ -35,12 +35,10 @@ _MOST_TRIED = 5000
 
 def is_identifier(name: str, values: Values) -> bool:
     """Whole numbers or codes that tell rows apart and say nothing else."""
+    first = values[:_MOST_TRIED][present(values[:_MOST_TRIED])]
+    if len(set(first.tolist())) < LEAST_ROWS or (first.dtype != object and (first % 1).any()):
+        return False
     held: NDArray[Any] = values[present(values)]
-    if held.dtype != object and (held != held.round()).any():
-        return False
-    # A column whose first rows have few values is no identifier, however long it is.
-    if len(set(held[:_MOST_TRIED].tolist())) < LEAST_ROWS:
-        return False
     distinct = len(set(held.tolist()) if held.dtype == object else np.unique(held))
     if _IDENTIFIER.search(re.sub("_|(?<=[a-z])(?=[A-Z])", " ", name).lower()):
         return 3 * distinct >= len(held)

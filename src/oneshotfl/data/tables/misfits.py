@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.tables.blanks import are_plain_codes, lettered_codes, likely_codes, shown
-from oneshotfl.data.tables.cells import Cells, text_of
+from oneshotfl.data.tables.cells import Cells, factorized, text_of
 from oneshotfl.data.tables.findings import LEAST_ROWS, MOST_COMPARED
 from oneshotfl.data.tables.numbers import is_limit
 from oneshotfl.data.tables.preparation import bounds_of, in_scales
@@ -40,7 +40,8 @@ def misfits(
                     f"an export, mend that; if this site lacks it, declare it absent {_BY_MAP}"
                 )
         elif isinstance(column, Category):
-            counts = Counter(own.tolist())
+            distinct, codes = factorized(own)
+            counts = Counter(dict(zip(distinct, np.bincount(codes).tolist(), strict=True)))
             del counts[""]
             found += [*_of_spellings(cells, column), *_of_category(counts, column)]
         elif isinstance(column, Number | Date):

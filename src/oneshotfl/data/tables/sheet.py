@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice, pairwise
 from typing import Protocol
 
@@ -170,7 +170,7 @@ class Grid(Protocol):
 
     def row(self, row: int) -> Sequence[Cell]: ...
 
-    def column(self, place: int, rows: Indices) -> Cells:
+    def columns(self, places: range, rows: Indices) -> list[Cells]:
         """Blank for the row -1, and for a row that is too short."""
 
 
@@ -188,9 +188,9 @@ class RowGrid:
     def row(self, row: int) -> Sequence[Cell]:
         return self._rows[row]
 
-    def column(self, place: int, rows: Indices) -> Cells:
-        held = np.where(place < self.lengths[rows], rows, -1).tolist()
-        return Cells.of(self._rows[row][place] if row >= 0 else None for row in held)
+    def columns(self, places: range, rows: Indices) -> list[Cells]:
+        held = [self._rows[row] if row >= 0 else () for row in rows.tolist()]
+        return [Cells.of(own[at] if at < len(own) else None for own in held) for at in places]
 
 
 def width_of(cells: Sequence[Cell]) -> int:
@@ -265,7 +265,6 @@ def gathered(
     first, names = top[start]
     header = [text_of(cell).strip() for cell in names[: width_of(names)]]
     rows, unit = np.arange(first + 1, len(grid.lines)), "line" if separator else "row"
-    check_size(len(rows), len(header), name)
     above = [row for row, cells in top[:start] if sum(map(bool, cells)) >= max(3, len(header))]
     if above:
         shown = listing(map(str, grid.lines[above]), 3)
@@ -279,8 +278,9 @@ def gathered(
     # Some programs end every row with a separator. In one row alone, it means shifted cells.
     longest = max(len(names), _commonest(map(len, body)))
     widest = max(len(header), min(len(names), _commonest(map(width_of, body))))
-    column = partial(grid.column, rows=rows)
-    columns = [column(place + is_named) for place in range(len(header))]
+    check_size(len(rows), longest, name)
+    own_places = range(is_named, is_named + len(header))
+    columns = grid.columns(own_places, rows)
 
     # Only a row that may be empty, a header or out of shape needs a look of its own.
     is_odd = grid.lengths[rows] != longest + is_named
@@ -289,8 +289,8 @@ def gathered(
     is_odd |= is_title | np.isin(
         columns[-1].plain_numbers[0], [*number_readings(keys[-1]).values()]
     )
-    for place in range(widest, longest):
-        is_odd |= ~column(place + is_named).where(is_empty)
+    for extra in grid.columns(range(is_named + widest, is_named + longest), rows):
+        is_odd |= ~extra.where(is_empty)
     is_kept, faults = np.ones(len(rows), bool), {}
     for at in np.flatnonzero(is_odd).tolist():
         cells, line = grid.row(rows[at]), f"{unit} {grid.lines[rows[at]]}"
@@ -311,7 +311,7 @@ def gathered(
     lines, places = grid.lines[rows[is_kept]].tolist(), np.cumsum(is_kept) - 1
     if faults:
         rows[list(faults)] = -1
-        columns = [column(place + is_named) for place in range(len(header))]
+        columns = grid.columns(own_places, rows)
     faults = {int(places[at]): fault for at, fault in faults.items()}
     return Sheet(name, header, [own[is_kept] for own in columns], lines, unit, separator, faults)
 

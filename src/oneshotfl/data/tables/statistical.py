@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ READERS = {
     ".sas7bdat": "read_sas7bdat",
     ".xpt": "read_xport",
 }
-_1960 = datetime(1960, 1, 1)
+_1960, _1582 = datetime(1960, 1, 1), datetime(1582, 10, 14)
 _SAS_DATES = (
     "DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|MONYY|YYMON|(WEEK|WORD)DAT[EX]|YYWEEK."
     "|WEEK[UVW]|WEEKDAY|DAY|DOWNAME|MONTH|MONNAME|QTRR?|YEAR|JULIAN|JULDAY|NENGO|MINGUO|NLDATE.*"
@@ -32,21 +32,21 @@ _SAS_TIMES = (
     "DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|NLDATM.*|(E|B|IS)8601(D[NTXZ]|LX)"
     "|...DFDT"
 )
-_CLOCKS: dict[str, Callable[[float], datetime]] = {
-    "%-?t?d.*": lambda days: _1960 + timedelta(days),
-    "%-?t[cC].*": lambda milliseconds: _1960 + timedelta(milliseconds=milliseconds),
+Clock = Callable[[float], datetime | time]
+_CLOCKS: dict[str, Clock] = {
+    r"%tcHH:MM(:SS)?": lambda count: (_1960 + timedelta(milliseconds=count)).time(),
+    "%-?t[cC].*": lambda count: _1960 + timedelta(milliseconds=count),
+    rf"%-?t?d.*|({_SAS_DATES})[\d.]*": lambda days: _1960 + timedelta(days),
     "%-?tw.*": lambda weeks: datetime(1960 + int(weeks // 52), 1, 1) + timedelta(weeks=weeks % 52),
-    "%-?tm.*": lambda months: _month(months),
-    "%-?tq.*": lambda quarters: _month(3 * quarters),
-    "%-?th.*": lambda halves: _month(6 * halves),
-    rf"({_SAS_DATES})[\d.]*": lambda days: _1960 + timedelta(days),
+    "%-?tm.*": lambda months: datetime(1960 + int(months // 12), 1 + int(months % 12), 1),
+    "%-?tq.*": lambda count: datetime(1960 + int(count // 4), 1 + 3 * int(count % 4), 1),
     rf"({_SAS_TIMES})[\d.]*": lambda seconds: _1960 + timedelta(seconds=seconds),
+    r"(D?TIME|HHMM|TOD|TIMEAMPM|(E|B|IS)8601TM)[\d.]*": lambda s: (_1960 + timedelta(0, s)).time(),
 }
-"""By the families of Stata's and SAS's display formats. pyreadstat knows only a few of each."""
-_SPSS_CLOCKS: dict[str, Callable[[float], datetime]] = {
-    r"([AEJS]?DATE|DATETIME|YMDHMS|MOYR|QYR|WKYR)[\d.]*": lambda seconds: (
-        datetime(1582, 10, 14) + timedelta(seconds=seconds)
-    )
+"""By families of display formats. pyreadstat knows only a few of each, and mistakes some."""
+_SPSS_CLOCKS: dict[str, Clock] = {
+    r"([AEJS]?DATE|DATETIME|YMDHMS|MOYR|QYR|WKYR)[\d.]*": lambda s: _1582 + timedelta(0, s),
+    r"D?TIME[\d.]*": lambda seconds: (_1582 + timedelta(0, seconds)).time(),
 }
 
 
@@ -59,7 +59,8 @@ def sheet_of_package(path: Path, spelling: Spelling, most_rows: int | None) -> S
     _, facts = read(str(path), metadataonly=True, **options)
     width = facts.number_columns
     check_size(facts.number_rows or _estimated_rows(path, facts), width, name_of(path))
-    data, facts = read(str(path), row_limit=most_rows or MOST_CELLS // width + 1, **options)
+    most_rows = most_rows or MOST_CELLS // width + 1
+    data, facts = read(str(path), row_limit=most_rows, disable_datetime_conversion=True, **options)
     check_size(rows := len(data[facts.column_names[0]]), width, name_of(path))
     labels = facts.value_labels
     if catalogue := _catalogue_of(path):
@@ -71,10 +72,6 @@ def sheet_of_package(path: Path, spelling: Spelling, most_rows: int | None) -> S
         clock = next((clocks[one] for one in clocks if re.fullmatch(one, shown_as)), None)
         columns.append(_labelled(values, labels.get(facts.variable_to_label.get(name), {}), clock))
     return Sheet(name_of(path), list(data), columns, range(1, rows + 1), has_serials=False)
-
-
-def _month(since_1960: float) -> datetime:
-    return datetime(1960 + int(since_1960 // 12), 1 + int(since_1960 % 12), 1)
 
 
 def _estimated_rows(path: Path, facts: Any) -> int:
@@ -89,9 +86,7 @@ def _catalogue_of(path: Path) -> Path | None:
     return next(filter(Path.is_file, beside), None) if path.suffix.lower() == ".sas7bdat" else None
 
 
-def _labelled(
-    values: Any, labels: dict[Any, str], clock: Callable[[float], datetime] | None
-) -> Cells:
+def _labelled(values: Any, labels: dict[Any, str], clock: Clock | None) -> Cells:
     """A date keeps its number too, for a task that lists the column as a number."""
 
     def shown(cell: Cell) -> Cell:
@@ -99,7 +94,7 @@ def _labelled(
             return Coded(cell, labels[cell])
         with suppress(OverflowError, ValueError):
             if clock and isinstance(cell, int | float):
-                return Coded(cell, text_of(clock(cell)))
+                return Coded(cell, text_of(cell_of(clock(cell))))
         return cell
 
     return Cells(Cells.of(map(cell_of, values)).mapped(shown))

@@ -226,4 +226,6 @@ def _settled(sheet: Sheet, one: _Quantities, allowed: set[str], faults: dict[int
             fault = f"'{text:.60}' in the column '{one.name}' is not a {kind}"
             faults.setdefault(row, f"{sheet.place(row)}: {fault}{hint}")
             hint = ""
-    return np.where(np.isin(values, blank_figures(one.column)), math.nan, values * one.factor)
+    if blanks := blank_figures(one.column):
+        values = np.where(np.isin(values, blanks), math.nan, values)
+    return values if one.factor == 1 else values * one.factor

@@ -1,6 +1,6 @@
 """Cells of categories and of text, as `read_words` and `prepare_table` take them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from oneshotfl.data.tables.blanks import blank_words
 from oneshotfl.data.tables.cells import MISSING
 from oneshotfl.data.tables.ngrams import hash_of
-from oneshotfl.data.tables.values import aliases, read_words
+from oneshotfl.data.tables.values import aliases, exact_keys, read_words
 from oneshotfl.exporting.strings.expressions import Array, constant, loop, op
 from oneshotfl.exporting.strings.hashing import SALT, hashes
 from oneshotfl.exporting.strings.normal_forms import name_keys
@@ -33,16 +33,20 @@ def has_strange(cells: Texts, columns: int) -> Array:
 
 def category_block(strings: Array, cells: Texts, columns: Sequence[Category]) -> Array:
     starts = list(accumulate((column.width for column in columns), initial=0))
-    places, first_bits = dict[int, int](), []
+    places, exact, first_bits = dict[int, int](), dict[int, int](), []
     for number, (column, start) in enumerate(zip(columns, starts, strict=False)):
         own = {value: place for place, value in enumerate(column.values)} | {"": column.width - 1}
         own |= {key: own[value] for key, value in aliases(column).items()}
-        salted = np.array([hash_of(key) for key in own]) + np.array([number]) * SALT
-        places |= dict(zip(salted.tolist(), (start + n for n in own.values()), strict=True))
+        places |= dict(zip(_salted(own, number), (start + n for n in own.values()), strict=True))
+        exact |= dict.fromkeys(_salted(sorted(exact_keys(column)), number), 1)
         first_bits.append(start + len(column.values))
 
     keys, cell = _key_hashes(strings, cells, columns), arange(strings.size)
     numbers, row_starts = cell % len(columns), cell // len(columns) * starts[-1]
+    if exact:  # as in `read_words`, such a cell stands only for itself
+        bare = cells.stripped()
+        as_written = hashes(bare.codes, bare.rows.starts, nonzero(bare.is_end))
+        keys = where(translated(keys + numbers * SALT, exact, 0) > 0, as_written, keys)
     place = translated(keys + numbers * SALT, places, -1)
     count = strings.size // len(columns)
     block = put(filled(count * starts[-1], 0.0), (row_starts + place).only(place >= 0), 1.0)
@@ -50,6 +54,11 @@ def category_block(strings: Array, cells: Texts, columns: Sequence[Category]) ->
     signs = (keys[unlisted].column() // 2**bits % 2 * 2 - 1).reals() / UNLISTED_BITS**0.5
     spots = (row_starts + constant(first_bits)[numbers])[unlisted].column() + bits
     return put(block, spots.reshape(-1), signs.reshape(-1)).reshape(count, starts[-1]).float32()
+
+
+def _salted(keys: Iterable[str], column: int) -> list[int]:
+    salted = np.array(list(map(hash_of, keys)), np.int64) + np.array([column]) * SALT
+    return list(salted.tolist())
 
 
 def text_of_rows(cells: Texts, columns: Sequence[Text]) -> Texts:
