@@ -68,7 +68,7 @@ def guessed(title: str, cells: Cells, *, has_serials: bool) -> Guess:
     if dates > _CLEAR_SHARE * len(rest) and len(words) <= _MOST_BANDS:
         return Guess(dated.model_copy(update=blanks))
     marked, note = [text for text in texts if _WITH_UNIT.fullmatch(text)], None
-    is_numeric = len(marked) + len(numbers) > _CLEAR_SHARE * len(rest)
+    is_numeric = len(marked) + len(numbers) > _CLEAR_SHARE * len(tried)
     if marked and is_numeric and len(set(texts)) > LEAST_LISTED:
         note = (
             f"has units or signs, as in '{marked[0]}', so it is not read as numbers. If it should "
@@ -96,18 +96,22 @@ def _words_are_blanks(words: dict[str, int], numbers: Floats, rows: int) -> bool
 
 
 def _as_dates(title: str, cells: Sequence[Cell], has_serials: bool) -> str | None:
-    """Whether numbers are Excel's serials or are like 20240131. Untitled, they must be recent."""
+    """An example, if the numbers are like 20240131 or are Excel's serials.
+
+    Small serials may instead be SAS's or R's counts of days, so they pass only as birthdays.
+    """
     days = []
     for cell in cells:
         if ANY not in (readings := date_readings(cell, 2000, serials=has_serials)):
             return None
         days.append(readings[ANY])
-    is_titled, low, high = _DATE_TITLE.search(plain_title(title)), *np.quantile(days, [0.05, 0.95])
-    is_compact = len(text_of(cells[0]).strip()) == 8 and text_of(cells[0]).strip().isdigit()
-    first = days_of(datetime.date(1900 if is_titled or is_compact else 1995, 1, 1))
+    example, title = text_of(cells[0]).strip(), plain_title(title)
+    is_titled, (low, high) = _DATE_TITLE.search(title), np.quantile(days, [0.05, 0.95])
+    may_be_old = re.fullmatch(r"\d{8}", example) or re.search(r"birth|born|\bdob\b", title)
+    first = days_of(datetime.date(1900 if may_be_old else 1980 if is_titled else 1995, 1, 1))
     is_varied = len({day % 10 for day in days}) > LEAST_LISTED  # sums of money are often round
     if first <= low and high <= days_of(datetime.date.today()) + 366 and (is_titled or is_varied):
-        return f"written as in {text_of(cells[0]).strip()} for {moment_of(days[0]).date()}"
+        return f"written as in {example} for {moment_of(days[0]).date()}"
     return None
 
 
@@ -115,7 +119,7 @@ def _are_codes(title: str, numbers: Floats) -> bool:
     """Whole numbers that repeat, and that are titled as codes or lie as no quantity would.
 
     The common values of a quantity are round, or have neighbours at a steady distance. Codes are
-    long, and stand alone at uneven distances.
+    long, and come in series, between which lie wide gaps.
     """
     values, counts = np.unique(numbers, return_counts=True)
     if (values % 1).any() or 3 * len(values) > len(numbers):
@@ -128,4 +132,5 @@ def _are_codes(title: str, numbers: Floats) -> bool:
         return False
     gaps, is_year = np.diff(values[is_common]), (values >= 1700) & (values <= 2100)
     is_uneven = len(gaps) == 1 or gaps.max() > 8 * np.median(gaps)
-    return bool(is_uneven and gaps.mean() > 5 and not is_year[is_long].all())
+    has_series = (gaps < values[is_common][1:] / 100).any()
+    return bool(is_uneven and has_series and gaps.mean() > 5 and not is_year[is_long].all())

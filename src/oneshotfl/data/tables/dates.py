@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from functools import cache
 
 from oneshotfl.data.tables.cells import Cell, text_of
-from oneshotfl.data.tables.languages import with_english_month, without_ideographs
 from oneshotfl.data.tables.numbers import ANY, Readings
 
 _EPOCH = datetime(1970, 1, 1)
@@ -15,6 +16,22 @@ _MONTH = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|^\d{4}-\d\
 _SERIAL = re.compile(r"[0-9]{5}([.,][0-9]+)?")
 _SERIAL_OF_EPOCH = 25569
 _MOST_LENGTH = 64
+_ERAS = {"明治": 1867, "大正": 1911, "昭和": 1925, "平成": 1988, "令和": 2018, "民國": 1911}
+"""The year before each one's first."""
+_IDEOGRAPHIC = re.compile(
+    rf"(?:(?P<era>{'|'.join(_ERAS)}) ?(?P<count>元|\d{{1,3}})|(?P<year>\d{{4}})) ?[年년] ?"
+    r"(?P<month>\d\d?) ?[月월] ?(?:(?P<day>\d\d?) ?[日号일])?"
+    r" ?(?:\(\w\)|(?:星期|周)\w|\w曜日|\w요일)? ?(?P<time>.*)"
+)
+_CLOCK = re.compile(r"(\d\d?) ?[時时点點시] ?(?:(\d\d?) ?[分분] ?)?(?:(\d\d?) ?[秒초])?")
+_HALVES = {"午前": "AM", "上午": "AM", "오전": "AM", "午後": "PM", "下午": "PM", "오후": "PM"}
+_NAMED = re.compile(
+    r"(?:[^\W\d]+(?:-feira)?\.?,? )?(?P<day>\d\d?)(?:\.|er|o)?[ /-]?(?:de )?"
+    r"(?P<month>[^\W\d]{3,})\.?[ /-]?(?:de )?(?P<year>\d{4}|\d\d)"
+    r"(?: ?[грr]\.?)?,?(?P<time> \d\d?:.*)?"
+)
+_LANGUAGES = "bg cs da de el es fi fr id it nb nl pl pt ro ru sk sv tr uk"
+_ENGLISH = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec"
 
 
 def days_of(moment: date) -> float:
@@ -38,7 +55,7 @@ def date_readings(cell: Cell, near: int, *, serials: bool = True) -> Readings:
     if len(text) > _MOST_LENGTH:
         return {}
     if not text.isascii():
-        text = without_ideographs(unicodedata.normalize("NFKC", text))
+        text = _without_ideographs(unicodedata.normalize("NFKC", text))
     if _SERIAL.fullmatch(text):
         return {ANY: float(text.replace(",", ".")) - _SERIAL_OF_EPOCH} if serials else {}
     text = re.sub(r"(?<=[ T]\d\d)\.(?=\d\d$)", ":", text)  # 10.30 is a time, not a fraction
@@ -49,7 +66,7 @@ def date_readings(cell: Cell, near: int, *, serials: bool = True) -> Readings:
         return _by_order(parts, near)
     if _MONTH.search(text) and (readings := _by_words(text, near)):
         return readings
-    return _by_words(english, near) if (english := with_english_month(text)) else {}
+    return _by_words(english, near) if (english := _with_english_month(text)) else {}
 
 
 def _by_order(parts: re.Match[str], near: int) -> Readings:
@@ -96,3 +113,35 @@ def _parsed(text: str, default: datetime) -> datetime:
 
 def _near(two_digits: int, near: int) -> int:
     return near - 50 + (two_digits - near + 50) % 100
+
+
+def _without_ideographs(text: str) -> str:
+    """2022年6月10日 and 2022년 6월 10일 become 2022/6/10. Any other text stays."""
+    if not (parts := _IDEOGRAPHIC.fullmatch(text)):
+        return text
+    year = parts["year"] or _ERAS[parts["era"]] + int(parts["count"].replace("元", "1"))
+    time = _CLOCK.sub(lambda clock: ":".join(clock.groups("00")), parts["time"])
+    if half := _HALVES.get(time[:2]):
+        time = f"{time[2:].strip()} {half}"
+    return f"{year}/{parts['month']}/{parts['day'] or 1} {time}".strip()
+
+
+def _with_english_month(text: str) -> str | None:
+    """10. Juni 2022 and 10 de junio de 2022 become 10 Jun 2022."""
+    if (parts := _NAMED.fullmatch(text)) and (month := _months().get(parts["month"].casefold())):
+        return f"{parts['day']} {month} {parts['year']}{parts['time'] or ''}"
+    return None
+
+
+@cache
+def _months() -> dict[str, str]:
+    """Every name that stands for one month, whatever the language."""
+    from babel import Locale  # most tables never need it
+
+    meanings = defaultdict(set, {"mrz": {3}})  # German Excel's, which Unicode's data lack
+    for language in _LANGUAGES.split():
+        for widths in Locale(language).months.values():
+            for month, name in [*widths["wide"].items(), *widths["abbreviated"].items()]:
+                meanings[name.casefold().rstrip(".")].add(month)
+    english = _ENGLISH.split()
+    return {name: english[min(months) - 1] for name, months in meanings.items() if len(months) == 1}

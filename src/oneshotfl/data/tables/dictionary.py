@@ -1,4 +1,4 @@
-"""A table's columns from a data dictionary or a header, so that a task needs no rows."""
+"""A table's columns from a data dictionary, so that a task needs no rows."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -209,6 +209,3 @@ def _listed(text: str) -> tuple[str, ...]:
         if len(set(codes)) == len(items):
             return tuple(codes)
     return tuple(items)
-
-
-from_header = from_dictionary

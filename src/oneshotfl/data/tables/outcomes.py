@@ -33,7 +33,7 @@ _ENDPOINT = (
     "fu|follow ?up|surv(ival)?|os|[prde]fs|dss|[dp]fi|cens(or(ed|ing)?)?|event|death|relapse|"
     "recur(rence)?|progression"
 )
-_BARE_TIME = re.compile(rf"[a-z]? ?time|{_UNIT}|t")
+_BARE_TIME = re.compile(r"[a-z]? ?time|days|weeks|months|years|duration|t")
 _FOLLOW_UP = re.compile(
     rf"(overall )?({_ENDPOINT}) ?({_UNIT})( ({_UNIT}))?|({_UNIT}) ((to|until|of) )?(last )?"
     rf"({_ENDPOINT})|follow ?up|survival|lenfol|tte"
