@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +17,7 @@ Estimate = tuple[float | None, list[float] | None]
 """A figure and its 95% interval."""
 Widening = Callable[[str, str | None, float, list[float]], list[float]]
 """From a figure's name, the class that it is about, its value and its interval, to a new one."""
-Z_95 = NormalDist().inv_cdf(0.975)
+Z_95 = 1.959963984540054
 _CONFIDENCE_BINS = 15
 
 

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from oneshotfl.common.names import join_names, name_key
 from oneshotfl.data import Data, Grouping, sourced
-from oneshotfl.diagnostics.confounding import Confounding
+from oneshotfl.diagnostics.sites import compare_sites
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.interface import Choices
 from oneshotfl.receiver.gathering import Request, gathered, sites_named
-from oneshotfl.receiver.harm import Trial
+from oneshotfl.receiver.harm import Trial, holders_of, sole_classes
 from oneshotfl.receiver.renaming import Names
 from oneshotfl.receiver.trust import refuse_masked
 from oneshotfl.storage.output import PathLike
@@ -31,7 +30,7 @@ class Contribution:
     gain: float | None
     """The accuracy of every site's model, less that."""
     harm: str | None
-    """What the data shows to be wrong with the site, beyond luck."""
+    """What the data shows to be wrong with the site, beyond chance."""
     difference: float | None = None
     """How far its rows lie from other sites' of the same classes, where 1 is the distance between
     classes. Zero if chance and noise explain it; None if no class is shared, or for networks."""
@@ -68,9 +67,8 @@ def contributions(
         request = Request(choices, sites_named(without), newest, roster, mapping)
         with gathered(paths, request) as sites:
             refuse_masked(sites, "contributions")
-            classes = join_names(name for site in sites for name in site.card.classes)
-            confounding = Confounding.among(sites, classes)
-            confounding.warn()
+            holders = holders_of(sites)
+            differences = compare_sites(sites, list(holders))
             whole = 0.0
             tried: list[tuple[float | None, str | None]] = [(None, None)] * len(sites)
             if data is not None:
@@ -78,7 +76,6 @@ def contributions(
                 trial = Trial(sites, source, choices, device)
                 whole, tried = float(trial.is_right.mean()), list(trial.of_each_site())
 
-        holders = Counter(name_key(name) for site in sites for name in _rows_by_class(site))
         rows = sum(sum(site.site.rows) for site in sites)
         return transfers.done(
             [
@@ -87,16 +84,14 @@ def contributions(
                     revision=site.site.revision,
                     rows=_rows_by_class(site),
                     share=sum(site.site.rows) / rows,
-                    only_here=[
-                        name for name in _rows_by_class(site) if holders[name_key(name)] == 1
-                    ],
+                    only_here=sole_classes(site, holders),
                     accuracy_without=accuracy,
                     gain=None if accuracy is None else whole - accuracy,
                     harm=harm,
                     difference=difference,
                 )
                 for site, (accuracy, harm), difference in zip(
-                    sites, tried, confounding.differences, strict=True
+                    sites, tried, differences, strict=True
                 )
             ]
         )

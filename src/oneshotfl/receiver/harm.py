@@ -2,7 +2,6 @@
 
 import tempfile
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import scipy
 from numpy.typing import NDArray
 
 from oneshotfl.common.errors import OneShotWarning, warn
-from oneshotfl.common.names import absent, name_key, positions
+from oneshotfl.common.names import absent, join_names, positions
 from oneshotfl.common.progress import working
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, open_data
@@ -21,8 +20,22 @@ from oneshotfl.receiver.assembly import write_model
 from oneshotfl.scoring.model import Model
 
 _FALSE_ALARMS = 0.01
-"""The chance of accusing any sound site, by luck alone."""
+"""The chance that any sound site is reported."""
 _LEAST_CLASS_ROWS = 20
+
+
+def holders_of(sites: Sequence[StoredFile]) -> dict[str, int]:
+    """How many sites hold each class."""
+    names = (name for site in sites for name in site.card.classes)
+    classes = join_names(names, sites[0].card.task.classes)
+    held = [at for site in sites for at in set(positions(site.card.classes, classes))]
+    return dict(zip(classes, np.bincount(held).tolist(), strict=True))
+
+
+def sole_classes(site: StoredFile, holders: dict[str, int]) -> list[str]:
+    """Those that no other site holds."""
+    own, counts = list(dict.fromkeys(site.card.classes)), list(holders.values())
+    return [n for n, at in zip(own, positions(own, list(holders)), strict=True) if counts[at] == 1]
 
 
 class Trial:
@@ -31,13 +44,13 @@ class Trial:
     ) -> None:
         self.sites, self.choices, self.device = sites, choices, device
         self.data = open_data(data, sites[0].card.task, labelled=True)
-        self.holders = Counter(key for site in sites for key in {*map(name_key, site.card.classes)})
-        if unseen := absent(sorted(self.holders), self.data.labels.classes):
+        self.holders = holders_of(sites)
+        if unseen := absent(list(self.holders), self.data.labels.classes):
             warn(
                 f"{self.data.name}: has no rows of {listing(unseen)}, so harm to them cannot show."
             )
         self.is_right = self._is_right(sites)
-        # Tests of luck take one row of each group, since its rows tend to fail together.
+        # Significance tests take one row of each group, since its rows tend to fail together.
         groups, self._is_tested = self.data.labels.groups, np.zeros(len(self.data), bool)
         self._is_tested[groups.one_of_each(np.random.default_rng(0)) if groups else ...] = True
 
@@ -49,17 +62,18 @@ class Trial:
                 without = self._is_right(others) if others else None
                 accuracy = None if without is None else float(without.mean())
                 # The data cannot weigh a site's cost against classes of its own that it lacks.
-                own = [name for name in site.card.classes if self.holders[name_key(name)] == 1]
+                own = sole_classes(site, self.holders)
                 is_fair = not absent(own, self.data.labels.classes)
                 broken = self._breaks_rows(without) if is_fair else None
                 yield accuracy, broken or self._has_wrong_labels(site)
                 advance(1)
 
     def warn_of_harm(self) -> None:
-        for site, (_, harm) in zip(self.sites, self.of_each_site(), strict=True):
-            if harm is not None:
-                title = site.as_source().title
-                warn(f'{site.path}: {harm}. To leave it out, add --without "{title}".')
+        pairs = zip(self.sites, self.of_each_site(), strict=True)
+        if harmful := [(site, harm) for site, (_, harm) in pairs if harm]:
+            harms = " ".join(f"{site.path}: {harm}." for site, harm in harmful)
+            options = " ".join(f'--without "{site.as_source().title}"' for site, _ in harmful)
+            warn(f"{harms} To leave {'them' if harmful[1:] else 'it'} out, add {options}.")
 
     def _breaks_rows(self, without: NDArray[np.bool_] | None) -> str | None:
         """McNemar's test. A site may well cost a few rows for the classes that it brings."""
@@ -78,12 +92,12 @@ class Trial:
 
     def _has_wrong_labels(self, site: StoredFile) -> str | None:
         """Leaving it out shows nothing where it is outvoted, or alone holds a class."""
-        classes, rows = site.card.classes, site.site.rows
+        classes, rows, sole = site.card.classes, site.site.rows, sole_classes(site, self.holders)
         alone = self._is_right([site]) if len(set(classes)) > 1 and len(self.sites) > 1 else None
         places, suspects = positions(classes, self.data.labels.classes), []
         for name, count, place in zip(classes, rows, places, strict=True):
             is_of_class = (self.data.labels.indices == place) & self._is_tested
-            trials = [(self.is_right, len(self.holders))] * (self.holders[name_key(name)] == 1)
+            trials = [(self.is_right, len(self.holders))] * (name in sole)
             if alone is not None and count >= sum(rows) / len(rows) / 2:
                 trials.append((alone, len(classes)))
             if count >= _LEAST_CLASS_ROWS and any(
