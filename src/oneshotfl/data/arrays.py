@@ -15,7 +15,6 @@ from oneshotfl.common.names import is_name
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.groups import Groups
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.data.pictures.preparation import rows_at_once
 from oneshotfl.data.tables.identifiers import columns_for
 from oneshotfl.formats.task import Task
 from oneshotfl.storage.output import write_arrays
@@ -67,7 +66,7 @@ def from_chunks(
     modality = modality_of(task)
 
     def read(size: int, start: int) -> Iterator[Prepared]:
-        size = rows_at_once(size, task.images)
+        size = task.images.rows_at_once(size)
         for chunk in chunks(max(1, min(size, _VALUES_PER_CHUNK // math.prod(shape[1:])))):
             wanted, start = chunk[start:], max(0, start - len(chunk))
             if len(wanted):

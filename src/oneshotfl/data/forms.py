@@ -16,7 +16,7 @@ from oneshotfl.data.pictures.decoding import is_picture_file
 from oneshotfl.data.pictures.lists import names_pictures
 from oneshotfl.data.source import DataSource, sourced
 from oneshotfl.data.tables.files import is_table
-from oneshotfl.data.tables.frames import is_frame
+from oneshotfl.data.tables.frames import is_frame, parquet_parts
 from oneshotfl.data.text_files import is_text
 from oneshotfl.formats.columns import Table, Text
 from oneshotfl.formats.task import Task
@@ -29,7 +29,9 @@ def holds_table(source: DataSource) -> bool:
     if (path := source.path) is None:
         content = source.content
         return is_frame(content[0] if isinstance(content, tuple) and content else content)
-    return existing(path).is_file() and is_table(path.name) and not names_pictures(source, path)
+    if existing(path).is_dir():
+        return bool(parquet_parts(path))
+    return is_table(path.name) and not names_pictures(source, path)
 
 
 def with_form(task: Task, source: DataSource) -> Task:

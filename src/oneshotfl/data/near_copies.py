@@ -4,8 +4,9 @@ No distance is fixed in advance, so this suits any kind of vector. Each row is j
 neighbours, and work grows with the rows, never with their pairs.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import scipy
@@ -23,32 +24,44 @@ MOST_ROWS = 2**17
 
 @dataclass(frozen=True)
 class Sketches:
-    views: Vectors
-    """V × N × D: copies are close in at least one view."""
+    make_views: Callable[[], Vectors]
     classes: tuple[str, ...]
     labels: Indices
     gaps: tuple[float, ...]
     """As `Modality.copy_gaps`."""
 
+    @cached_property
+    def views(self) -> Vectors:
+        """V × N × D: copies are close in at least one view."""
+        return self.make_views()
+
     @classmethod
     def joined(cls, parts: Sequence["Sketches"], labels: Labels) -> "Sketches":
-        views = np.concatenate([part.views for part in parts], 1)[:, :MOST_ROWS]
+        def views() -> Vectors:
+            return np.concatenate([part.views for part in parts], 1)[:, :MOST_ROWS]
+
         return cls(views, labels.classes, labels.indices[:MOST_ROWS], parts[0].gaps)
 
     def at(self, rows: Indices) -> "Sketches":
         rows = rows[rows < len(self.labels)]
-        return replace(self, views=self.views[:, rows], labels=self.labels[rows])
+        return replace(self, make_views=lambda: self.views[:, rows], labels=self.labels[rows])
 
 
 def digests_and_sketches(data: Dataset, modality: Modality) -> tuple[list[bytes], Sketches]:
-    """From one pass over the rows."""
-    digests, views = [], []
-    for rows, batch in data.batches("Checking rows"):
-        digests += digests_of(batch)
-        if rows.start < MOST_ROWS:
-            views.append(modality.sketches(batch[: MOST_ROWS - rows.start]))
+    """From one pass over the rows. A table needs that only once its sketches are asked for."""
+    digests = modality.row_keys(data) or []
+
+    def passed(with_digests: bool) -> Vectors:
+        views = []
+        for rows, batch in data.batches("Checking rows"):
+            digests.extend(digests_of(batch) if with_digests else ())
+            if rows.start < MOST_ROWS:
+                views.append(modality.sketches(batch[: MOST_ROWS - rows.start]))
+        return np.concatenate(views, 1)
+
+    views = partial(passed, False) if digests else partial(np.asarray, passed(True))
     classes, labels = data.labels.classes, data.labels.indices[:MOST_ROWS]
-    return digests, Sketches(np.concatenate(views, 1), classes, labels, modality.copy_gaps)
+    return digests, Sketches(views, classes, labels, modality.copy_gaps)
 
 
 MOST_COPIES = 100

@@ -47,6 +47,8 @@ def people_in(prints: RowPrints, task: Task) -> Groups | None:
 
 def _alike(prints: RowPrints, task: Task) -> Indices:
     """For each row, a number that it shares with the rows that seem to be of its person."""
+    if task.table is not None and len(set(prints.digests)) == len(prints.digests):
+        return np.arange(len(prints.digests))
     # Distinct rows are taken in the order of their digests, so the rows' own order has no say.
     digests = np.frombuffer(b"".join(prints.digests), f"S{len(prints.digests[0])}")
     _, distinct, equal = np.unique(digests, return_index=True, return_inverse=True)
@@ -65,7 +67,7 @@ Found = list[tuple[Indices, NDArray[np.bool_]]]
 
 
 def _equal_sets(prints: RowPrints, distinct: Indices, equal: Indices, table: Table) -> Found:
-    if len(distinct) == len(equal) or not prints.data.values:
+    if not prints.data.values:
         return []
     values = {name: column[prints.rows[distinct]] for name, column in prints.data.values.items()}
     is_class = _is_class(equal, _labels(prints))
