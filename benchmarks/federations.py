@@ -86,6 +86,7 @@ class Federation:
     """Whether each draw of noise has a split of its own."""
     encoder: str | None = None
     equal_priors: bool = False
+    mirror: bool = False
     on_request: bool = False
     """Run only if it is named."""
 
@@ -348,6 +349,7 @@ FEDERATIONS = {
     "fashion-15": _pictures(HELD_OUT, "fashion", _each(15)),
     "fashion-rare": _pictures(HELD_OUT, "fashion", {0: 3000, 1: 15}, 0.5, equal_priors=True),
     "cifar10-rare": _pictures(TUNING, "cifar10", {0: 3000, 1: 15}, 0.5, equal_priors=True),
+    "cifar10-mirror": _pictures(TUNING, "cifar10", None, mirror=True, on_request=True),
     "cifar10-dinov2": _pictures(
         HELD_OUT, "cifar10", None, 0.95, encoder="facebook/dinov2-small", on_request=True
     ),

@@ -2,11 +2,14 @@
 
 import argparse
 import multiprocessing
+import os
 import re
 import tempfile
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from copies import copies_of
@@ -16,9 +19,10 @@ import oneshotfl
 
 Work = Callable[[], object]
 LINEAR = 12  # ten, and a fifth more for a noisy machine
+FLAT = 1.2
 
 
-def grow(name: str, works: Sequence[Work], most_gib: float = 2) -> None:
+def grow(name: str, works: Sequence[Work], most_gib: float = 2, *, is_flat: bool = False) -> None:
     """The small and the large piece of work, each in a new process so that its peak is its own."""
     measured = []
     for work in works:
@@ -28,6 +32,9 @@ def grow(name: str, works: Sequence[Work], most_gib: float = 2) -> None:
     show(f"{name}, times as long", large / small, most=LINEAR, note=f"{small:.1f} s, {large:.1f} s")
     peaks = [peak for _, peak in measured]
     show(f"{name}, peak GiB", max(peaks), most=most_gib, note="{:.2f}, {:.2f}".format(*peaks))
+    if is_flat:
+        note = "{:.0f} MiB, {:.0f} MiB".format(*(1024 * peak for peak in peaks))
+        show(f"{name}, times the memory", peaks[1] / peaks[0], most=FLAT, note=note)
 
 
 def _seconds_and_peak(work: Work) -> tuple[float, float]:
@@ -82,12 +89,46 @@ def more_sites(sites: int, folder: Path, encoder: str) -> None:
     grow(f"fedadav predict, {len(pictures)} rows", works)
 
 
+def more_masked_sites(sites: int, folder: Path, features: int) -> None:
+    """Every site really trains, on ten embeddings, and trusts a helper."""
+    heading(f"{sites // 10:,} and {sites:,} sites with a helper, {features:,} features")
+    helper, receiver = (oneshotfl.keygen(name, folder / name) for name in ("helper", "receiver"))
+    rows = np.random.default_rng(0).normal(size=(sites, 10, features))
+    parties = {"helper": helper.public, "receiver": receiver.public}
+    task = oneshotfl.init(rows[0], folder / "task.toml", classes=[0, 1], **parties)
+    batches = {}
+    with warnings.catch_warnings(action="ignore", category=oneshotfl.OneShotWarning):
+        for size, count in (("small", sites // 10), ("large", sites)):
+            batches[size] = [folder / f"{size}-{number}" for number in range(count)]
+            for own, path in zip(rows, batches[size], strict=False):
+                with mock.patch.dict(os.environ, ONESHOTFL_STATE=f"{path}.state"):
+                    oneshotfl.train((own, [0, 1] * 5), path, task=task, trust=helper.public)
+
+    def works(size: str) -> dict[str, Work]:
+        files, request, release = batches[size], folder / f"{size}.json", folder / size
+        unmasking = {"release": release, "key": receiver.private}
+        return {
+            "request": partial(oneshotfl.request, files, request),
+            "release": partial(oneshotfl.release, request, release, key=helper.private),
+            "combine": partial(oneshotfl.combine, files, folder / "model", **unmasking),
+        }
+
+    with mock.patch.dict(os.environ, ONESHOTFL_STATE=str(folder / "state")):
+        for name, small in works("small").items():
+            grow(name, [small, works("large")[name]], is_flat=name != "combine")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=500_000, help="0 leaves this part out")
     parser.add_argument("--sites", type=int, default=1000, help="0 leaves this part out")
     parser.add_argument("--encoder", default="layers-v1", help="1,000 of its files take 16 GB")
+    parser.add_argument("--masked", type=int, default=1000, help="sites with a helper, or 0")
+    parser.add_argument("--features", type=int, default=512, help="of their embeddings")
     options = parser.parse_args()
+    if options.masked:
+        with tempfile.TemporaryDirectory() as scratch:
+            more_masked_sites(options.masked, Path(scratch), options.features)
     for measure, count in ((more_rows, options.rows), (more_sites, options.sites)):
         if count:
             with tempfile.TemporaryDirectory() as scratch:

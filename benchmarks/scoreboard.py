@@ -129,6 +129,7 @@ def federate(
     sample, split = sample_of(split, is_spent=is_helped and not is_table)
     level = {"exact": True} if exact else {"epsilon": epsilon}
     for_init = {"classes": split.classes, "encoder": federation.encoder} | level
+    for_init["mirror"] = federation.mirror
     for_train = {"allow_small_classes": exact} | level
     for_combine = {"priors": "equal" if federation.equal_priors else None}
     if is_helped:

@@ -8,6 +8,7 @@ a folder that exists is never written again.
 
 import json
 import os
+import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,8 @@ from sklearn.datasets import load_digits
 
 import oneshotfl
 from oneshotfl.formats.card import FORMAT_VERSION
+from oneshotfl.formats.keys import PrivateKey
+from oneshotfl.storage.output import write_private
 
 FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures"
 TABLE = FIXTURES / "table.csv"
@@ -58,7 +61,7 @@ def write_table(folder: Path, classifier: str) -> None:
         oneshotfl.evaluate(model, many, counts=counts, site="fixture", group="none")
 
 
-def write_private(folder: Path, *, is_masked: bool) -> None:
+def write_signed(folder: Path, *, is_masked: bool) -> None:
     """Three signed sites of one class each, of four that are listed. Their keys are not kept."""
     vectors = X.reshape(len(X), -1)[:, :32] / 255
     with tempfile.TemporaryDirectory() as scratch:
@@ -72,11 +75,37 @@ def write_private(folder: Path, *, is_masked: bool) -> None:
     write_model(folder, vectors[-20:])
 
 
+def write_helped(folder: Path) -> None:
+    """Three sites that trust a helper. The bytes of its key are all 1, and the receiver's all 2."""
+    vectors = X.reshape(len(X), -1)[:, :32] / 255
+    with tempfile.TemporaryDirectory() as scratch:
+        helper, receiver = Path(scratch, "helper.pub"), Path(scratch, "receiver.pub")
+        for byte, path in enumerate((helper, receiver), 1):
+            key = PrivateKey.from_bytes(bytes([byte] * 64))
+            write_private(path.with_suffix(".key"), key.file_content())
+            path.write_text(f'{path.stem} = "{key.public}"')
+        parties = {"helper": helper, "receiver": receiver}
+        task = oneshotfl.init(vectors, folder / "task.toml", classes=range(3), **parties)
+        files = [folder / f"masked-{site}.safetensors" for site in "abc"]
+        for label, (site, path) in enumerate(zip("abc", files, strict=True)):
+            own = np.flatnonzero(label == Y)
+            oneshotfl.train((vectors[own], Y[own]), path, task=task, site=site, trust=helper)
+        request, release = folder / "request.json", folder / "release.safetensors"
+        oneshotfl.release(
+            oneshotfl.request(files, request), release, key=helper.with_suffix(".key")
+        )
+        shutil.copy(Path(scratch, "helper.key.used", "releases.sqlite"), folder)
+        model = folder / "model.safetensors"
+        oneshotfl.combine(files, model, release=release, key=receiver.with_suffix(".key"))
+    write_answers(folder, vectors[-20:])
+
+
 KINDS = {
     "table": partial(write_table, classifier="linear"),
     "quadratic": partial(write_table, classifier="quadratic"),
-    "private": partial(write_private, is_masked=False),
-    "shared-noise": partial(write_private, is_masked=True),
+    "private": partial(write_signed, is_masked=False),
+    "shared-noise": partial(write_signed, is_masked=True),
+    "helper": write_helped,
 }
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.overlap import RowPrints
 from oneshotfl.data.people import people_in
 from oneshotfl.data.source import DataSource
-from oneshotfl.formats.columns import column_key
+from oneshotfl.data.tables.preparation import as_bits, row_hashes
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task
 from oneshotfl.privacy.ledger import Cohort, Hashes
@@ -66,11 +66,14 @@ def identity_of(prints: RowPrints, labels: Labels) -> list[object]:
     """Equal only for the same rows, labels and people."""
     rows = np.frombuffer(b"".join(prints.digests), np.uint8)
     spelled = [] if labels.spelled is None else [labels.spelled.tolist()]
-    return [rows, labels.classes, labels.indices, labels.people(), *spelled]
+    # A table's rows are known by short hashes, which are too weak to key the noise alone.
+    columns = (prints.data.values or {}).values()
+    values = [hashlib.sha256(as_bits(column).data).digest() for column in columns]
+    return [rows, labels.classes, labels.indices, labels.people(), *spelled, *values]
 
 
 def cohort_of(source: DataSource, data: Dataset, prints: RowPrints, task: Task) -> Cohort:
-    rows = _of_values(data.values) if data.values else _shortened(prints.digests)
+    rows = row_hashes(data.values) if data.values else _shortened(prints.digests)
     groups, identifiers = data.labels.groups, None
     if groups is not None and not groups.is_inferred:
         # A person without a name must match no one, and so gets a mark at random.
@@ -103,17 +106,8 @@ def _reopened(source: DataSource, task: Task) -> Dataset:
         return open_data(source, task, labelled=True)
 
 
-def _of_values(values: Mapping[str, NDArray[Any]]) -> Hashes:
-    """Whatever the columns' order and scales. Without their names, all yeses would be alike."""
-    total = np.zeros(1, np.uint64)
-    for name, column in values.items():
-        distinct, places = np.unique(column, return_inverse=True)
-        total = total + _of(distinct, column_key(name) * (len(values) > 1))[places]
-    return total
-
-
-def _of(values: NDArray[Any], prefix: str = "") -> Hashes:
-    return _shortened(hashlib.sha256(f"{prefix}{v!a}".encode()).digest() for v in values.tolist())
+def _of(values: NDArray[Any]) -> Hashes:
+    return _shortened(hashlib.sha256(ascii(v).encode()).digest() for v in values.tolist())
 
 
 def _shortened(digests: Iterable[bytes]) -> Hashes:

@@ -135,12 +135,17 @@ class Accountant:
         This is the weighted Gaussian set union of Gopi et al. (2020): a person with k names adds
         1 / √k to each. The counts stay here, since which names were counted is a secret too.
         """
-        distinct, places = np.unique(names, return_inverse=True)
+        distinct = np.array(sorted(set(names.tolist())), object)
         if self.level is not None:
-            owners, own = np.divmod(np.unique(people * len(distinct) + places), len(distinct))
-            shuffled = np.lexsort((self.secret.uniform("order of names", len(own)), owners))
-            is_kept = np.arange(len(own)) - np.searchsorted(owners, owners) < _MOST_NAMES
-            owners, own = owners[is_kept], own[shuffled][is_kept]
+            place_of = {name: place for place, name in enumerate(distinct)}
+            places = np.fromiter(map(place_of.get, names.tolist()), np.int64, len(names))
+            # Asked for counts, NumPy sorts, which is many times quicker than its table of hashes.
+            pairs = np.unique(people * len(distinct) + places, return_counts=True)[0]
+            owners, own = np.divmod(pairs, len(distinct))
+            if np.bincount(owners).max(initial=0) > _MOST_NAMES:
+                shuffled = np.lexsort((self.secret.uniform("order of names", len(own)), owners))
+                is_kept = np.arange(len(own)) - np.searchsorted(owners, owners) < _MOST_NAMES
+                owners, own = owners[is_kept], own[shuffled][is_kept]
             counts = np.bincount(own, np.bincount(owners)[owners] ** -0.5, len(distinct))
             self._threshold = self.threshold_at(share)
             # A name beyond its person's limit was not counted, and noise alone must not send it.

@@ -56,13 +56,12 @@ class Ledger:
         for entry in self._entries(release):
             is_known = np.zeros(len(cohort.people), bool)
             for name, marks in ({"rows": plain_rows()} if "rows" in entry else self._marks).items():
-                found = np.isin(marks, earlier := entry.get(name, marks[:0]))
+                own, earlier = _distinct(marks), entry.get(name, marks[:0])
+                shared = np.intersect1d(own, _distinct(earlier), assume_unique=True)
                 is_chance = cohort.rows_can_coincide and name != "person_marks"
-                if not is_chance or 2 * len(np.unique(marks[found])) > min(
-                    len(earlier), len(np.unique(marks))
-                ):
-                    is_known |= found
-            spent[np.unique(cohort.people[is_known])] += entry["cost"]
+                if 2 * len(shared) > is_chance * min(len(earlier), len(own)):
+                    is_known |= np.isin(marks, shared)
+            spent[np.flatnonzero(np.bincount(cohort.people[is_known]))] += entry["cost"]
             files += bool(is_known.any())
         if not files:
             return None
@@ -82,7 +81,7 @@ class Ledger:
         if told := self._earlier(cost, release):
             warn(told)
         entry, path = io.BytesIO(), self._folder / f"{release}.npz"
-        marks: dict[str, Any] = {name: np.unique(own) for name, own in self._marks.items()}
+        marks: dict[str, Any] = {name: _distinct(own) for name, own in self._marks.items()}
         np.savez(entry, terms=cost[:2], helped=cost[2:], **marks)
         try:
             if not path.exists():
@@ -117,6 +116,11 @@ def _total(
         together = round(epsilon_for(helped_mu, helped_delta), 2)
         epsilon += max(0, together - helped_epsilon)
     return Level(epsilon, delta)
+
+
+def _distinct(marks: Hashes) -> Hashes:
+    """Asked for counts, NumPy sorts, which is many times quicker than its table of hashes."""
+    return np.unique(marks, return_counts=True)[0]
 
 
 def _enciphered(key: bytes, hashes: Hashes) -> Hashes:

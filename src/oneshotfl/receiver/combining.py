@@ -7,7 +7,6 @@ from oneshotfl.common.extras import checked_device
 from oneshotfl.common.names import listed_names, overlap
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, Grouping, sourced
-from oneshotfl.diagnostics.odd_columns import odd_columns
 from oneshotfl.exchange.inspection import FileInfo, inspect
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods import family_for
@@ -115,8 +114,6 @@ def combine(
         written = inspect(path)
         if any(site.card.is_simulated for site in sites):
             warn(f"{path}: {written.warnings[0]}")
-        for difference in odd_columns(sites):
-            warn(difference)
         warn_of_lookalikes(sites, written.classes)
         _warn_of_unused(sites, written)
         return transfers.done(written)

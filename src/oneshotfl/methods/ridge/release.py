@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oneshotfl.common.arrays import Floats
+from oneshotfl.common.arrays import Floats, Prepared
+from oneshotfl.common.errors import Advice, warn
 from oneshotfl.data import Dataset
 from oneshotfl.encoders import built_in, load_encoder
 from oneshotfl.formats.container import Array
@@ -32,6 +33,8 @@ _LEAST_PRODUCTS_SHARE, _MOST_PRODUCTS_SHARE, _CLEAR_NOISE = 0.1, 0.8, 0.03
 _FIRST_SHARE = 0.4
 """Of the class sums' share, for the release that finds the centres."""
 _HELPED_PRODUCTS_SHARE = 0.4
+_FAR = 1.4
+"""In radii from a task's centre."""
 _LEAST_SPREAD, _LEAST_CENTRE = 0.02, 0.02
 """As squared lengths."""
 
@@ -61,12 +64,7 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
     features = collected(data, encoding, stage)
     if task.helpers:
         centre = task.helpers.centre_of(features.shape[1], "--task")
-        # Rounded, since the seals from all machines must hold the very same sensitivities.
-        radius = round(math.sqrt(min(1, 1 - centre @ centre + _LEAST_SPREAD)), 3)
-        centres = np.tile(centre, (len(data.labels.classes), 1))
-        sums, gram = offset_sums(features, data, centres, radius, products=True)
-        accountant.release("class_sums", sums, (1 - _HELPED_PRODUCTS_SHARE) * unspent, radius)
-        _release_products(gram, accountant, radius)
+        _release_about(centre, features, data, accountant)
         return
     share = (1 - _products_share(accountant, features.shape[1])) * unspent
     origin = np.zeros((len(data.labels.classes), features.shape[1]))
@@ -80,6 +78,25 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
     _release_products(
         offset_sums(features, data, centres, radius, products=True)[1], accountant, radius
     )
+
+
+def _release_about(
+    centre: Floats, features: Prepared, data: Dataset, accountant: Accountant
+) -> None:
+    # Rounded, since the seals from all machines must hold the very same sensitivities.
+    radius = round(math.sqrt(min(1, 1 - centre @ centre + _LEAST_SPREAD)), 3)
+    some = features[:: 1 + len(features) // 1000]
+    if np.median(np.linalg.norm(some - centre, axis=1)) > _FAR * radius:
+        warn(
+            f"{data.name}: its rows are unlike the sample that the task was made from, so the "
+            "model will learn less from them. Ask for a task whose sample has all the classes.",
+            Advice,
+        )
+    centres = np.tile(centre, (len(data.labels.classes), 1))
+    sums, gram = offset_sums(features, data, centres, radius, products=True)
+    share = (1 - _HELPED_PRODUCTS_SHARE) * accountant.unspent
+    accountant.release("class_sums", sums, share, radius)
+    _release_products(gram, accountant, radius)
 
 
 def with_centre(task: Task, sample: Dataset, secret: Secret) -> Task:
