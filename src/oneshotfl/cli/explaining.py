@@ -1,22 +1,25 @@
 """The commands that explain a model, and adapt it to a site."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import oneshotfl
 from oneshotfl.cli import options, printing, terminal
 from oneshotfl.common.wording import counted, listing
 
 if TYPE_CHECKING:
-    from oneshotfl import Explanation
+    from oneshotfl import Equation, Explanation
 
 
 @options.sharing()
 def explain(
     given: options.Keywords,
     model: options.ModelFile,
-    data: options.Unlabelled,
+    data: Annotated[
+        str | None,
+        Argument(metavar="[DATA]", help="Rows to explain. With none, a table model's equation."),
+    ] = None,
     towards: Annotated[
         str | None, Option(metavar="CLASS", help="Give reasons for this class, not for the label.")
     ] = None,
@@ -33,10 +36,12 @@ def explain(
     read: options.Read = None,
     skip_unreadable: options.Skip = False,
 ) -> None:
-    """Show the columns, words or regions that drive the model and each row's label."""
-    explanation = oneshotfl.explain(**given)
+    """Show a table model's odds ratios, or what drives any model's label for each row."""
+    explanation: Any = oneshotfl.explain(**given)
     if json:
         terminal.show_json(explanation.to_dict())
+    elif data is None:
+        _show_equation(explanation)
     else:
         _show_explanation(explanation)
 
@@ -65,6 +70,15 @@ def adapt(
     rows = [(name, f"{one.log_loss:.3f}", f"{one.accuracy:.1%}") for name, one in figures.items()]
     terminal.show()
     terminal.show_table(("On your held-out rows", "Log-loss", "Accuracy"), rows, 1)
+
+
+def _show_equation(result: "Equation") -> None:
+    from oneshotfl.explaining.equation import odds_table
+
+    if result.coefficients:
+        printing.table(odds_table(result))
+    else:
+        terminal.show(result.note)
 
 
 def _show_explanation(result: "Explanation") -> None:

@@ -1,17 +1,17 @@
-"""The columns, words or regions that drive a model's answers, found by changing its rows."""
+"""`explain`: a table model's equation, or what drives any model's answers on given rows."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any, overload
 
 import numpy as np
 
 from oneshotfl.common.errors import OneShotError
-from oneshotfl.common.errors import as_path as as_path
-from oneshotfl.common.errors import name_of as name_of
 from oneshotfl.common.validation import whole_number
 from oneshotfl.data import Data, Dataset, sourced
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.encoders import Running
 from oneshotfl.explaining.columns import ColumnExplainer, DimensionExplainer
+from oneshotfl.explaining.equation import Equation, equation_of, equation_page
 from oneshotfl.explaining.interface import Explainer, sample
 from oneshotfl.explaining.page import explanation_page
 from oneshotfl.explaining.regions import RegionExplainer
@@ -24,9 +24,13 @@ from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
 
 
+@overload
+def explain(model: PathLike, data: None = None, **options: Any) -> Equation: ...
+@overload
+def explain(model: PathLike, data: Data, **options: Any) -> Explanation: ...
 def explain(
     model: PathLike,
-    data: Data,
+    data: Data | None = None,
     *,
     towards: str | int | None = None,
     top: int = 5,
@@ -38,12 +42,14 @@ def explain(
     id_column: str | None = None,
     read: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
-) -> Explanation:
+) -> Explanation | Equation:
     """Find what drives the model on `data`, and the `top` reasons for each row. No label is read.
 
     An effect is a change in the log-odds of the row's label, or of the class `towards`. `rows`
     limits the work to a sample. A column is compared with its values in `background`, by default
     `data`. `report` writes an HTML page, and `csv` a line for each reason.
+
+    With no `data`, give a table model's equation: odds ratios with intervals, and the cohort.
     """
     with Transfers() as transfers:
         model, data = transfers.input(model), transfers.input(data)
@@ -58,6 +64,14 @@ def explain(
             raise OneShotError(
                 model, "has only one class, so no row can change its label", "Combine more classes"
             )
+        if data is None:
+            if any(option is not None for option in (towards, rows, background)):
+                raise OneShotError(
+                    "explain", "--towards, --rows and --background apply to rows", "Give DATA too"
+                )
+            equation = equation_of(opened.file)
+            outputs.write(lambda: equation_page(equation, opened.file), equation.records)
+            return transfers.done(equation)
         sought = None if towards is None else class_named(towards, classes, "--towards")
         every = opened.open(sourced(data, None, read, skip_unreadable, id_column), labelled=False)
         if background is not None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from oneshotfl.common.names import natural_order
 from oneshotfl.common.wording import counted, listing
@@ -127,6 +126,8 @@ def _mapped(
     picture: NDArray[np.float32], effects: NDArray[np.float32]
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """The picture, and a pale copy under the map's colours."""
+    from PIL import Image
+
     plain = Image.fromarray(np.rint(255 * picture).astype(np.uint8))
     grey = np.asarray(plain.convert("L").resize((_SIDE, _SIDE), Image.Resampling.NEAREST))
     scaled = Image.fromarray(effects / (np.abs(effects).max() or 1))

@@ -8,7 +8,7 @@ from oneshotfl.common.limits import MOST_CLASSES, within
 from oneshotfl.common.names import absent, join_names, listed_names, positions
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Data
-from oneshotfl.diagnostics.confounding import Confounding
+from oneshotfl.diagnostics.sites import compare_sites
 from oneshotfl.encoders.weights import LOCAL
 from oneshotfl.formats.card import Calibration, Card, weakest
 from oneshotfl.formats.container import StoredFile
@@ -43,11 +43,10 @@ def write_model(
     sources = [site.as_source() for site in used]
     if compare:
         # A site whose teachers were not chosen may be the one that shares a class with the others.
-        confounding = Confounding.among([*used, *(one for one in sites if one not in used)], names)
-        confounding.warn()
+        differences = compare_sites([*used, *(one for one in sites if one not in used)], names)
         sources = [
             source.model_copy(update={"difference": difference})
-            for source, difference in zip(sources, confounding.differences, strict=False)
+            for source, difference in zip(sources, differences, strict=False)
         ]
     card = Card(
         kind="model",

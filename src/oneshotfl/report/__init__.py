@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-import jinja2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from oneshotfl.common.names import printable
 from oneshotfl.common.wording import percent
@@ -50,11 +48,15 @@ def records_csv(records: Records) -> str:
 
 
 def _png(pixels: NDArray[np.uint8]) -> str:
+    from PIL import Image
+
     Image.fromarray(pixels).save(stream := io.BytesIO(), "png")
     return base64.b64encode(stream.getvalue()).decode()
 
 
 def render(page: Page) -> str:
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
         autoescape=True,

@@ -54,6 +54,40 @@ class Effects:
 
 
 @dataclass(frozen=True)
+class Ratio:
+    """An odds ratio and its interval, as logarithms."""
+
+    label: str
+    value: float
+    low: float
+    high: float
+
+    @property
+    def text(self) -> str:
+        logs = np.clip([self.value, self.low, self.high], -700, 700)
+        return "{:.3g} ({:.3g} to {:.3g})".format(*np.exp(logs))
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Ratios on a logarithmic axis about one. An interval that runs off it has an open end."""
+
+    title: str
+    ratios: Sequence[Ratio]
+    note: str = ""
+
+    @property
+    def reach(self) -> int:
+        """The ratio at the axis's right end."""
+        most = max(max(-one.low, one.high) for one in self.ratios)
+        return next((ratio for ratio in (2, 5, 10, 20) if math.log(ratio) >= most), 50)
+
+    def at(self, log: float) -> float:
+        """In percent of the axis."""
+        return round(50 + 50 * min(1, max(-1, log / math.log(self.reach))), 2)
+
+
+@dataclass(frozen=True)
 class Cell:
     text: str
     shade: float
@@ -117,7 +151,7 @@ class Pairs:
     note: str = ""
 
 
-Block = Table | Bars | Effects | Grid | Plot | Pairs
+Block = Table | Bars | Effects | Forest | Grid | Plot | Pairs
 
 
 @dataclass(frozen=True)
