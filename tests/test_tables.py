@@ -411,9 +411,17 @@ def test_numpy_divides_a_file_as_the_csv_module_does(pieces, end):
 def test_a_column_reads_its_plain_numbers_as_each_cell_does(texts):
     point, comma = Cells(np.array([text.encode() for text in texts], "S104")).plain_numbers
     for text, *found in zip(texts, point, comma, strict=True):
-        ways = number_readings(text) if text.isascii() else {}
+        ways = number_readings(text) if text.isascii() and sum(map(str.isdigit, text)) < 20 else {}
         expected = [ways.get("any", ways.get(way, np.nan)) for way in ("point", "comma")]
         np.testing.assert_equal(found, expected)
+
+
+def test_numbers_written_in_full_are_read_back_exactly():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=20_000) * 10.0 ** rng.integers(-2, 16, 20_000)
+    task = Task(table={"columns": {"v": {"type": "number", "centre": 0, "scale": 1e9}}})
+    table = saved("v\n" + "\n".join(map(repr, values.tolist())))
+    assert (opened(table, task, False).values["v"] == values).all()
 
 
 @may_warn(GUESSED)

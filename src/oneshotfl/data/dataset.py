@@ -246,6 +246,12 @@ def digests_of(rows: Prepared) -> list[bytes]:
     return [hashlib.sha256(row.data).digest() for row in np.ascontiguousarray(rows)]
 
 
+def may_repeat(digests: Sequence[bytes]) -> bool:
+    """By their first eight bytes, which NumPy compares far more quickly than a set does."""
+    starts = np.sort(np.array(digests, "S8").view(np.uint64))
+    return bool((starts[1:] == starts[:-1]).any())
+
+
 def _read_ahead(batches: Iterator[Prepared]) -> Iterator[Prepared]:
     """Decode the next batch in a thread while the caller computes with this one."""
     with ThreadPoolExecutor(1, "oneshotfl-reader") as reader:

@@ -6,7 +6,8 @@ moves its feature by the same step however rare it is.
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,10 +48,15 @@ class Layout:
     """Each feature's place among the structured columns, or -1 if they all share it."""
 
     @classmethod
-    def of(cls, table: Table) -> Self:
+    def of(cls, table: Table) -> "Layout":
+        return cls._of(tuple(table.structured.values()))
+
+    @classmethod
+    @lru_cache(maxsize=2)  # a command asks many times, and a category may list 60,000 values
+    def _of(cls, structured: tuple[Structured, ...]) -> "Layout":
         features, columns, start = [], [], 0
         shared: list[dict[int, float]] = [{} for _ in range(UNLISTED_BITS)]
-        for place, column in enumerate(table.structured.values()):
+        for place, column in enumerate(structured):
             features += (own := _features_of(column, start))
             columns += [place] * len(own)
             if isinstance(column, Category) and column.values:

@@ -9,7 +9,7 @@ import numpy as np
 
 from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
-from oneshotfl.data.dataset import Dataset
+from oneshotfl.data.dataset import Dataset, may_repeat
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.tables.cells import factorized
 from oneshotfl.data.tables.outcomes import unsupported_labels
@@ -36,7 +36,7 @@ _BEYOND_CHANCE = 100
 def twins(plan: Plan) -> list[list[int]]:
     """Each set of rows that are equal once prepared."""
     digests, equal = plan.prints.digests, defaultdict(list)
-    for row, digest in enumerate(digests if len(set(digests)) < len(digests) else ()):
+    for row, digest in enumerate(digests if may_repeat(digests) else ()):
         equal[digest].append(row)
     return [rows for rows in equal.values() if len(rows) > 1]
 

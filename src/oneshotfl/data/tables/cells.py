@@ -54,7 +54,8 @@ _NO_ANSWER = re.compile(
     r"(known|done|asked|available|applicable|recorded|measured|tested|reported|stated|specified)"
 )
 """HL7's null flavours, and the same in plain words."""
-_EXACT_DIGITS = 15
+_MOST_DIGITS, _BLOCK = 19, 2**14
+_POWERS = np.array([float(10**power) for power in range(_MOST_DIGITS + 1)])
 _FEW = 32
 """Comparing with so many values is quicker than searching among them."""
 _ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")
@@ -211,10 +212,13 @@ class Cells(Sequence[Cell]):
     def plain_numbers(self) -> tuple[Floats, Floats]:
         """As read with a decimal point and with a decimal comma, or NaN.
 
-        This is `number_readings` for digits with at most a minus sign and one point or comma.
+        This is `number_readings` for up to 19 digits, with perhaps a minus sign and one mark.
         """
         if self.array.dtype.kind == "S":
-            return _plain_numbers(self.array)
+            both = np.empty((2, len(self)))
+            for at in range(0, len(self), _BLOCK):
+                both[:, at : at + _BLOCK] = _plain_numbers(self.array[at : at + _BLOCK])
+            return both[0], both[1]
         is_typed = self.array.dtype != object
         values = self.array.astype(float) if is_typed else np.full(len(self), np.nan)
         values[np.abs(values) >= 1e300] = np.nan
@@ -228,28 +232,37 @@ def _plain_numbers(fields: NDArray[np.bytes_]) -> tuple[Floats, Floats]:
     is_digit, is_point, is_comma = digits < 10, text == ord("."), text == ord(",")
     is_mark, is_negative = is_point | is_comma, text[0] == ord("-")
     length, count, marks = (one.sum(0, np.uint8) for one in (text > 0, is_digit, is_mark))
-    is_plain = (count + marks + is_negative == length) & (count > 0) & (marks <= 1)
+    is_plain = (count + marks + is_negative == length) & (marks <= 1)
+    is_plain &= (count > 0) & (count <= _MOST_DIGITS)
     if not is_plain.any():
         return (np.full(len(fields), np.nan),) * 2
-    whole, decimals = np.where(is_plain, 0.0, np.nan), np.zeros(len(fields), np.uint8)
+    whole, decimals = np.zeros(len(fields), np.uint64), np.zeros(len(fields), np.uint8)
     is_after = np.zeros(len(fields), bool)
     for place in range(length[is_plain].max()):
         whole *= is_digit[place] * np.uint8(9) + np.uint8(1)
         whole += digits[place] * is_digit[place]
         is_after |= is_mark[place]
         decimals += is_after & is_digit[place]
-    np.negative(whole, whole, where=is_negative)
-    # Both parts are exact in a float, so their quotient is rounded as `float` would round it.
-    value, has_comma = whole / (10.0 ** np.arange(256)).take(decimals), is_comma.any(0)
-    if (is_long := is_plain & (count > _EXACT_DIGITS)).any():
-        long = fields[is_long]
-        value[is_long] = (np.strings.replace(long, b",", b".") if has_comma.any() else long).astype(
-            float
-        )
+    sign = np.where(is_plain, 1.0 - 2 * is_negative, np.nan)
+    value = sign * _quotient(whole * is_plain, _POWERS.take(decimals, mode="clip"))
     # The mark may instead divide thousands, as in 1,234 but not in 0,234 or 1234,567.
     is_leading = np.where(is_negative, text[1], text[0]) != ord("0")
     is_grouped = (decimals == 3) & (count > 3) & (count <= 6) & is_leading
-    other = np.where(marks == 0, value, np.where(is_grouped, whole, np.nan))
-    if not has_comma.any():
+    other = np.where(is_grouped, sign * whole, np.where(marks == 0, value, np.nan))
+    if not (has_comma := is_comma.any(0)).any():
         return value, other
     return np.where(has_comma, other, value), np.where(has_comma, value, other)
+
+
+def _quotient(whole: NDArray[np.uint64], power: Floats) -> Floats:
+    """Rounded as `float` rounds the text, though a whole number over 2⁵³ is no float itself."""
+    rounded = whole.astype(float)
+    quotient = rounded / power
+    if whole.max() <= 2**53:
+        return quotient
+    # Dekker's (1971) halves multiply exactly, which gives the division's remainder.
+    left, right = ((2**27 + 1) * x - ((2**27 + 1) * x - x) for x in (quotient, power))
+    rest = rounded - left * right - left * (power - right) - (quotient - left) * right
+    rest -= (quotient - left) * (power - right)
+    lost = (whole - rounded.astype(np.uint64)).astype(np.int64)
+    return np.asarray(quotient + (rest + lost) / power)

@@ -35,7 +35,7 @@ _NO_SEPARATOR = "\x1f"
 _MOST_CELL_LENGTH = 2**24
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _TOP_LENGTH = 2**22
-_BLOCK = 2**14
+_BLOCK = 2**15
 _MOST_PACKED = 64
 """Bytes of a field, for its column to be held as one array of bytes."""
 _LOW_BYTES = np.array([256**count - 1 for count in range(9)], "<u8")
@@ -109,10 +109,11 @@ class _ByteGrid:
         for at in range(0, len(rows) * bool(places), step):
             starts, sizes = self._spans(rows[at : at + step], np.array(places))
             longest = np.maximum(longest, sizes.max(1))
-            for offset in range(0, _MOST_PACKED, 8):
-                if len(own := np.flatnonzero((longest > offset) & (longest <= _MOST_PACKED))):
-                    mask = _LOW_BYTES.take(sizes[own] - offset, mode="clip")
-                    parts[offset][own, at : at + step] = words[starts[own] + offset] & mask
+            for offset in range(0, min(longest.max(), _MOST_PACKED), 8):
+                own = np.flatnonzero(longest > offset) if offset else slice(None)
+                packed = words[offset:][starts[own].ravel()].reshape(-1, starts.shape[1])
+                packed &= _LOW_BYTES.take(sizes[own] - offset, mode="clip")
+                parts[offset][own, at : at + step] = packed
 
         def column(own: int, size: int) -> Cells:
             if size > _MOST_PACKED:

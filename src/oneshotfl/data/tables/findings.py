@@ -39,7 +39,7 @@ def is_identifier(name: str, values: Values) -> bool:
     if len(set(first.tolist())) < LEAST_ROWS or (first.dtype != object and (first % 1).any()):
         return False
     held: NDArray[Any] = values[present(values)]
-    distinct = len(set(held.tolist()) if held.dtype == object else np.unique(held))
+    distinct = len(set(held.tolist()) if held.dtype == object else np.unique_counts(held).values)
     if _IDENTIFIER.search(re.sub("_|(?<=[a-z])(?=[A-Z])", " ", name).lower()):
         return 3 * distinct >= len(held)
     if held.dtype == object:

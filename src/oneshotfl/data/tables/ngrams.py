@@ -14,6 +14,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from oneshotfl.common.limits import MOST_TEXT_BYTES
 from oneshotfl.common.names import name_key
 from oneshotfl.formats.columns import TEXT_BUCKETS
 
@@ -86,16 +87,15 @@ def split_at_words(text: str) -> list[str]:
 
 
 def as_letters(texts: Sequence[str]) -> NDArray[np.float32]:
-    """The first bytes of each text, one a value, for an encoder that reads the text itself."""
-    rows = np.zeros((len(texts), TEXT_BUCKETS), np.float32)
-    for row, text in zip(rows, texts, strict=True):
-        start = " ".join(text.replace("\0", " ").split()).encode(errors="ignore")[:TEXT_BUCKETS]
-        row[: len(start)] = np.frombuffer(start, np.uint8)
-    return rows
+    """Each text's UTF-8, for an encoder that reads the text itself. A float32 holds three bytes."""
+    tidy = [" ".join(text.replace("\0", " ").split()).encode(errors="ignore") for text in texts]
+    triples = np.array(tidy, f"S{MOST_TEXT_BYTES}").view(np.uint8).reshape(len(texts), -1, 3)
+    return triples @ np.array([1, 2**-8, 2**-16], np.float32)
 
 
 def from_letters(rows: NDArray[np.float32]) -> list[str]:
-    return [row.tobytes().rstrip(b"\0").decode(errors="ignore") for row in rows.astype(np.uint8)]
+    triples = (rows * 2**16).astype(">u4", order="C")[..., None].view(np.uint8)[..., 1:]
+    return [row.tobytes().rstrip(b"\0").decode(errors="ignore") for row in triples]
 
 
 def hash_of(text: str) -> int:

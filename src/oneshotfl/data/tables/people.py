@@ -81,7 +81,9 @@ def likely_columns(
         if 2 * cells.where(is_missing).sum() > len(rows):
             continue
         groups = groups_of(name, cells)
-        if not _LEAST_PEOPLE <= (count := len(groups)) <= 0.9 * len(rows):
+        # An input with a few values is a category, though its title may end in "id".
+        least = _LEAST_UNTITLED if name in values else _LEAST_PEOPLE
+        if not least <= (count := len(groups)) <= 0.9 * len(rows):
             continue
         is_titled = _has_personal_title(name, count) or _THING.fullmatch(plain_title(name))
         if is_titled or (_LEAST_UNTITLED <= count <= len(rows) / 2 and has_traits(groups, values)):
