@@ -48,19 +48,30 @@ def test_the_heading_names_the_hardware(script, capsys):
 def test_the_scoreboard_repeats_its_figures_and_resumes(script, capsys, monkeypatch):
     scoreboard = script("scoreboard")
 
+    once = "--helper", "--draws", "1"
+
     def run(folder):
-        scoreboard.main(["data", folder, "--only", "breast-cancer", "--no-exact", "--draws", "1"])
+        scoreboard.main(["data", folder, "--only", "breast-cancer", "--no-exact", *once])
         return json.loads(Path(folder, "breast-cancer.json").read_text("utf-8"))
 
     first = run("first")["0"]
     assert capsys.readouterr().out.count("| breast-cancer | held-out |") == 3
     assert first["ours"]["refusals"] == {}
     assert first["constant"]["accuracy"] == pytest.approx(357 / 569, abs=0.01)
-    assert all(first[model]["accuracy"] > 0.85 for model in ("ours", "alone", "pooled"))
+    assert all(first[model]["accuracy"] > 0.85 for model in ("ours", "helper", "alone", "pooled"))
     monkeypatch.delattr(scoreboard, "baselines")
     assert run("second") == {"0": first}
     monkeypatch.delattr(scoreboard, "federate")
     assert run("first") == {"0": first}
+
+
+def test_releases(script, tmp_path):
+    done = []
+    scale = script("scale", grow=lambda _, works, **__: done.extend(work() for work in works))
+    scale.more_masked_sites(10, tmp_path, 8)
+    assert [len(request.sites) for request in done[:2]] == [1, 10]
+    assert [release.files for release in done[2:4]] == [1, 10]
+    assert [len(model.sources) for model in done[4:]] == [1, 10]
 
 
 def test_epoch(script, figures, tmp_path):
