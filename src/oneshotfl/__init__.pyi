@@ -27,6 +27,7 @@ from .exchange.keyring import decrypt as decrypt
 from .exchange.keyring import encrypt as encrypt
 from .exchange.keyring import keygen as keygen
 from .explaining import explain as explain
+from .explaining.equation import Equation as Equation
 from .explaining.results import Explanation as Explanation
 from .exporting import export as export
 from .exporting.model_card import Export as Export
