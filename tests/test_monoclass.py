@@ -1,7 +1,9 @@
+import warnings
+
 import numpy as np
 import pytest
 import torch
-from helpers import MODEL_LACKS, may_warn, pictures
+from helpers import MODEL_LACKS, may_warn, pictures, write_task
 
 import oneshotfl
 from oneshotfl import OneShotWarning
@@ -14,9 +16,12 @@ from oneshotfl.networks import Architecture
 CPU = torch.device("cpu")
 
 
-def test_each_class_takes_the_teacher_of_the_first_site_that_offers_it(federation, digits):
-    first = federation("monoclass").files[0]
-    second = oneshotfl.train(digits.train(1, 7), "second", site="z", method="monoclass", epochs=1)
+def published(rows, site):
+    return oneshotfl.train(rows, site, site=site, method="monoclass", preset="paper", epochs=1)
+
+
+def test_each_class_takes_the_teacher_of_the_first_site_that_offers_it(digits):
+    first, second = published(digits.train(0, 1), "a"), published(digits.train(1, 7), "z")
     weights = "teacher{}.head.weight".format
     for files, giver, own in (([first, second], first, 1), ([second, first], second, 0)):
         model = open_file(oneshotfl.combine(files, "model"))
@@ -31,11 +36,12 @@ def test_a_request_takes_only_the_teachers_that_it_needs(federation):
     assert {name.split(".")[0] for name in open_file(model).shapes} == {"teacher0"}
 
 
-def test_targets_are_the_teachers_main_outputs_side_by_side(federation, digits):
-    model, family = open_checked(federation("monoclass").model)
+def test_targets_are_the_teachers_main_outputs_side_by_side(digits):
+    files = [published(digits.train(0, 1), "a"), published(digits.train(2, 3), "b")]
+    model, family = open_checked(oneshotfl.combine(files, "model"))
     images = pictures(open_data(digits.x[:9], model.card.task, labelled=False))
     scores = family.scorer(model, CPU, Running())(images)
-    site = open_file(federation("monoclass").files[1])
+    site = open_file(files[1])
     logits = Architecture.of("small", 2).restore(site.tensors(), "teacher1.", CPU)(images).double()
     torch.testing.assert_close(scores.targets["probabilities"][:, 3], logits.softmax(1)[:, 0])
     torch.testing.assert_close(scores.targets["logits"][:, 3], logits[:, 0])
@@ -45,8 +51,10 @@ def test_targets_are_the_teachers_main_outputs_side_by_side(federation, digits):
 @pytest.mark.slow
 @may_warn(MODEL_LACKS)
 def test_a_one_class_site_learns_other_from_destroyed_copies_and_says_so(digits):
+    schedule = 'batch_size = 8\nlearning_rate = 0.003\ndecay = "cosine"'
+    task = write_task(f'method = "monoclass"\npreset = "paper"\nepochs = 15\n[recipe]\n{schedule}')
     with pytest.warns(OneShotWarning, match="destroyed copies"):
-        site = oneshotfl.train(digits.train(0), "site", method="monoclass", epochs=15)
+        site = oneshotfl.train(digits.train(0), "site", task=task)
     figures = oneshotfl.evaluate(oneshotfl.combine(site, "model"), digits.test())
     assert figures.false_unknown_rate + 0.3 < figures.true_unknown_rate
 
@@ -62,7 +70,7 @@ def test_the_paper_preset_uses_the_published_batches(digits):
 
 def test_a_site_whose_teachers_are_all_passed_over_is_named(digits, recwarn):
     files = [
-        oneshotfl.train(digits.train(*held), site, site=site, method="monoclass", epochs=1)
+        published(digits.train(*held), site)
         for site, held in (("north", (0, 1)), ("south", (0, 1)), ("east", (2, 3)))
     ]
     with pytest.warns(OneShotWarning, match="uses nothing of south, since"):
@@ -70,3 +78,13 @@ def test_a_site_whose_teachers_are_all_passed_over_is_named(digits, recwarn):
     recwarn.clear()
     oneshotfl.combine(files, "model", teachers="average")
     assert not [one for one in recwarn if "uses nothing" in str(one.message)]
+
+
+@may_warn("uses nothing of")
+def test_a_site_whose_teachers_are_passed_over_still_shares_its_classes(digits):
+    files = [published(digits.train(*own), f"s{own[0]}") for own in ((0, 1), (2, 3), (1, 2))]
+    with pytest.warns(OneShotWarning, match="no class is shared"):
+        oneshotfl.combine(files[:2], "model")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*no class is shared")
+        assert list(oneshotfl.combine(files, "model").sources) == ["s0", "s2"]

@@ -23,6 +23,7 @@ from oneshotfl.networks import Architecture, Network, NetworkStack
 from oneshotfl.networks.training import losses, outliers
 from oneshotfl.networks.training.destruction import scramble
 
+SHORT = 'batch_size = 8\nlearning_rate = 0.003\ndecay = "cosine"'
 IMAGES = torch.rand(6, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 LABELS = torch.tensor([0, 1, 0, 1, 0, 0])
 
@@ -38,7 +39,7 @@ def stack():
 
 
 def loss(stack, **fields):
-    recipe = teacher_recipe(Task(recipe=fields), 6)
+    recipe = teacher_recipe(Task(preset="paper", recipe=fields), 6)
     objective = TeacherObjective(recipe, torch.tensor([[True], [False]]), None, mirror=False)
     return objective.losses(stack, IMAGES, LABELS, rng())
 
@@ -85,7 +86,9 @@ def test_made_up_rows_are_not_given_away_by_their_form():
 @pytest.mark.parametrize("encoder", [None, SMALL])
 @pytest.mark.parametrize("kind", OTHERS)
 def test_each_kind_of_other_is_learned(digits, kind, encoder):
-    task = write_task(f'method = "monoclass"\nepochs = 4\n[recipe]\n{kind}_weight = 1')
+    task = write_task(
+        f'method = "monoclass"\npreset = "paper"\nepochs = 4\n[recipe]\n{kind}_weight = 1\n{SHORT}'
+    )
     site = oneshotfl.train(
         digits.train(4),
         "site",
@@ -99,7 +102,8 @@ def test_each_kind_of_other_is_learned(digits, kind, encoder):
 
 
 def test_heads_are_measured_on_rows_that_they_did_not_learn():
-    tasks = Task(), Task(encoder=SMALL), Task(encoder=SMALL, recipe={"bar_rows": "training"})
+    changes = {}, {"encoder": SMALL}, {"encoder": SMALL, "recipe": {"bar_rows": "training"}}
+    tasks = [Task(preset="paper", **change) for change in changes]
     bars = [teacher_recipe(task, 1000).bar_rows for task in tasks]
     assert bars == ["training", "held-out", "training"]
 
@@ -128,7 +132,8 @@ def constant_teachers(name, margins, *, quality=0.9, own=(0.0, 1.0), task=None):
 
     classes = [label for label in margins if len(label) == 1]
     data = noise(len(classes)), classes
-    oneshotfl.train(data, name, site=name, method="monoclass", epochs=1, task=task, exact=True)
+    options = {"method": "monoclass", "preset": "paper", "epochs": 1, "exact": True}
+    oneshotfl.train(data, name, site=name, task=task, **options)
     return rewrite(name, name, change, fresh_digest=True)
 
 
@@ -196,16 +201,18 @@ def test_a_hierarchy_needs_groups(federation):
 
 
 @pytest.mark.slow
-def test_the_remedied_preset_mends_the_collapse(federation, digits):
-    files = [
-        oneshotfl.train(
-            digits.train(*held), f"site{held[0]}", method="monoclass", preset="remedied"
-        )
-        for held in ((0, 1), (2, 3), (4,))
-    ]
-    test = digits.test(0, 1, 2, 3, 4)
-    plain = oneshotfl.evaluate(federation("monoclass").model, test).accuracy
-    assert oneshotfl.evaluate(oneshotfl.combine(files, "model"), test).accuracy > 0.88 > plain
+def test_the_default_mends_the_published_collapse(digits):
+    def accuracy(settings):
+        task = write_task(f'method = "monoclass"\nepochs = 8\n{settings}')
+        files = [
+            oneshotfl.train(digits.train(*held), f"site{held[0]}", task=task)
+            for held in ((0, 1), (2, 3), (4, 5))
+        ]
+        return oneshotfl.evaluate(
+            oneshotfl.combine(files, "model"), digits.test(*range(6))
+        ).accuracy
+
+    assert accuracy("") > 0.88 > accuracy(f'preset = "paper"\n[recipe]\n{SHORT}')
 
 
 @pytest.mark.slow

@@ -104,7 +104,7 @@ def test_evaluate_reports_the_two_parts_and_who_spoke_up():
         constant_site("two", ["c"], [0.7, 0.3], bar=0.1),
     ]
     data = noise(2), ["a", "c"]
-    figures = oneshotfl.evaluate(oneshotfl.combine(files, "model"), data)
+    figures = oneshotfl.evaluate(oneshotfl.combine(files, "model", rule="confidence"), data)
     assert figures.loss.classification == pytest.approx((-log(0.6 / 0.8) + 0) / 2)
     assert figures.loss.wrong_site == pytest.approx((-log(0.8 / 1.5) - log(0.7 / 1.5)) / 2)
     assert figures.loss.silenced_rate == 0

@@ -40,6 +40,11 @@ def test_a_threshold_on_a_saturated_loss_passes_its_share_of_a_hundred_rows(typi
     assert np.mean(passing) == pytest.approx(0.8, abs=0.05)
 
 
+@pytest.mark.parametrize(("name", "low"), [("known", 1e-9), ("msp-rotation", -20)])
+def test_scores_below_the_narrow_bins_still_pass_their_own_threshold(name, low):
+    assert table_of(np.full(30, low), SCORES[name].edges, 1.5).quantiles[5] <= low
+
+
 @pytest.mark.parametrize("counts", [np.zeros(96), np.full(96, -1.0), np.linspace(-2, 0.4, 96)])
 def test_noise_alone_still_gives_a_table(counts):
     table = ScoreTable.of_histogram(counts, ANY_SIZE, 1)

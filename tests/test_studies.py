@@ -149,6 +149,21 @@ def test_only_the_repeated_methods_run_with_every_seed():
         oneshotfl.study("epoch-time", size="medium")
 
 
+@pytest.mark.parametrize(
+    ("setting", "variants"),
+    [("", ["ridge (ε = 8)", "fedncm"]), ("exact = true", ["ridge", "fedncm"])],
+)
+def test_noisy_ridge_is_marked_beside_exact_rivals(setting, variants):
+    text = (
+        'title = "Mine"\ndata = ["digits"]\ntrain_rows = 200\ntest_rows = 20\nkind = "accuracy"\n'
+    )
+    text += 'methods = ["ridge", "fedncm"]\npartitions = ["iid"]\nsites = 1\n'
+    study = write_task(f'{text}encoder = "patches-small-v1"\n{setting}', "study.toml")
+    records = oneshotfl.study(study, data_dir="data").records
+    assert [record["variant"] for record in records] == variants
+    assert [record["epsilon"] for record in records] == [None if setting else 8, None]
+
+
 def test_studies_are_listed_and_can_be_copied(cli):
     assert all(name in cli("study")[1] for name in built_in_studies())
     assert cli("study", "monoclass", "--show")[1] == built_in_studies()["monoclass"].read_text()
@@ -166,7 +181,7 @@ def test_a_study_can_mix_families_and_states_each_ones_settings():
         == "encoder: patches-small-v1; noise: ε = 8, δ = 1e-05; groups: none"
     )
     assert result.facts["digits, msp"].startswith("network: lenet")
-    assert result.facts["digits, monoclass"].startswith("network: small")
+    assert "network: head" in result.facts["digits, monoclass"]
     assert result.facts["digits, msp"].endswith(
         "decay = none, batch_size = 50; noise: none (exact); groups: none"
     )

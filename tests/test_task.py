@@ -17,7 +17,8 @@ def test_init_writes_the_defaults_and_nothing_of_the_data(name):
     options = {"method": name, "exact": not family_of(name).can_be_private}
     path = oneshotfl.init(DATA, "task.toml", **options)
     assert settle_task(path)[0] == settle_task(None, **options)[0]
-    assert read_task(path).encoder == (None if family_of(name).trains_networks else "layers-v2")
+    encoders = {"ridge": "layers-v2", "fedncm": "layers-v2", "monoclass": "layers-small-v1"}
+    assert read_task(path).encoder == encoders.get(name)
     assert "secret" not in path.read_text()
 
 

@@ -3,7 +3,7 @@ from math import log
 import numpy as np
 import pytest
 import torch
-from helpers import constant_site, noise, write_task
+from helpers import constant_site, may_warn, noise, rewrite, write_task
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
@@ -25,7 +25,7 @@ def test_known_class_probabilities_are_summed_without_renormalising():
         constant_site("one", ["a", "b"], [0.6, 0.2, 0.2]),
         constant_site("two", ["b", "c"], [0.1, 0.1, 0.8]),
     ]
-    assert vote(files) == ({"a": 0.6, "b": 0.3, "c": 0.1}, False)
+    assert vote(files, rule="confidence") == ({"a": 0.6, "b": 0.3, "c": 0.1}, False)
 
 
 def test_a_site_under_its_bar_is_skipped():
@@ -59,8 +59,66 @@ def test_normalising_stops_a_widely_held_class_from_outvoting_a_rare_one():
         constant_site("two", ["common"], [0.3, 0.7]),
         constant_site("three", ["rare"], [0.6, 0.4]),
     ]
-    assert vote(files) == ({"common": 4 / 7, "rare": 3 / 7}, False)
-    assert vote(files, normalise=True) == ({"common": 0.4, "rare": 0.6}, False)
+    assert vote(files, rule="confidence") == ({"common": 4 / 7, "rare": 3 / 7}, False)
+    for choices in ({}, {"normalise": True}, {"rule": "confidence", "normalise": True}):
+        assert vote(files, **choices) == ({"common": 0.4, "rare": 0.6}, False)
+
+
+def fedadav_site(name, known, *, rows=1, rotates=True, **settings):
+    """Of one class. With `rotates`, its rotation loss is log 4 on any picture, far over its bar."""
+
+    def change(card, tensors):
+        for tensor in tensors.values():
+            tensor[...] = 0
+        tensors["network.head.bias"][:] = np.log([known, 1 - known])
+        card["details"]["recipe"].update(settings.get("stored", {}))
+        if not rotates:
+            card["details"].update(rotation_kept=False, bar=None)
+            for table in [key for key in tensors if key.startswith("table.") and "rot" in key]:
+                del tensors[table]
+
+    task = write_task(f"classes = []\n[recipe]\nrotation_check = 9\n{settings.get('recipe', '')}")
+    options = {"method": "fedadav", "epochs": 1, "exact": True, "preset": settings.get("preset")}
+    oneshotfl.train((noise(rows), [name[0]] * rows), name, site=name, task=task, **options)
+    return rewrite(name, name, change, fresh_digest=True)
+
+
+@may_warn("lists no classes")
+@pytest.mark.parametrize(
+    ("settings", "choices", "true_share"),
+    [
+        ({}, {}, 0.2 / 0.21),
+        ({"stored": {"rule": "tpr:0.8"}}, {}, 0.2 / 0.21),  # as earlier releases wrote it
+        ({}, {"rule": "tpr:0.8"}, 0),
+        ({}, {"score": "rotation"}, 0),
+        ({"recipe": 'rule = "tpr:0.8"'}, {}, 0),
+        ({"preset": "paper"}, {}, 0),
+    ],
+)
+def test_by_default_a_site_without_rotation_does_not_silence_the_others(
+    settings, choices, true_share
+):
+    files = [fedadav_site("a", 0.8, **settings), fedadav_site("b", 0.01, rotates=False, **settings)]
+    assert vote(files, **choices)[0] == {"a": true_share, "b": 1 - true_share}
+
+
+def test_holders_of_a_class_weigh_by_the_root_of_their_rows():
+    files = [
+        fedadav_site("a-large", 0.9, rows=4),
+        fedadav_site("a-small", 0.6),
+        fedadav_site("b", 0.2),
+    ]
+    assert vote(files)[0] == {"a": 0.8, "b": 0.2}
+
+
+def test_familiarity_takes_both_the_unknown_output_and_the_rotation_loss():
+    model = oneshotfl.combine(fedadav_site("a", 0.8), "model")
+    assert oneshotfl.predict(model, noise(1)).familiarity[0] == pytest.approx(0.8 - log(4))
+
+
+def test_train_says_when_a_site_drops_rotation():
+    with pytest.warns(OneShotWarning, match="so the site dropped rotation"):
+        oneshotfl.train((noise(4), [0] * 4), "site", method="fedadav", epochs=1, exact=True)
 
 
 def test_a_closed_set_site_weighs_its_whole_vector_by_its_top_value():
@@ -115,9 +173,10 @@ def test_a_vanished_loss_sends_no_subnormal_gradient_through_the_body(lead, lear
     assert any(weights.grad.any() for weights in network.body.parameters()) == learns
 
 
-def test_the_bar_comes_from_held_out_rows_where_there_are_enough(federation):
-    large, _, small = (oneshotfl.inspect(file).card for file in federation("fedadav").files)
-    assert (large["details"]["bar_rows"], small["details"]["bar_rows"]) == ("held-out", "training")
+@pytest.mark.parametrize(("rows", "source"), [(4, "training"), (5, "held-out")])
+def test_even_a_small_site_measures_its_scores_on_held_out_rows(rows, source):
+    site = oneshotfl.train((noise(rows), [0] * rows), "site", method="fedov", epochs=1, exact=True)
+    assert site.card["details"]["bar_rows"] == source
 
 
 @pytest.mark.slow

@@ -192,6 +192,8 @@ def student_recipe(
     changes = {"targets": targets, **fields}
     if changes["targets"] == "logits" and not has_teachers:
         raise OneShotError("--targets", "only a monoclass model gives logits", "Leave it out")
+    if changes["targets"] == "logits":
+        changes.setdefault("loss", "squared-error")
     if network is not None:
         changes["network"] = network
     if epochs is not None:

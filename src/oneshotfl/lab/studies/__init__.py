@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from oneshotfl.common.arrays import generator
-from oneshotfl.common.errors import as_path as as_path
-from oneshotfl.common.errors import name_of as name_of
 from oneshotfl.common.extras import checked_device
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.datasets import dataset

@@ -4,6 +4,7 @@ from itertools import product
 
 from oneshotfl.common.progress import working
 from oneshotfl.formats.container import open_file
+from oneshotfl.formats.task import Task
 from oneshotfl.lab.federation import Design, Federation
 from oneshotfl.lab.run_cache import RunCache
 from oneshotfl.lab.simulation_page import run_blocks
@@ -11,7 +12,7 @@ from oneshotfl.lab.studies.findings import Experiment, Findings, Row, StudyData,
 from oneshotfl.lab.studies.protocol import Protocol
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Choices
-from oneshotfl.methods.voting.recipes import Recipe
+from oneshotfl.methods.voting.recipes import RECIPES, Recipe
 from oneshotfl.methods.voting.voter import Voter
 from oneshotfl.report.blocks import Plot, Section, Series, Table
 
@@ -27,11 +28,11 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
     ):
         if seed not in protocol.seeds_of(method):
             continue
-        choices = Choices(_chosen(score), _chosen(rule), normalise)
         task, sites = protocol.task(method, data.name), protocol.sites_of(data.name)
+        choices = Choices(_chosen(score), _chosen(rule) or _published_rule(task), normalise)
         design = Design(task, partition, sites, choices, baselines=False)
         variant = [
-            method,
+            protocol.title_of(method, data.name),
             *[score] * (score != "default"),
             *[rule] * (protocol.rules != ("default",)),
             *["normalised"] * normalise,
@@ -49,6 +50,7 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
                     {
                         "variant": variant,
                         "method": design.task.method,
+                        "epsilon": design.task.epsilon,
                         "rule": federation.choices.rule,
                         "normalise": design.choices.normalise,
                         "partition": design.partition,
@@ -57,7 +59,7 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
                         "unknown_rate": figures.unknown_rate,
                         "bytes_sent": run.bytes_sent,
                         "seconds": run.seconds,
-                        "dropped_rotation": _dropped_rotation(federation, cache),
+                        "dropped_rotation": dropped_rotation(federation, cache),
                     }
                 )
                 has_room = len(found.details) * len(figures.classes) ** 2 < _MOST_DETAILED_CELLS
@@ -79,7 +81,13 @@ def _chosen(setting: str) -> str | None:
     return None if setting == "default" else setting
 
 
-def _dropped_rotation(federation: Federation, cache: RunCache) -> str | None:
+def _published_rule(task: Task) -> str | None:
+    """A study votes as the paper does, under any preset, unless it names a rule."""
+    recipe = RECIPES.get(task.method or "")
+    return None if recipe is None or "rule" in task.recipe else recipe.rule
+
+
+def dropped_rotation(federation: Federation, cache: RunCache) -> str | None:
     """The classes of each site that failed the rotation check. None where there is no check."""
     task = federation.task
     recipe = family_of(task.method).schedule(task, 1) if task.network else None

@@ -14,6 +14,7 @@ from oneshotfl.data import open_data
 from oneshotfl.lab.jobs import Job
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.run_cache import RunCache
+from oneshotfl.lab.studies.accuracy import dropped_rotation
 from oneshotfl.lab.studies.findings import (
     Experiment,
     Findings,
@@ -45,18 +46,21 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
     def experiment(cache: RunCache) -> Findings:
         found = Findings()
         cache.expect(job for federation in federations for job in federation.every_job)
-        pictures: dict[str | None, list[Plot]] = {}
+        pictures: dict[str, list[Plot]] = {}
         with working(f"Models on {data.name}", len(federations)) as advance:
             for federation in federations:
                 figures = federation.run(cache).combined.evaluation
-                method, known = federation.design.task.method, len(figures.classes)
+                method, known = str(federation.design.task.method), len(figures.classes)
                 found.records.append(
                     {
+                        "variant": protocol.title_of(method, data.name),
                         "method": method,
                         "known": known,
                         "seed": federation.seed,
                         "auroc": figures.auroc,
                         "known_accuracy": figures.known_accuracy,
+                        "false_unknown_rate": figures.false_unknown_rate,
+                        "dropped_rotation": dropped_rotation(federation, cache),
                     }
                 )
                 if federation.seed == protocol.seeds[0]:
@@ -65,7 +69,7 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
                         plot = Plot(f"{known} known", series)
                         pictures.setdefault(method, []).append(plot)
                 advance(1)
-        figures_by_method = means(found.records, "method", "known", "auroc")
+        figures_by_method = means(found.records, "variant", "known", "auroc")
         published = protocol.published.get(data.name, {})
         title = "AUROC (%), by the number of known classes"
         found.blocks.append(comparison(title, "Method", figures_by_method, published))

@@ -26,6 +26,7 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
             baselines=False,
             receiver_share=RECEIVER_SHARE,
             student_epochs=protocol.student_epochs,
+            student_recipe=protocol.student,
         )
         for method, partition in product(protocol.methods, protocol.partitions)
     ]
@@ -41,7 +42,7 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
             for federation in federations:
                 run, design = federation.run(cache), federation.design
                 assert run.student is not None
-                method = design.task.method
+                method = protocol.title_of(str(design.task.method), data.name)
                 setup = f"{method}, " * (len(protocol.methods) > 1) + design.partition
                 found.records += [
                     {"setup": setup, "seed": run.seed, "model": model, "accuracy": accuracy}

@@ -28,6 +28,7 @@ _ONLY_FOR = {
     "scores": ["accuracy"],
     "normalise": ["accuracy"],
     "student_epochs": ["monoclass", "remedies"],
+    "student": ["monoclass", "remedies"],
     "variants": ["remedies"],
     "groups": ["remedies"],
     "outside": ["remedies"],
@@ -72,6 +73,10 @@ class Protocol(Record):
     epochs: Count | None = None
     student_epochs: Count | None = None
     recipe: Fields = Field(default_factory=dict)
+    student: Fields = Field(default_factory=dict)
+    """Fields of the student's recipe."""
+    exact: StrictBool | None = None
+    """Whether no method has noise. If it is unset, only `ridge` has."""
     variants: dict[Name, Variant] = Field(default_factory=dict)
     groups: dict[Name, Names] = Field(default_factory=dict)
     """A hierarchy of classes. The partition `groups` then gives each group to one site."""
@@ -117,17 +122,22 @@ class Protocol(Record):
             "recipe": self.recipe | variant.recipe,
             "groups": self.groups,
         }
-        has_network = {
-            name: "network" not in family_of(name).ignored_settings for name in self.methods
-        }
-        if has_network[method] and not all(has_network.values()) and settings["network"] != HEAD:
+        family, families = family_of(method), [family_of(name) for name in self.methods]
+        is_mixed = not all(other.trains_networks for other in families)
+        if family.trains_networks and is_mixed and settings["network"] != HEAD:
             settings["encoder"] = None
-        for name in family_of(method).ignored_settings:
-            if any(name not in family_of(other).ignored_settings for other in self.methods):
+        for name in family.ignored_settings:
+            if any(name not in other.ignored_settings for other in families):
                 settings.pop(name, None)
-        # The papers' methods are run as published.
-        settings |= {"exact": not family_of(method).sends_sums, "group": UNGROUPED}
+        exact = not family.sends_sums if self.exact is None else self.exact
+        settings |= {"exact": exact or not family.can_be_private, "group": UNGROUPED}
         return complete_task(Task(method=method, images=self.images, **settings))[0]
+
+    def title_of(self, method: str, data: str) -> str:
+        """The method's name, marked with its ε where some of the others have no guarantee."""
+        epsilons = {name: self.task(name, data).epsilon for name in self.methods}
+        is_marked = epsilons[method] and not all(epsilons.values())
+        return f"{method} (ε = {epsilons[method]:g})" if is_marked else method
 
 
 @contextmanager

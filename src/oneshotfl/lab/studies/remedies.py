@@ -33,13 +33,12 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
             baselines=False,
             receiver_share=RECEIVER_SHARE,
             student_epochs=protocol.student_epochs,
-            student_recipe=None if variant.student is False else variant.student,
+            student_recipe=None if variant.student is False else protocol.student | variant.student,
             supervised=False,
             outside=outside if takes_outside else None,
         )
-        title = [method] * (len(protocol.methods) > 1) + [partition] * (
-            len(protocol.partitions) > 1
-        )
+        title = [protocol.title_of(method, data.name)] * (len(protocol.methods) > 1)
+        title += [partition] * (len(protocol.partitions) > 1)
         federations += [
             (", ".join([*title, name]), Federation(design, data.train, data.test, seed))
             for seed in protocol.seeds

@@ -34,8 +34,8 @@ from oneshotfl.methods.monoclass.ensemble import (
     combine_teachers,
 )
 from oneshotfl.methods.monoclass.recipes import (
+    DEFAULT_ENCODER,
     PRESETS,
-    REMEDIED_ENCODER,
     ScoreChoice,
     TeacherChoice,
     TeacherRecipe,
@@ -61,9 +61,9 @@ class Monoclass(Family):
     takes_outside = True
 
     def complete(self, task: Task) -> Task:
-        is_remedied = task.preset == "remedied" and task.network in (None, HEAD)
-        if is_remedied and modality_of(task).is_spatial:
-            task = task.model_copy(update={"encoder": task.encoder or REMEDIED_ENCODER})
+        has_heads = task.preset != "paper" and task.network in (None, HEAD)
+        if has_heads and modality_of(task).is_spatial:
+            task = task.model_copy(update={"encoder": task.encoder or DEFAULT_ENCODER})
         task = with_network(task, "small", PRESETS)
         teacher_recipe(task, rows=1)
         return task

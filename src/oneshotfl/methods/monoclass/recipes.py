@@ -25,7 +25,7 @@ class TeacherRecipe(Schedule):
     synthetic_weight: Weight = 0
     outside_weight: Weight = 0
     entropy_weight: Weight = 0
-    """Rewards doubt, against overconfidence."""
+    """Rewards a high entropy, against overconfidence."""
     margin: Weight = 0
     """The right output must lead by this much, in logits, to count as a tie."""
     contrastive_weight: Weight = 0
@@ -41,55 +41,50 @@ class TeacherRecipe(Schedule):
 
 OTHERS = ("destroyed", "turned", "warped", "synthetic", "outside")
 
-_SHORT = {"batch_size": 64, "learning_rate": 0.003, "decay": "cosine"}
 _PUBLISHED = {"epochs": 200, "learning_rate": 0.001, "decay": "none"}
-_TEACHERS = {
-    "default": _SHORT | {"epochs": 6},
-    "paper": _PUBLISHED | {"batch_size": 2048},
-    "remedied": _SHORT
-    | {
-        "epochs": 4,
-        "turned_weight": 1,
-        "warped_weight": 1,
-        "contrastive_weight": 0.3,
-        "bar_rows": "held-out",
-        "teachers": "average",
-        "score": "odds",
-    },
+_SHORT = {"batch_size": 64, "learning_rate": 0.003, "decay": "cosine"}
+_PAPER_TEACHER = _PUBLISHED | {"batch_size": 2048}
+_DEFAULT_TEACHER = _SHORT | {
+    "epochs": 4,
+    "turned_weight": 1,
+    "warped_weight": 1,
+    "contrastive_weight": 0.3,
+    "bar_rows": "held-out",
+    "teachers": "average",
+    "score": "odds",
 }
-_STUDENTS = {
-    "default": _SHORT | {"epochs": 30, "loss": "squared-error"},
-    "paper": _PUBLISHED | {"batch_size": 512, "loss": "squared-error"},
-    "remedied": _SHORT
-    | {
-        "network": "lenet",
-        "epochs": 30,
-        "loss": "cross-entropy",
-        "shift": 2,
-        "balance": "answers",
-        "self_weight": 0.5,
-    },
+_PAPER_STUDENT = _PUBLISHED | {"batch_size": 512, "loss": "squared-error"}
+_BALANCED_STUDENT = _SHORT | {
+    "network": "lenet",
+    "epochs": 30,
+    "loss": "cross-entropy",
+    "shift": 2,
+    "balance": "answers",
+    "self_weight": 0.5,
 }
 _MIX_ROWS = ("contrastive_weight", "synthetic_weight")
-_FOR_TABLES = {"destroyed_weight": 1.0, "score": "odds", "bar_rows": "held-out"}
-REMEDIED_ENCODER = "layers-small-v1"
-PRESETS = tuple(_TEACHERS)
+DEFAULT_ENCODER = "layers-small-v1"
+PRESETS = ("default", "paper", "remedied")
+"""`remedied` is the default, with a student that takes its unlabelled classes to be even."""
 
 
 def teacher_recipe(task: Task, rows: int) -> TeacherRecipe:
-    recipe = TeacherRecipe.model_validate(_TEACHERS[task.preset or "default"])
+    is_published = task.preset == "paper"
+    recipe = TeacherRecipe.model_validate(_PAPER_TEACHER if is_published else _DEFAULT_TEACHER)
     if task.encoder:  # a head fits its training rows far better than new ones
         recipe = recipe.model_copy(update={"bar_rows": "held-out"})
     if modality_of(task).is_spatial:
         return tuned(recipe, task, rows, ("shift",), _MIX_ROWS)
-    if task.preset != "paper":
-        recipe = recipe.model_copy(update=_FOR_TABLES)
+    if not is_published:  # rows cannot be turned or warped
+        recipe = recipe.model_copy(update={"destroyed_weight": 1.0})
     need_pictures = ("shift", "turned_weight", "warped_weight", "synthetic_weight")
     return tuned(recipe, task, rows, need_pictures, _MIX_ROWS)
 
 
 def student_of_teachers(preset: str | None, teacher: Architecture) -> StudentRecipe:
-    """As in the paper, a student has its teachers' network, unless they are heads."""
-    if teacher.name == MLP or (preset != "remedied" and teacher.inputs is not None):
-        return DEFAULT_STUDENT
-    return StudentRecipe.model_validate({"network": teacher.name} | _STUDENTS[preset or "default"])
+    """In the paper, a student has its teachers' network, which a head on an encoder cannot be."""
+    if preset == "paper" and teacher.inputs is None:
+        return StudentRecipe.model_validate({"network": teacher.name} | _PAPER_STUDENT)
+    if preset == "remedied" and teacher.name != MLP:
+        return StudentRecipe.model_validate(_BALANCED_STUDENT)
+    return DEFAULT_STUDENT

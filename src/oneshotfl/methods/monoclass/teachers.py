@@ -25,6 +25,7 @@ from oneshotfl.methods.score_table import (
     MOST_SCORED_ROWS,
     held_out_rows,
     release_scores,
+    scored_rows,
     tables_of,
 )
 from oneshotfl.networks import Architecture, Network, NetworkStack
@@ -118,7 +119,8 @@ def fit_teachers(data: Dataset, task: Task, options: SiteOptions) -> None:
             accountant.release_weights(teacher.arrays(teacher_prefix(place)))
         if len(measured):
             margins[:, places] = _margins(stack, inputs, measured)
-    _release_margins(margins, is_main, labels[measured], data.labels.weights(measured), accountant)
+    weights, rows = data.labels.weights(measured), scored_rows(recipe.bar_rows, accountant.released)
+    _release_margins(margins, is_main, labels[measured], weights, rows, accountant)
 
 
 def _release_margins(
@@ -126,6 +128,7 @@ def _release_margins(
     is_main: Tensor,
     labels: Indices,
     weights: NDArray[np.float64],
+    expected_rows: float,
     accountant: Accountant,
 ) -> None:
     """A table of each teacher's margins on "main", and how often it errs on each side."""
@@ -133,7 +136,8 @@ def _release_margins(
     # A row is "main" for its class's teacher, and perhaps for its group's.
     sensitivity = math.sqrt(is_main.sum(1).max())
     samples = [(margins[own, place], weights[own]) for place, own in enumerate(is_own.T)]
-    release_scores(accountant, "margins", samples, ANY_SIZE, 0.6 * share, sensitivity)
+    each = expected_rows / len(is_main)
+    release_scores(accountant, "margins", samples, ANY_SIZE, 0.6 * share, sensitivity, each)
     rows = np.bincount(labels, weights, len(is_main))
     accountant.release("measured", rows, 0.1 * share)
     is_wrong = (margins >= 0) != is_own

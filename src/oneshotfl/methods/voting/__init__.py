@@ -1,8 +1,12 @@
 """Open-set voting: each site sends a network that also judges whether a picture is its kind."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from oneshotfl.common.arrays import Floats
 from oneshotfl.common.errors import OneShotError, name_of
+from oneshotfl.common.names import positions
 from oneshotfl.common.validation import one_of
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import Dataset
@@ -25,11 +29,13 @@ from oneshotfl.methods.score_table import TABLE_SIZE, ScoreTable, mixed_quantile
 from oneshotfl.methods.tuning import with_network
 from oneshotfl.methods.voting.ensemble import Ensemble, Member, VotingScorer, member_prefix
 from oneshotfl.methods.voting.recipes import (
+    PUBLISHED_RULES,
     Recipe,
     first_trained_alike,
     recipe_for,
+    with_default_vote,
 )
-from oneshotfl.methods.voting.scores import available_scores, parse_rule
+from oneshotfl.methods.voting.scores import WEIGHTED, available_scores, parse_rule
 from oneshotfl.methods.voting.voter import (
     NETWORK_PREFIX,
     Voter,
@@ -62,11 +68,11 @@ class Voting(Family):
         self, files: Sequence[StoredFile], classes: Sequence[str], choices: Choices
     ) -> Payload:
         recipe = files[0].details(Voter).recipe
-        score, rule = _score_and_rule(recipe, choices)
-        members, familiar = [], []
+        score, rule = _score_and_rule(with_default_vote(recipe, files[0].card.task), choices)
         any_private = any(file.card.task.epsilon for file in files)
+        members, familiar, rows = [], [], []
         tensors: Tensors = {}
-        for index, file in enumerate(files):
+        for index, (file, shares) in enumerate(zip(files, _class_shares(files), strict=True)):
             voter, stored = file.details(Voter), file.tensors()
             if differing := recipe.differences(voter.recipe, any_private=any_private):
                 raise OneShotError(
@@ -74,33 +80,16 @@ class Voting(Family):
                     f"its recipe differs from that of {files[0].path} in {listing(differing)}",
                     "Train both with the same task and the same --plugin file",
                 )
-            gate, read = voter.gating_score(score), voter.tables_read(score, rule)
-            if not set(read) <= set(voter.tables()):
-                raise OneShotError(
-                    file.path,
-                    f"is private, and holds a table only of the score {listing(voter.tables())}",
-                    "Leave out --score and --rule, or set them under [recipe] before sites train",
-                )
-            table, own = (ScoreTable.unpacked(stored[f"table.{name}"]) for name in read)
-            members.append(
-                Member(
-                    voter=voter,
-                    score=gate or "msp",
-                    bar=threshold_of(gate, rule, table) if gate else None,
-                    mean=table.mean,
-                    deviation=table.deviation,
-                )
-            )
-            if rule == "confidence":
-                familiar.append(own.floors())
-            else:
-                familiar.append(members[-1].standardised(table.floors()))
+            tables = {name: ScoreTable.unpacked(stored[f"table.{name}"]) for name in voter.tables()}
+            member, quantiles = _member(file, tables, score, rule, shares)
+            members.append(member)
+            if quantiles is not None:
+                familiar.append(quantiles)
+                rows.append(sum(file.site.rows))
             tensors |= renamed(stored, NETWORK_PREFIX, member_prefix(index))
-        details = Ensemble(
-            score=score, rule=rule, normalise=choices.normalise, members=tuple(members)
-        )
-        rows = [sum(file.site.rows) for file in files]
-        return Payload(details, tensors, mixed_quantiles(familiar, rows))
+        normalise = choices.normalise and rule != WEIGHTED  # which averages over holders itself
+        details = Ensemble(score=score, rule=rule, normalise=normalise, members=tuple(members))
+        return Payload(details, tensors, mixed_quantiles(familiar, rows) if familiar else None)
 
     def plan(self, task: Task, choices: Choices, classes: Sequence[str]) -> tuple[Task, Choices]:
         recipe = recipe_for(task, rows=1)
@@ -122,6 +111,8 @@ class Voting(Family):
             raise file.refusal("its voters do not match its sites")
         shapes: Shapes = {}
         for index, (member, source) in enumerate(zip(members, sources, strict=True)):
+            if member.shares is not None and len(member.shares) != len(source.classes):
+                raise file.refusal("its voters do not match its sites")
             shapes |= _network_shapes(file, member.voter, source.classes, member_prefix(index))
         return shapes
 
@@ -132,10 +123,10 @@ class Voting(Family):
         if file.card.kind == "model":
             ensemble = file.details(Ensemble)
             vote = (
-                f"{counted(len(ensemble.members), 'network')}, voting by the rule {ensemble.rule} "
-                f"on the score {ensemble.score}"
-                f"{', with each class divided by its holders' if ensemble.normalise else ''}."
+                f"{counted(len(ensemble.members), 'network')}, voting by the rule {ensemble.rule}"
             )
+            vote += f" on the score {ensemble.score}" * (ensemble.rule != WEIGHTED)
+            vote += ", with each class divided by its holders" * ensemble.normalise + "."
             return Description(
                 [vote], ["Every site's network, whole. " + network_disclosure(file.card)]
             )
@@ -165,8 +156,50 @@ def _score_and_rule(recipe: Recipe, choices: Choices) -> tuple[str, str]:
     choices.refuse_all("voting methods", but=("score", "rule", "normalise"))
     offered = available_scores(recipe.has_unknown, recipe.rotation_weight > 0, recipe.score)
     rule = choices.rule or recipe.rule
+    if rule == WEIGHTED and choices.score and not choices.rule:  # a score is for a threshold
+        rule = PUBLISHED_RULES.get(recipe.score, rule)
     parse_rule(rule)
     return one_of(choices.score or recipe.score, offered, "score", "--score"), rule
+
+
+def _class_shares(files: Sequence[StoredFile]) -> list[tuple[float, ...]]:
+    """Each site's weight among the holders of each of its classes, by the root of its rows.
+
+    On validation rows that did better than equal weights, or than weights by the rows themselves.
+    """
+    classes = Voting().offered(files)
+    places = [positions(file.card.classes, classes) for file in files]
+    roots = [np.sqrt(np.maximum(file.site.rows, 1)) for file in files]  # a noisy count may be 0
+    totals = np.bincount(np.concatenate(places), np.concatenate(roots))
+    return [tuple((own / totals[at]).tolist()) for own, at in zip(roots, places, strict=True)]
+
+
+def _member(
+    file: StoredFile,
+    tables: Mapping[str, ScoreTable],
+    score: str,
+    rule: str,
+    shares: tuple[float, ...],
+) -> tuple[Member, Floats | None]:
+    """The site's place in the vote, and the percentiles of its familiarity on rows like its own."""
+    voter = file.details(Voter)
+    gate, familiarity = voter.tables_read(score, rule)
+    if rule == WEIGHTED:
+        member = Member(
+            voter=voter, score=familiarity, bar=None, mean=0, deviation=1, shares=shares
+        )
+        return member, tables[familiarity].floors() if familiarity in tables else None
+    if not {gate, familiarity} <= tables.keys():
+        raise OneShotError(
+            file.path,
+            f"is private, and holds a table only of the score {listing(tables)}",
+            "Leave out --score and --rule, or set them under [recipe] before sites train",
+        )
+    table = tables[gate]
+    bar = threshold_of(gate, rule, table) if voter.gating_score(score) else None
+    member = Member(voter=voter, score=gate, bar=bar, mean=table.mean, deviation=table.deviation)
+    floors = tables[familiarity].floors()
+    return member, floors if rule == "confidence" else member.standardised(floors)
 
 
 def _network_shapes(file: StoredFile, voter: Voter, classes: Sequence[str], prefix: str) -> Shapes:

@@ -10,19 +10,19 @@ from pydantic import Field
 from torch import Tensor
 
 from oneshotfl.common.names import positions
-from oneshotfl.common.validation import Record
+from oneshotfl.common.validation import Record, Share
 from oneshotfl.encoders import Encode, Running
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.inputs import input_maker
 from oneshotfl.methods.interface import Scores
 from oneshotfl.methods.stored_networks import NetworkScorer, StoredNetworks
-from oneshotfl.methods.voting.scores import SCORES, Activations, hidden_by_turn
+from oneshotfl.methods.voting.scores import SCORES, WEIGHTED, Activations, hidden_by_turn
 from oneshotfl.methods.voting.voter import Voter
 from oneshotfl.networks import Network
 
 _TIE_BREAK = 1e-9
 _TINY = 1e-300
-_SURE = 0.5
+_LEAST_CLAIM = 0.5
 _UNREQUESTED = 5.0
 """Deviations of familiarity lost each time that the requested classes' share falls by e."""
 
@@ -37,6 +37,8 @@ class Member(Record):
     bar: float | None
     mean: float
     deviation: float
+    shares: tuple[Share, ...] | None = None
+    """Under the weighted rule: the site's share of the vote for each of its classes."""
 
     def standardised(self, score: Values) -> Values:
         return (score - self.mean) / max(self.deviation, 1e-6)
@@ -71,6 +73,8 @@ class SiteVote(NamedTuple):
     """N × the site's classes: u f, before the gate."""
     score: Tensor
     passes: Tensor
+    weights: Tensor | float = 1
+    """On `vote`, under the weighted rule."""
 
 
 def tally(
@@ -83,7 +87,8 @@ def tally(
     passes = torch.stack([site.passes for site in sites], 1)
     counts = passes | ~passes.any(1, keepdim=True)
     owners, places = _owners(columns), torch.cat(list(columns))
-    gated = torch.cat([site.vote for site in sites], 1) * counts.index_select(1, owners)
+    gated = torch.cat([site.vote * site.weights for site in sites], 1)
+    gated = gated * counts.index_select(1, owners)
     votes = _grouped(gated, places, classes + 1)[:, :-1]
     return votes, _grouped(gated * (places < classes), owners, len(sites))
 
@@ -143,10 +148,12 @@ class VotingScorer(NetworkScorer):
         ungated = torch.cat([site.vote for site in sites], 1)
         whole = _grouped(ungated, self.owners, len(sites))
         requested = _grouped(ungated * (self.places < self.classes), self.owners, len(sites))
-        is_sure = requested >= _SURE * whole.where(self.is_gate_alone, 1)
+        is_sure = requested >= _LEAST_CLAIM * whole.where(self.is_gate_alone, 1)
         claims = torch.stack([site.passes for site in sites], 1) & is_sure
         familiarities = requested
-        if self.ensemble.rule != "confidence":
+        if self.ensemble.rule == WEIGHTED:
+            familiarities = scores - (whole - requested)
+        elif self.ensemble.rule != "confidence":
             standardised = [m.standardised(s.score) for m, s in zip(members, sites, strict=True)]
             share = (requested + _TINY) / (whole + _TINY)
             familiarities = torch.stack(standardised, 1) + _UNREQUESTED * share.log()
@@ -177,8 +184,14 @@ def _vote_of(member: Member, network: Network, turns: Tensor) -> SiteVote:
         own = torch.zeros_like(own).scatter(1, own.argmax(1, keepdim=True), own.amax(1, True))
     vote = site_vote(own, voter.recipe.has_unknown)
     score = kind.of(seen)
+    passes = torch.ones_like(score, dtype=torch.bool)
+    if member.shares is not None:
+        weights = torch.tensor(member.shares, dtype=vote.dtype, device=vote.device)
+        if voter.rotation_kept:  # the geometric mean of the probabilities of the four true turns
+            weights = weights * (-seen.rotation_loss).exp()[:, None]
+        return SiteVote(vote, score, passes, weights)
     if member.bar is None:
-        return SiteVote(vote, score, torch.ones_like(score, dtype=torch.bool))
+        return SiteVote(vote, score, passes)
     passes = score.float() >= member.bar  # in the table's precision, so a saturated score passes
     if kind.most_rotation_loss is not None:
         passes &= seen.rotation_loss <= kind.most_rotation_loss

@@ -14,7 +14,7 @@ from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.schedule import Decay, Schedule
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.tuning import not_private, tuned, without_pictures
-from oneshotfl.methods.voting.scores import available_scores, parse_rule
+from oneshotfl.methods.voting.scores import WEIGHTED, available_scores, parse_rule
 from oneshotfl.networks import PixelScale, body_of
 
 Augment = Callable[[Tensor, Generator], Tensor]
@@ -79,10 +79,11 @@ class Recipe(Schedule):
         return self.destroyed_weight > 0
 
     def differences(self, other: "Recipe", *, any_private: bool = False) -> list[str]:
-        """The fields that differ, apart from those that follow a site's size or network."""
+        """The fields that differ, apart from the rule and what follows a site's size or network."""
         own = {
             "epochs",
             "batch_size",
+            "rule",
             *_FEDOV_EXTRAS,
             *("rotation_check", "bar_rows") * any_private,
         }
@@ -149,6 +150,8 @@ RECIPES = {
         "logitnorm+pixmix": _LOGITNORM | {"pixmix": True},
     }.items()
 }
+PUBLISHED_RULES = {RECIPES[name].score: RECIPES[name].rule for name in ("fedadav", "fedov")}
+"""By score, for the methods whose default preset votes otherwise."""
 HOOKS: dict[str, Hooks] = {}
 
 
@@ -176,9 +179,17 @@ def recipe_for(task: Task, rows: int) -> Recipe:
     if task.epsilon and (recipe.mixup_weight or recipe.own_code):
         fault = "runs code of your own" if recipe.own_code else "mixes rows"
         raise not_private("--method", f"{task.method} {fault}", "Choose one such as fedov")
-    recipe = tuned(recipe, task, rows, _NEED_PICTURES, _MIX_ROWS)
+    recipe = tuned(with_default_vote(recipe, task), task, rows, _NEED_PICTURES, _MIX_ROWS)
     if task.epsilon and recipe.score == "react":
         raise not_private("--method", "react measures the rows' activations", "Choose another")
+    return recipe
+
+
+def with_default_vote(recipe: Recipe, task: Task) -> Recipe:
+    """The default preset weighs FedAdav's and FedOV's votes, unless the task says how to vote."""
+    is_open = task.preset == "default" and not {"score", "rule"} & task.recipe.keys()
+    if is_open and PUBLISHED_RULES.get(recipe.score) == recipe.rule:
+        return recipe.model_copy(update={"rule": WEIGHTED})
     return recipe
 
 

@@ -15,6 +15,8 @@ from oneshotfl.networks import Network, hidden_together
 from oneshotfl.networks.training.augmentation import other_turns
 from oneshotfl.networks.training.losses import rotation_loss
 
+WEIGHTED = "weighted"
+"""The rule by which every site votes, in proportion to how well it tells the picture's rotation."""
 _GEN_POWER, _GEN_TOP = 0.1, 100
 _MOST_BITS, _REJECTED_BITS = 0.7, 10
 
@@ -68,9 +70,9 @@ def generalised_entropy_score(
 
 
 # Edges of bins for a noisy table, finest where a score saturates.
-_PROBABILITIES = tuple(1 / (1 + np.exp(-np.linspace(-6, 12, 49))))
+_PROBABILITIES = (0, *(1 / (1 + np.exp(-np.linspace(-6, 12, 49)))))
 # A site's losses span many powers of ten, and narrower bins would each sink into the noise.
-_LOSSES = tuple(-np.exp(np.linspace(2, -16, 25)))
+_LOSSES = (-1000, *-np.exp(np.linspace(2, -16, 25)))
 _BELOW_ONE = tuple(1 + edge for edge in _LOSSES)
 
 
@@ -111,7 +113,7 @@ SCORES = {
         needs_rotation=True,
         without_rotation="msp",
     ),
-    # FedAdav's gate as its paper words it; then much as its authors' code has it, and just so.
+    # FedAdav's gate as its paper words it; as its authors' code has it, in nats; and in their bits.
     "rotation": Score(lambda seen: -seen.rotation_loss, needs_rotation=True, edges=_LOSSES),
     "msp-rotation": Score(
         lambda seen: _top_probability(seen) - seen.rotation_loss,
@@ -155,12 +157,12 @@ def parse_rule(text: str) -> Rule:
         value = float(number)
     except ValueError:
         value = math.nan
-    if text == "confidence":
+    if text in ("confidence", WEIGHTED):
         return Rule(text)
     if (kind == "tpr" and 0 < value <= 1) or (kind == "sigma" and 0 <= value <= 100):
         return Rule(kind, value)
     raise OneShotError(
         "--rule",
         f"there is no rule '{text}'",
-        "Use confidence, tpr:T with T above 0 and at most 1, or sigma:K with K from 0 to 100",
+        "Use weighted, confidence, tpr:T with T above 0 and at most 1, or sigma:K with K up to 100",
     )

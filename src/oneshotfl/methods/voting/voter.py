@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from oneshotfl.common.errors import warn
+from oneshotfl.common.errors import Advice, warn
 from oneshotfl.common.names import positions
 from oneshotfl.common.validation import Record
 from oneshotfl.data import Dataset
@@ -22,14 +22,16 @@ from oneshotfl.methods.score_table import (
     MOST_SCORED_ROWS,
     ScoreTable,
     held_out_rows,
-    holds_out,
+    held_out_share,
     release_scores,
+    scored_rows,
     tables_of,
 )
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import HOOKS, Recipe, ThresholdRows, recipe_for
 from oneshotfl.methods.voting.scores import (
     SCORES,
+    WEIGHTED,
     Activations,
     available_scores,
     hidden_by_turn,
@@ -56,7 +58,7 @@ class Voter(Record):
     bar: float | None
     """The threshold under the recipe's own score and rule."""
     only_tables: tuple[str, ...] | None = None
-    """Under DP-SGD each table is dear, so a site sends only those that its recipe reads."""
+    """Under DP-SGD each table costs budget, so a site sends only those that its recipe reads."""
 
     @model_validator(mode="after")
     def _fits_its_network(self) -> Self:
@@ -81,7 +83,9 @@ class Voter(Record):
     def tables_read(self, score: str, rule: str) -> tuple[str, str]:
         """For the gate, and for the expected familiarity."""
         gate = self.gating_score(score) or "msp"
-        if rule != "confidence":
+        if rule == WEIGHTED and self.rotation_kept:
+            return gate, "msp-rotation"
+        if rule not in ("confidence", WEIGHTED):
             return gate, gate
         return gate, "known" if self.recipe.has_unknown else "msp"
 
@@ -125,6 +129,13 @@ def fit_voter(data: Dataset, task: Task, options: SiteOptions) -> None:
     accountant.release_weights(
         network.arrays(NETWORK_PREFIX) | {_ROTATION_KEPT: np.array(objective.rotating)}
     )
+    if voter.rotation_kept and not objective.rotating:
+        warn(
+            f"{data.name}: the network could not tell which way up the pictures are, so the site "
+            "dropped rotation and trained on as fedov does. That is right for pictures with no "
+            "upright; otherwise, more --epochs may help.",
+            Advice,
+        )
     voter = voter.model_copy(update={"rotation_kept": objective.rotating})
 
     own_rows = np.flatnonzero(held_out) if held_out.any() else np.arange(len(data))
@@ -177,15 +188,17 @@ def _release_scores(
         each = np.repeat(weights / hidden.shape[1], hidden.shape[1])
         release_scores(accountant, _ACTIVATIONS, [(hidden.ravel(), each)], ANY_SIZE, shares.min())
     clip = _activation_clip(accountant.released)
+    rows = scored_rows(voter.recipe.bar_rows, accountant.released)
     seen = None if turns is None else Activations(network, turns, voter.recipe.has_unknown, clip)
     for name, share in zip(names, shares.tolist(), strict=True):
         scores = np.zeros(0) if seen is None else SCORES[name].of(seen).cpu().numpy()
-        release_scores(accountant, f"table.{name}", [(scores, weights)], SCORES[name].edges, share)
+        sample, edges = [(scores, weights)], SCORES[name].edges
+        release_scores(accountant, f"table.{name}", sample, edges, share, rows=rows)
 
 
 def voter_payload(task: Task, released: Released) -> Payload:
     recipe, tensors = recipe_for(task, stated_rows(task, released)), dict(released.weights)
-    falls_back = recipe.bar_rows == "held-out" and not holds_out(recipe.bar_rows, released)
+    falls_back = recipe.bar_rows == "held-out" and not held_out_share(recipe.bar_rows, released)
     measured = {
         "rotation_kept": bool(tensors.pop(_ROTATION_KEPT)),
         "activation_clip": _activation_clip(released),
