@@ -256,3 +256,12 @@ def test_a_warning_is_said_once_for_all_sites():
     (skipped,) = [line for line in said if "skipped" in line]
     assert skipped.startswith("a.csv: ")
     assert skipped.endswith("The same goes for b.csv, c.csv.")
+
+
+@may_warn(PROPOSED, "people, by")
+def test_a_patient_who_is_known_by_an_identifier_is_held_back_whole():
+    rows = wards(40, [0.4, 0.6]).assign(patient_id=[f"P{n:04}" for n in range(40)])
+    visits = pd.concat([rows, rows.assign(**{"sign 0": rows["sign 0"] + 1})] * 2)
+    result = oneshotfl.simulate(visits, partition="column:ward", baselines=False)
+    assert [run.combined.evaluation.rows for run in result.runs] == [40] * 4
+    assert np.ptp(result.by_site[0].own["shared"].accuracy_interval) > 0.3  # as from 20 people

@@ -14,7 +14,6 @@ from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.extras import need_torch
 from oneshotfl.common.progress import working
 from oneshotfl.data.dataset import Indices
-from oneshotfl.data.groups import UNGROUPED
 from oneshotfl.evaluation.evaluating import evaluate
 from oneshotfl.evaluation.figures import Evaluation
 from oneshotfl.exchange.inspection import FileInfo
@@ -64,7 +63,7 @@ class Run:
     student: Outcome | None
     supervised: Outcome | None
     """The student's network, trained on the receiver's rows with their labels."""
-    fold: int = 0
+    fold: int
     """Which quarter of their rows the sites held back, where they take turns."""
 
     @property
@@ -109,6 +108,7 @@ class RealSites:
     train: Mapping[str, Share]
     test: Mapping[str, Share] | None
     """None where all test rows stand for every site. It may have sites that do not train."""
+    fold: int = 0
 
 
 class Federation:
@@ -137,11 +137,7 @@ class Federation:
         if self.real is not None:
             kept = {name: np.intersect1d(own.rows, rows) for name, own in self.real.train.items()}
             return {name: own for name, own in kept.items() if len(own)}
-        labels = self.at_sites.labels
-        # Real sites do not hold copies of each other's rows.
-        if self.task.group != UNGROUPED and (copies := self.at_sites.pool.people):
-            labels = labels.grouped(copies.at(rows))
-        shares = partition_rows(labels, design.partition, design.sites, self.seed)
+        shares = partition_rows(self.at_sites.people, design.partition, design.sites, self.seed)
         return {name: rows[own] for name, own in zip(site_names(len(shares)), shares, strict=True)}
 
     def run(self, cache: RunCache) -> Run:
@@ -156,7 +152,8 @@ class Federation:
             SiteRun(job.name, job.share.labels.rows_by_class(), **asdict(cache.trained(job)))
             for job in self.jobs
         ]
-        return Run(self.seed, sites, combined, pooled, student, supervised)
+        fold = self.real.fold if self.real else 0
+        return Run(self.seed, sites, combined, pooled, student, supervised, fold)
 
     def model(self, cache: RunCache) -> Path:
         path = cache.path("models", self.key)
@@ -171,11 +168,9 @@ class Federation:
 
     @cached_property
     def key(self) -> str:
-        return key_of([job.key for job in self.jobs], asdict(self.choices), self._calibration_key)
-
-    @property
-    def _calibration_key(self) -> object:
-        return self.design.reject, self.design.calibration and self.design.calibration.key
+        rows = self.design.calibration
+        choices = asdict(self.choices), self.design.reject, rows and rows.key
+        return key_of([job.key for job in self.jobs], *choices)
 
     @property
     def _calibration(self) -> dict[str, Any]:
@@ -195,7 +190,7 @@ class Federation:
         self, cache: RunCache, job: Job, choices: Choices, calibration: Mapping[str, Any]
     ) -> Outcome:
         """A model of one job's file, with the job's training counted in its time."""
-        key = key_of(job.key, asdict(choices), bool(calibration) and self._calibration_key)
+        key = key_of(job.key, asdict(choices), bool(calibration) and self.key)
 
         def make() -> Made:
             file, output = cache.site_file(job), cache.path("models", key)

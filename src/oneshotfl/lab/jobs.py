@@ -92,13 +92,20 @@ class Share:
     rows: Indices
 
     @classmethod
-    def of_all(cls, source: Data, task: Task) -> "Share":
-        pool = Pool.of(source, task)
+    def of_all(cls, source: Data, task: Task, *more: Data) -> "Share":
+        pools = [Pool.of(one, task) for one in (source, *more)]
+        pool = Pool.joined(pools) if more else pools[0]
         return cls(pool, np.arange(len(pool.dataset)))
 
     @property
     def labels(self) -> Labels:
         return self.pool.dataset.labels.of_rows(self.rows)
+
+    @property
+    def people(self) -> Labels:
+        """Its labels, with the rows grouped that seem to be one person's where none are named."""
+        people = self.pool.people
+        return self.labels.grouped(people.at(self.rows)) if people else self.labels
 
     def at(self, places: Indices) -> "Share":
         return Share(self.pool, self.rows[places])

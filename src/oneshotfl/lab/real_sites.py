@@ -1,11 +1,11 @@
 """A simulation's data: which rows train and which test, and whose they are at real sites."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +15,13 @@ from oneshotfl.common.names import absent, check_site_name, join_names, overlap
 from oneshotfl.data import Data, existing
 from oneshotfl.data.folders import entries
 from oneshotfl.data.pictures.decoding import is_picture_file
-from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.files import is_table
 from oneshotfl.data.text_files import is_text
 from oneshotfl.formats.columns import column_key
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.datasets import by_name
 from oneshotfl.lab.federation import RealSites
-from oneshotfl.lab.jobs import Pool, Share
+from oneshotfl.lab.jobs import Share
 from oneshotfl.lab.partitions import check_site_count, fold_rows, site_column, site_names, sites_in
 from oneshotfl.site.plan import Options, Plan
 
@@ -124,33 +123,11 @@ def _names_of(parts: Sequence[Any]) -> list[str]:
     return list(next(telling, map(name_of, paths)))
 
 
-@dataclass(frozen=True)
-class Opened:
+class Split(NamedTuple):
     train: Share
-    test: Share | None
+    test: Share
+    seed: int
     real: RealSites | None
-
-    def splits(self, seed: int) -> list[tuple[Share, Share, RealSites | None]]:
-        """Training and test rows. A small table's sites hold back each quarter in turn."""
-        if self.test is not None:
-            return [(self.train, self.test, self.real)]
-        assert self.real is not None
-        pool, sites = self.train.pool, self.real.train
-        splits: list[tuple[Share, Share, RealSites | None]] = []
-        is_small = pool.task.table and len(self.train.rows) <= _MOST_CROSS_VALIDATED_ROWS
-        folds = {
-            name: fold_rows(own.labels, _FOLDS, generator(seed, f"test rows {name}"))
-            for name, own in sites.items()
-        }
-        for fold in range(_FOLDS if is_small else 1):
-            tests = {name: sites[name].at(own[fold]) for name, own in folds.items() if len(own[0])}
-            if not tests:
-                raise OneShotError(
-                    "--train", "no site has rows enough to hold any back", "Give --test"
-                )
-            test = Share(pool, np.sort(np.concatenate([own.rows for own in tests.values()])))
-            splits.append((self.train.without(test), test, RealSites(sites, tests)))
-        return splits
 
 
 @dataclass(frozen=True)
@@ -199,25 +176,54 @@ class Layout:
             )
         return task
 
-    def opened(self, plan: Plan, task: Task, sites: int | None) -> Opened:
+    def splits(self, plan: Plan, task: Task, sites: int | None, seeds: list[int]) -> list[Split]:
+        """This reads all the data."""
         others = [replace(plan.source, content=part) for part in self.train.parts[1:]]
-        train = _whole([plan.source, *others], task)
+        train = Share.of_all(plan.source, task, *others)
         test = new_rows(self.test.parts, plan.options, task) if self.test else None
-        tests = None
+        real = None
+        if self.partition is None or site_column(self.partition):
+            real = RealSites(self._by_site(train, self.train), None)
+            check_site_count(sites, len(real.train))
+            if test is None or self.test is None:
+                return [one for seed in seeds for one in _held_back(train, real.train, seed)]
+            if self.test.names if self.partition is None else _has_column(test, self.partition):
+                real = replace(real, test=self._by_site(test, self.test))
+        assert test is not None
+        return [Split(train, test, seed, real) for seed in seeds]
+
+    def _by_site(self, whole: Share, sources: Sources) -> dict[str, Share]:
         if (column := site_column(self.partition)) is not None:
-            real = _by_column(train, column, train.pool.dataset.cells(column))
-            cells = None
-            with suppress(OneShotError):  # without the column, its rows stand for every site
-                cells = test and test.pool.dataset.cells(column)
-            tests = _by_column(test, column, cells) if test and cells else None
-        elif self.partition is None:
-            real = _by_part(train, self.train.names or [])
-            names = self.test and self.test.names
-            tests = _by_part(test, names) if test and names else None
-        else:
-            return Opened(train, test, None)
-        check_site_count(sites, len(real))
-        return Opened(train, test, RealSites(real, tests))
+            data = whole.pool.dataset
+            return {
+                n: whole.at(own)
+                for n, own in sites_in(data.cells(column), column, data.name).items()
+            }
+        ends = np.cumsum([len(part.dataset) for part in whole.pool.parts])
+        return dict(
+            zip(sources.names or (), map(whole.at, np.split(whole.rows, ends[:-1])), strict=True)
+        )
+
+
+def _has_column(rows: Share, partition: str) -> bool:
+    with suppress(OneShotError):
+        return bool(rows.pool.dataset.cells(site_column(partition) or ""))
+    return False
+
+
+def _held_back(whole: Share, sites: Mapping[str, Share], seed: int) -> Iterator[Split]:
+    """Each site holds back a quarter of its people or, in a small table, each quarter in turn."""
+    folds = {
+        name: fold_rows(own.people, _FOLDS, generator(seed, f"test rows {name}"))
+        for name, own in sites.items()
+    }
+    is_small = whole.pool.task.table and len(whole.rows) <= _MOST_CROSS_VALIDATED_ROWS
+    for fold in range(_FOLDS if is_small else 1):
+        tests = {name: sites[name].at(own[fold]) for name, own in folds.items() if len(own[0])}
+        if not tests:
+            raise OneShotError("--train", "no site has rows enough to hold any back", "Give --test")
+        test = whole.at(np.sort(np.concatenate([own.rows for own in tests.values()])))
+        yield Split(whole.without(test), test, seed, RealSites(sites, tests, fold))
 
 
 def new_rows(parts: list[Data], options: Options, task: Task) -> Share:
@@ -225,22 +231,6 @@ def new_rows(parts: list[Data], options: Options, task: Task) -> Share:
     sources = list(map(replace(options, group=None).source, parts))
     if task.group is not None:
         with suppress(OneShotError):
-            return _whole([replace(source, group=task.group) for source in sources], task)
-    return _whole(sources, task)
-
-
-def _whole(sources: list[DataSource], task: Task) -> Share:
-    pools = [Pool.of(source, task) for source in sources]
-    pool = pools[0] if len(pools) == 1 else Pool.joined(pools)
-    return Share(pool, np.arange(len(pool.dataset)))
-
-
-def _by_column(whole: Share, column: str, cells: list[str]) -> dict[str, Share]:
-    rows = sites_in(cells, column, whole.pool.dataset.name)
-    return {name: Share(whole.pool, own) for name, own in rows.items()}
-
-
-def _by_part(whole: Share, names: list[str]) -> dict[str, Share]:
-    ends = np.cumsum([len(part.dataset) for part in whole.pool.parts])
-    rows = np.split(whole.rows, ends[:-1])
-    return {name: Share(whole.pool, own) for name, own in zip(names, rows, strict=True)}
+            grouped = [replace(source, group=task.group) for source in sources]
+            return Share.of_all(grouped[0], task, *grouped[1:])
+    return Share.of_all(sources[0], task, *sources[1:])

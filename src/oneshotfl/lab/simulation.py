@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from oneshotfl.common.errors import OneShotError, each_warning_once, warn
@@ -18,7 +18,7 @@ from oneshotfl.lab.comparison import compare
 from oneshotfl.lab.datasets import by_name
 from oneshotfl.lab.federation import Design, Federation
 from oneshotfl.lab.helper import with_simulated_helpers
-from oneshotfl.lab.jobs import Outside, Share
+from oneshotfl.lab.jobs import Outside
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.real_sites import Layout, SiteSources, new_rows
 from oneshotfl.lab.running import hardware, keep_results, run_cache, task_facts
@@ -108,140 +108,104 @@ def simulate(
             fast=fast,
             group=group,
         )
-        setup = Setup(
-            layout=Layout.of(train, test, partition, transfers.input),
-            sites=sites,
-            seeds=_checked_seeds(seeds),
-            choices=Choices(score, rule, normalise, teachers, priors, cap),
-            reject=checked_rate(reject),
-            calibrate=transfers.input(calibrate),
-            receiver_share=distill,
-            baselines=baselines,
-            leave_one_out=leave_one_out,
-            output=transfers.output(output, is_folder=True),
-            ray=ray,
-            helper=helper,
+        layout, choices = (
+            Layout.of(train, test, partition, transfers.input),
+            Choices(score, rule, normalise, teachers, priors, cap),
         )
-        inputs = *setup.layout.inputs, options.task, options.outside, setup.calibrate
+        calibrate, output = transfers.input(calibrate), transfers.output(output, is_folder=True)
+        inputs = *layout.inputs, options.task, options.outside, calibrate
         outputs = Outputs.checked(transfers.output(report), transfers.output(csv), *inputs)
+        seeds = [whole_number(seed, "--seeds", least=0) for seed in seeds]
+        if not seeds or len(set(seeds)) < len(seeds):
+            raise OneShotError("--seeds", "must list each seed once", "Give them as in 0,1,2")
+        design = Design(
+            Task(), partition or "as given", sites, choices, baselines, distill, fast=fast
+        )
+        design = replace(design, reject=checked_rate(reject), leave_one_out=leave_one_out)
+
+        def run(own: Options, choices: Choices) -> Simulation:
+            with each_warning_once():
+                federations = _federations(
+                    layout, own, replace(design, choices=choices), seeds, calibrate, helper
+                )
+            return _simulated(federations, own, output, ray)
+
         result: Simulation
         if "," in (method or ""):
-
-            def run(own: Options, choices: Choices) -> Simulation:
-                return replace(setup, choices=choices).run(own)
-
-            result = compare(setup.layout, options, setup.choices, run)
+            result = compare(layout, options, choices, run)
             page = result.page
         else:
-            result = setup.run(options)
-            page = partial(simulation_page, result)
-        keep_results(setup.output, "simulation", result.to_dict(), result.records())
+            page = partial(simulation_page, result := run(options, choices))
+        keep_results(output, "simulation", result.to_dict(), result.records())
         outputs.write(page, result.records)
         return transfers.done(result)
 
 
-@dataclass(frozen=True)
-class Setup:
-    """All of a simulation except the options with which its sites train."""
-
-    layout: Layout
-    sites: int | None
-    seeds: list[int]
-    choices: Choices
-    reject: float | None
-    calibrate: Data | None
-    receiver_share: float
-    baselines: bool
-    leave_one_out: bool
-    output: PathLike | None
-    ray: str | None
-    helper: bool
-
-    def run(self, options: Options) -> Simulation:
-        with each_warning_once():
-            federations = self.federations(options)
-        folds = len(federations) // len(self.seeds)
-        key = key_of([(one.key, one.test.key) for one in federations], self.baselines)
-        with run_cache(self.output, key, options.device, self.ray) as cache:
-            cache.expect(job for federation in federations for job in federation.every_job)
-            results = [
-                (replace(one.run(cache), fold=place % folds), list(site_trials(one, cache)))
-                for place, one in enumerate(federations)
-            ]
-        has_small_classes = any(site.has_small_classes for run, _ in results for site in run.sites)
-        if has_small_classes and not options.allow_small_classes:
-            warn(
-                "Some simulated sites hold a class so small that their file would expose it. A "
-                "real site would be refused, unless it passed --allow-small-classes."
-            )
-        facts = {
-            **_facts(federations[0], folds),
-            "Seeds": ", ".join(map(str, self.seeds)),
-            "Hardware": hardware(options.device, self.ray),
-        }
-        design = federations[0].design
-        return Simulation.of(design.task.method or "", design.partition, results, facts)
-
-    def federations(self, options: Options) -> list[Federation]:
-        """One for each seed and fold. This reads and checks all the data, and trains nothing."""
-        layout = self.layout
-        plan = Plan.of(layout.train.parts[0], options, "simulate")
-        task = layout.without_site_column(plan.task, is_proposed=plan.is_proposed)
-        data = layout.opened(plan, task, self.sites)
-        pool, splits = data.train.pool, [(s, one) for s in self.seeds for one in data.splits(s)]
-        calibration = None if self.calibrate is None else new_rows([self.calibrate], options, task)
-        for refusal in unlisted_classes(pool.dataset, task):
-            raise refusal
-        task = _for_simulated_sites(task, pool.dataset.labels.classes)
-        if self.helper or task.helpers:
-            task = with_simulated_helpers(task, splits[0][1][0])
-        if plan.source.is_ungrouped:
-            task = task.model_copy(update={"group": UNGROUPED})
-        if data.real is None and pool.people:
-            warn(
-                f"{pool.dataset.name}: its rows are near-duplicates of about "
-                f"{len(pool.people):,}, each of which is dealt to one site. Name each row's "
-                "patient, part or session with --group."
-            )
-        _warn_of_test_data(*splits[0][1][:2])
-        outside = options.outside
-        design = Design(
-            task,
-            layout.partition or "as given",
-            self.sites,
-            self.choices,
-            self.baselines,
-            self.receiver_share,
-            outside=None if outside is None else Outside.of(by_name(outside, "train"), task),
-            reject=self.reject,
-            calibration=calibration,
-            leave_one_out=self.leave_one_out,
-            fast=options.fast,
-        )
-        return [Federation(design, train, test, seed, real) for seed, (train, test, real) in splits]
-
-
-def _checked_seeds(given: Iterable[int]) -> list[int]:
-    seeds = [whole_number(seed, "--seeds", least=0) for seed in given]
-    if not seeds or len(set(seeds)) < len(seeds):
-        raise OneShotError("--seeds", "must list each seed once", "Give them as in 0,1,2")
-    return seeds
-
-
-def _for_simulated_sites(task: Task, classes: tuple[str, ...]) -> Task:
+def _federations(
+    layout: Layout,
+    options: Options,
+    design: Design,
+    seeds: list[int],
+    calibrate: Data | None,
+    helper: bool,
+) -> list[Federation]:
+    """One for each seed and fold. This reads and checks all the data, and trains nothing."""
+    plan = Plan.of(layout.train.parts[0], options, "simulate")
+    task = layout.without_site_column(plan.task, is_proposed=plan.is_proposed)
+    train, test, _, real = (splits := layout.splits(plan, task, design.sites, seeds))[0]
+    data, tested = train.pool.dataset, test.pool.dataset
+    for refusal in unlisted_classes(data, task):
+        raise refusal
     if task.secure:
         noise = ", and their noise differs" * (not task.exact)
         warn(f"The task's masks are not simulated. With them, files are larger{noise}.")
+    if real is None and train.pool.people:
+        warn(
+            f"{data.name}: its rows are near-duplicates of about {len(train.pool.people):,}, each "
+            "of which is dealt to one site. Name each row's patient, part or session with --group."
+        )
+    if strays := absent(tested.labels.classes, data.labels.classes):
+        warn(f"{tested.name}: no site will hold {listing(strays)}, whose rows count as wrong.")
+    warn_of_overlap(test.pool.prints.at(test.rows), train.pool.prints.at(train.rows))
+    if calibrate is not None:
+        design = replace(design, calibration=new_rows([calibrate], options, task))
     # Real sites would be given the list of classes, without which a small one cannot send.
-    listed = task.classes or classes * (not task.exact)
-    return task.model_copy(update={"secure": None, "classes": listed})
+    listed = task.classes or data.labels.classes * (not task.exact)
+    task = task.model_copy(update={"secure": None, "classes": listed})
+    if helper or task.helpers:
+        task = with_simulated_helpers(task, train)
+    if plan.source.is_ungrouped:
+        task = task.model_copy(update={"group": UNGROUPED})
+    if options.outside is not None:
+        design = replace(design, outside=Outside.of(by_name(options.outside, "train"), task))
+    return [Federation(replace(design, task=task), *split) for split in splits]
 
 
-def _facts(federation: Federation, folds: int) -> dict[str, str]:
+def _simulated(
+    federations: list[Federation], options: Options, output: PathLike | None, ray: str | None
+) -> Simulation:
+    design = federations[0].design
+    key = key_of([(one.key, one.test.key) for one in federations], design.baselines)
+    with run_cache(output, key, options.device, ray) as cache:
+        cache.expect(job for federation in federations for job in federation.every_job)
+        results = [(one.run(cache), list(site_trials(one, cache))) for one in federations]
+    has_small_classes = any(site.has_small_classes for run, _ in results for site in run.sites)
+    if has_small_classes and not options.allow_small_classes:
+        warn(
+            "Some simulated sites hold a class so small that their file would expose it. A real "
+            "site would be refused, unless it passed --allow-small-classes."
+        )
+    facts = _facts(federations) | {"Hardware": hardware(options.device, ray)}
+    return Simulation.of(design.task.method or "", design.partition, results, facts)
+
+
+def _facts(federations: list[Federation]) -> dict[str, str]:
+    federation, seeds = federations[0], dict.fromkeys(str(one.seed) for one in federations)
     train, test, choices = federation.train, federation.test, federation.choices
     tested = f"{test.pool.dataset.name}, {len(test.rows):,} rows"
     if test.pool is train.pool:
-        tested = f"{'each' if folds > 1 else 'one'} quarter of the sites' rows, held back"
+        which = "each" if len(federations) > len(seeds) else "one"
+        tested = f"{which} quarter of the sites' rows, held back"
     facts = {
         "Training data": f"{train.pool.dataset.name}, {len(train.pool.dataset):,} rows",
         "Test data": tested,
@@ -260,11 +224,4 @@ def _facts(federation: Federation, folds: int) -> dict[str, str]:
         facts["Outside rows"] = "given to every site"
     if unlabelled := len(federation.receiver.rows):
         facts["Receiver's unlabelled rows"] = f"{unlabelled:,}"
-    return facts
-
-
-def _warn_of_test_data(training: Share, testing: Share) -> None:
-    test = testing.pool.dataset
-    if strays := absent(test.labels.classes, training.pool.dataset.labels.classes):
-        warn(f"{test.name}: no site will hold {listing(strays)}, whose rows count as wrong.")
-    warn_of_overlap(*(one.pool.prints.at(one.rows) for one in (testing, training)))
+    return facts | {"Seeds": ", ".join(seeds)}

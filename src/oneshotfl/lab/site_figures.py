@@ -1,7 +1,5 @@
 """What joining does for each site: its own model, the shared one and the adapted one, compared."""
 
-import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,10 +15,10 @@ from oneshotfl.common.names import name_key, positions
 from oneshotfl.common.progress import working
 from oneshotfl.data.dataset import Indices, Labels
 from oneshotfl.data.groups import Groups
-from oneshotfl.evaluation.figures import Estimate, as_fields, estimate_of
+from oneshotfl.evaluation.figures import Estimate, Flags, as_fields, estimate_of, mean
 from oneshotfl.evaluation.scored_rows import ScoredRows, design_effect
 from oneshotfl.lab.federation import Federation
-from oneshotfl.lab.jobs import Job, Share
+from oneshotfl.lab.jobs import Job
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.run_cache import RunCache
 from oneshotfl.methods import family_of
@@ -65,25 +63,23 @@ class SiteFigures:
     @classmethod
     def of(cls, trials: Sequence["SiteTrial"]) -> "SiteFigures":
         """From one site's trials in all runs. A row that several runs test counts once."""
-        rows, right = (sum((getattr(t, n) for t in trials), Counter()) for n in ("rows", "right"))
+
+        def rows(part: str) -> int:
+            return len(np.unique(np.concatenate([trial.parts[part] for trial in trials])))
 
         def accuracy(model: str, part: str) -> float | None:
-            return right[model, part] / rows[model, part] if rows[model, part] else None
+            return mean(np.concatenate([trial.is_right.get((model, part), []) for trial in trials]))
 
-        own, tested, lacked = (
-            len(np.unique(np.concatenate([trial.parts[part] for trial in trials])))
-            for part in ("own", "all", "lacked")
-        )
         return cls(
             name=trials[0].name,
-            own_rows=own,
+            own_rows=rows("own"),
             own=performances(trials),
-            test_rows=tested,
+            test_rows=rows("all"),
             alone=accuracy("alone", "all"),
             joined=accuracy("shared", "all") or 0,
             left_out=accuracy("left_out", "all"),
             held=accuracy("shared", "held"),
-            lacked_rows=lacked,
+            lacked_rows=rows("lacked"),
             lacked=accuracy("shared", "lacked"),
             lacked_adapted=accuracy("adapted", "lacked"),
         )
@@ -99,63 +95,60 @@ class SiteTrial:
     people: Indices
     """Of its own rows."""
     scored: dict[str, ScoredRows]
-    """Each model's answers on its own rows."""
-    rows: Counter[tuple[str, str]]
-    right: Counter[tuple[str, str]]
-    """Both by model and part. The part `everyone` is all the sites' test rows."""
+    """Each model's answers on its own rows, as if each had all the training data's classes."""
+    is_right: dict[tuple[str, str], Flags]
+    """By model and part. The part `everyone` is all the sites' test rows."""
 
 
 def site_trials(federation: Federation, cache: RunCache) -> Iterator[SiteTrial]:
-    everyone, jobs = federation.test, {name_key(job.name): job for job in federation.jobs}
-    tests = federation.real and federation.real.test
+    everyone, real = federation.test, federation.real
+    jobs, taught = {name_key(job.name): job for job in federation.jobs}, federation.train.pool
+    tests = (real and real.test) or {job.name: everyone for job in federation.jobs}
     labels, shared = everyone.pool.dataset.labels, Model(federation.model(cache), cache.device)
-    classes = federation.train.pool.dataset.labels.classes
-    sites = tests or {job.name: everyone for job in federation.jobs}
-    with everyone.on_its_own() as source, working("Comparing sites", len(sites)) as advance:
+    people = (
+        labels.grouped(taught.people or labels.groups) if everyone.pool is taught else labels
+    ).people()
+    with everyone.on_its_own() as source, working("Comparing sites", len(tests)) as advance:
         data = shared.open(source, labelled=True)
         of_shared = ScoredRows.of(shared, data)
-        for name, test in sites.items():
-            job, scored = jobs.get(name_key(name)), {}
-            parts = _parts(federation, job, test) | {"everyone": everyone.rows}
-            rows, right = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-            for model, path in {"shared": None, **_site_models(federation, cache, job)}.items():
-                tested = everyone.rows if model in ("shared", "alone") else test.rows
-                answers = of_shared
-                if path is not None:
-                    own_data = data.at(everyone.rows.searchsorted(tested))
-                    answers = ScoredRows.of(Model(path, cache.device), own_data)
-                for part, chosen in parts.items():
-                    is_right = answers.is_right[np.isin(tested, chosen)]
-                    rows[model, part], right[model, part] = len(is_right), int(is_right.sum())
-                own = tested.searchsorted(parts["own"])
-                scored[model] = _among(classes, answers, own, labels.at(parts["own"]))
-            if job is not None and len(_classes_at(federation, job)) < 2:
-                scored = {"shared": scored["shared"]}  # one class is no task to compare them on
-            people = labels.people()[parts["own"]]
-            yield SiteTrial(job.name if job else name, parts, people, scored, rows, right)
+        for name, test in tests.items():
+            job, answers, held = jobs.get(name_key(name)), {"shared": of_shared}, tuple[str, ...]()
+            if job is not None:
+                paths = _site_models(federation, cache, job)
+                answers |= {
+                    n: ScoredRows.of(Model(p, cache.device), data) for n, p in paths.items()
+                }
+                # A rare class is the site's own even in a run that holds back all its rows.
+                held = (real.train[job.name] if real else job.share).labels.classes
+            is_held, is_taught = (
+                np.array(positions(labels.classes, among))[labels.indices[test.rows]] >= 0
+                for among in (held, taught.dataset.labels.classes)
+            )
+            own = np.flatnonzero(is_held if job else is_taught)
+            if job is not None and test is everyone:
+                own = _in_shares_of(job.share.labels, test.labels, federation.seed)
+            chosen = {"all": ..., "own": own, "held": is_held, "lacked": is_taught & ~is_held}
+            parts = {part: test.rows[rows] for part, rows in chosen.items()} | {
+                "everyone": everyone.rows
+            }
+            places = {part: everyone.rows.searchsorted(rows) for part, rows in parts.items()}
+            is_right = {
+                (n, part): one.is_right[at]
+                for n, one in answers.items()
+                for part, at in places.items()
+            }
+            # One class is no task on which to compare models.
+            scored = {
+                n: _among(
+                    taught.dataset.labels.classes, one, places["own"], labels.at(parts["own"])
+                )
+                for n, one in answers.items()
+                if len(held) > 1 or n == "shared"
+            }
+            yield SiteTrial(
+                job.name if job else name, parts, people[parts["own"]], scored, is_right
+            )
             advance(1)
-
-
-def _classes_at(federation: Federation, job: Job) -> tuple[str, ...]:
-    """A rare class is the site's own even in a run that holds back all its rows."""
-    real = federation.real
-    return (real.train[job.name] if real else job.share).labels.classes
-
-
-def _parts(federation: Federation, job: Job | None, test: Share) -> dict[str, Indices]:
-    labels = test.labels
-    is_held, is_taught = (
-        np.array(positions(labels.classes, classes))[labels.indices] >= 0
-        for classes in (
-            _classes_at(federation, job) if job else (),
-            federation.train.labels.classes,
-        )
-    )
-    own = np.flatnonzero(is_held if job else is_taught)
-    if job is not None and test is federation.test:
-        own = _in_shares_of(job.share.labels, labels, federation.seed)
-    parts = {"own": own, "held": is_held, "lacked": is_taught & ~is_held}
-    return {"all": test.rows} | {name: test.rows[chosen] for name, chosen in parts.items()}
 
 
 def _in_shares_of(site: Labels, test: Labels, seed: int) -> Indices:
@@ -168,9 +161,9 @@ def _in_shares_of(site: Labels, test: Labels, seed: int) -> Indices:
     return np.sort(np.concatenate(chosen))
 
 
-def _site_models(federation: Federation, cache: RunCache, job: Job | None) -> dict[str, Path]:
+def _site_models(federation: Federation, cache: RunCache, job: Job) -> dict[str, Path]:
     design, models = federation.design, dict[str, Path]()
-    if job is not None and design.baselines and family_of(job.task.method).sends_sums:
+    if design.baselines and family_of(job.task.method).sends_sums:
         shared = federation.model(cache)
         alone, adapted = (
             cache.path(kind, key_of(federation.key, job.key)) for kind in ("alone", "adapted")
@@ -179,12 +172,12 @@ def _site_models(federation: Federation, cache: RunCache, job: Job | None) -> di
             models = {"alone": fit_alone(shared, data, alone, cache.device), "adapted": shared}
             # A site that is too small to adapt the shared model keeps it as it is.
             models["adapted"] = adapt(shared, data, adapted, device=cache.device).path
-    elif job is not None and design.baselines:
+    elif design.baselines:
         # A network's weights have noise only where the task gives an ε.
         exact = job.task.model_copy(update={"exact": True, "epsilon": None, "delta": None})
         own = replace(job, task=exact) if job.task.epsilon else job
         models["alone"] = federation.model_of(cache, [own])
-    if job is not None and design.leave_one_out:
+    if design.leave_one_out:
         models["left_out"] = federation.model_of(
             cache, [j for j in federation.jobs if j is not job]
         )
@@ -246,8 +239,8 @@ def _gain(alone: ScoredRows, other: ScoredRows) -> Estimate:
     if (count := len(np.unique(people))) < 2:
         return float(gains.mean()), None
     variance = gains.var(ddof=1) / len(gains) * design_effect(people, gains)
-    mean, margin = (
+    gain, margin = (
         float(gains.mean()),
-        scipy.special.stdtrit(count - 1, 0.975) * math.sqrt(variance),
+        float(scipy.special.stdtrit(count - 1, 0.975) * variance**0.5),
     )
-    return mean, [mean - float(margin), mean + float(margin)]
+    return gain, [gain - margin, gain + margin]

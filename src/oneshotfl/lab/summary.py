@@ -135,7 +135,9 @@ def _columns(site: SiteFigures) -> dict[str, object]:
 
 def _with_alone(run: Run, trials: list[SiteTrial]) -> Run:
     key = "alone", "everyone"
-    alone = {trial.name: trial.right[key] / trial.rows[key] for trial in trials if trial.rows[key]}
+    alone = {
+        trial.name: float(trial.is_right[key].mean()) for trial in trials if key in trial.is_right
+    }
     return replace(run, sites=[replace(s, accuracy_alone=alone.get(s.name)) for s in run.sites])
 
 
