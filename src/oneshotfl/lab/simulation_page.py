@@ -31,7 +31,7 @@ def simulation_page(result: Simulation) -> Page:
 
 
 def verdict(result: Simulation) -> str:
-    """Whether to join, judged by log-loss on the sites' own rows, and then what it adds."""
+    """What joining adds in classes, and what it does to the log-loss on the sites' own rows."""
     whole, sites = result.all_sites, [site for site in result.by_site if "alone" in site.own]
     text = f"The combined model labels {percent(result.accuracy)} of the test rows correctly."
     if sites:
@@ -45,9 +45,11 @@ def verdict(result: Simulation) -> str:
             f"beats a site's own at {shared} of {counted(len(sites), 'site')}"
             + (f", and at {adapted} once it is adapted." if best == "adapted" else ".")
         )
-    if lacking := [site for site in result.by_site if site.lacked is not None and site.own_rows]:
-        accuracy = statistics.fmean(site.lacked or 0 for site in lacking)
-        text += f" On classes that a site lacked, the shared model's accuracy is {accuracy:.0%}."
+    if lacking := [s.lacked for s in result.by_site if None not in (s.lacked, s.held)]:
+        accuracy = statistics.fmean(share or 0 for share in lacking)
+        return (
+            f"Joining gives sites the classes that they lacked, at {accuracy:.0%} accuracy. {text}"
+        )
     return text
 
 

@@ -114,10 +114,10 @@ def site_trials(federation: Federation, cache: RunCache) -> Iterator[SiteTrial]:
         for name, test in tests.items():
             job, answers, held = jobs.get(name_key(name)), {"shared": of_shared}, tuple[str, ...]()
             if job is not None:
-                paths = _site_models(federation, cache, job)
-                answers |= {
-                    n: ScoredRows.of(Model(p, cache.device), data) for n, p in paths.items()
-                }
+                for model, path in _site_models(federation, cache, job).items():
+                    answers[model] = (
+                        ScoredRows.of(Model(path, cache.device), data) if path else of_shared
+                    )
                 # A rare class is the site's own even in a run that holds back all its rows.
                 held = (real.train[job.name] if real else job.share).labels.classes
             is_held, is_taught = (
@@ -161,17 +161,18 @@ def _in_shares_of(site: Labels, test: Labels, seed: int) -> Indices:
     return np.sort(np.concatenate(chosen))
 
 
-def _site_models(federation: Federation, cache: RunCache, job: Job) -> dict[str, Path]:
-    design, models = federation.design, dict[str, Path]()
+def _site_models(federation: Federation, cache: RunCache, job: Job) -> dict[str, Path | None]:
+    """None stands for the shared model, which a site of one class or of few people keeps."""
+    design, models = federation.design, dict[str, Path | None]()
     if design.baselines and family_of(job.task.method).sends_sums:
         shared = federation.model(cache)
         alone, adapted = (
             cache.path(kind, key_of(federation.key, job.key)) for kind in ("alone", "adapted")
         )
         with job.share.on_its_own() as data, suppress(OneShotError):
-            models = {"alone": fit_alone(shared, data, alone, cache.device), "adapted": shared}
-            # A site that is too small to adapt the shared model keeps it as it is.
-            models["adapted"] = adapt(shared, data, adapted, device=cache.device).path
+            models = {"alone": fit_alone(shared, data, alone, cache.device), "adapted": None}
+            if len(job.share.labels.classes) > 1:
+                models["adapted"] = adapt(shared, data, adapted, device=cache.device).path
     elif design.baselines:
         # A network's weights have noise only where the task gives an ε.
         exact = job.task.model_copy(update={"exact": True, "epsilon": None, "delta": None})
