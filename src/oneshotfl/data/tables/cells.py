@@ -144,9 +144,8 @@ class Cells(Sequence[Cell]):
 
     def __init__(self, array: NDArray[Any]) -> None:
         self.array = array
-        self._cell: Callable[[Any], Cell] = {"S": from_csv, "f": cell_of}.get(  # type: ignore[assignment]
-            array.dtype.kind, lambda cell: cell
-        )
+        readers: dict[str, Callable[[Any], Cell]] = {"S": from_csv, "f": cell_of}
+        self._cell = readers.get(array.dtype.kind, lambda cell: cell)
 
     @classmethod
     def of(cls, cells: Iterable[Cell]) -> "Cells":
@@ -259,7 +258,7 @@ def _quotient(whole: NDArray[np.uint64], power: Floats) -> Floats:
     rounded = whole.astype(float)
     quotient = rounded / power
     if whole.max() <= 2**53:
-        return quotient
+        return np.asarray(quotient)
     # Dekker's (1971) halves multiply exactly, which gives the division's remainder.
     left, right = ((2**27 + 1) * x - ((2**27 + 1) * x - x) for x in (quotient, power))
     rest = rounded - left * right - left * (power - right) - (quotient - left) * right

@@ -41,6 +41,7 @@ def guessed(title: str, cells: Cells, *, has_serials: bool) -> Guess:
     tried = list(held[:: math.ceil(len(held) / _MOST_TRIED) or 1])
     texts = [text_of(cell).strip() for cell in tried]
     words = _repeated_words(held)
+    note: str | None = None
     rest = [cell for cell in tried if category_key(text_of(cell)) not in words]
     unanswered = set(map(category_key, cells[cells.where(is_no_answer)].texts()))
     blanks = {"missing": tuple(sorted({*words, *unanswered}))}
@@ -67,7 +68,7 @@ def guessed(title: str, cells: Cells, *, has_serials: bool) -> Guess:
     dates = sum(bool(date_readings(cell, dated.centre.year, serials=False)) for cell in rest)
     if dates > _CLEAR_SHARE * len(rest) and len(words) <= _MOST_BANDS:
         return Guess(dated.model_copy(update=blanks))
-    marked, note = [text for text in texts if _WITH_UNIT.fullmatch(text)], None
+    marked = [text for text in texts if _WITH_UNIT.fullmatch(text)]
     is_numeric = len(marked) + len(numbers) > _CLEAR_SHARE * len(tried)
     if marked and is_numeric and len(set(texts)) > LEAST_LISTED:
         note = (

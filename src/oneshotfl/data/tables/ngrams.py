@@ -90,7 +90,7 @@ def as_letters(texts: Sequence[str]) -> NDArray[np.float32]:
     """Each text's UTF-8, for an encoder that reads the text itself. A float32 holds three bytes."""
     tidy = [" ".join(text.replace("\0", " ").split()).encode(errors="ignore") for text in texts]
     triples = np.array(tidy, f"S{MOST_TEXT_BYTES}").view(np.uint8).reshape(len(texts), -1, 3)
-    return triples @ np.array([1, 2**-8, 2**-16], np.float32)
+    return np.asarray(triples @ np.array([1, 2**-8, 2**-16], np.float32))
 
 
 def from_letters(rows: NDArray[np.float32]) -> list[str]:

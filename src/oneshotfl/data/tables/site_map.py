@@ -54,10 +54,9 @@ def map_of(source: DataSource) -> SiteMap:
 def mapped(source: DataSource, sheet: Sheet, table: Table) -> Sheet:
     """In the task's terms. Columns keep their places, and those that are lacking come last."""
     site = map_of(source)
-    places, header = positions(site.columns, sheet.header, column_key), list(sheet.header)
-    for at, new in zip(places, site.columns.values(), strict=True):
-        if at >= 0:
-            header[at] = new
+    places = positions(site.columns, sheet.header, column_key)
+    renamed = dict(zip(places, site.columns.values(), strict=True))
+    header = [renamed.get(place, own) for place, own in enumerate(sheet.header)]
     sheet = replace(sheet, header=header)
     names = {column_key(own): new for own, new in site.columns.items()}
 

@@ -124,10 +124,12 @@ def _is_pointed(sheet: Sheet, columns: list[_Quantities]) -> bool:
 def read_words(cells: Iterable[Cell], column: Category | Text) -> NDArray[np.object_]:
     blanks = blank_words(column)
     if isinstance(column, Text):
-        is_blank = (lambda text: category_key(text) in blanks) if blanks else (lambda _: False)
-        return Cells.of(cells).mapped(
-            lambda cell: "" if is_missing(cell) or is_blank(text_of(cell)) else text_of(cell)
-        )
+
+        def text_in(cell: Cell) -> str:
+            is_blank = is_missing(cell) or (blanks and category_key(text_of(cell)) in blanks)
+            return "" if is_blank else text_of(cell)
+
+        return Cells.of(cells).mapped(text_in)
     listed, exact, meant = set(column.values), exact_keys(column), aliases(column)
 
     def key_of(cell: Cell) -> str:
