@@ -8,7 +8,7 @@ from oneshotfl.data.modalities import modality_of
 from oneshotfl.formats.card import Card, Guarantee, NoGuarantee, NoPrivacy, Protection
 
 _LONG_SHOT = 1e-6
-_USES = {"calibrate": "calibration", "unlabelled": "adapt --unlabelled"}
+_USES = {"calibrate": "calibration", "unlabelled": "--unlabelled"}
 
 
 def privacy_words(card: Card) -> list[str]:

@@ -33,6 +33,8 @@ _LEAST_PRODUCTS_SHARE, _MOST_PRODUCTS_SHARE, _CLEAR_NOISE = 0.1, 0.8, 0.03
 _FIRST_SHARE = 0.4
 """Of the class sums' share, for the release that finds the centres."""
 _HELPED_PRODUCTS_SHARE = 0.4
+_GAIN = 1.25
+"""On offsets from a task's centre, before clipping. Rows of unit length then fill the radius."""
 _FAR = 1.4
 """In radii from a task's centre."""
 _LEAST_SPREAD, _LEAST_CENTRE = 0.02, 0.02
@@ -64,7 +66,7 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
     features = collected(data, encoding, stage)
     if task.helpers:
         centre = task.helpers.centre_of(features.shape[1], "--task")
-        _release_about(centre, features, data, accountant)
+        _release_about(centre, 1 if task.table else _GAIN, features, data, accountant)
         return
     share = (1 - _products_share(accountant, features.shape[1])) * unspent
     origin = np.zeros((len(data.labels.classes), features.shape[1]))
@@ -81,7 +83,7 @@ def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
 
 
 def _release_about(
-    centre: Floats, features: Prepared, data: Dataset, accountant: Accountant
+    centre: Floats, gain: float, features: Prepared, data: Dataset, accountant: Accountant
 ) -> None:
     # Rounded, since the seals from all machines must hold the very same sensitivities.
     radius = round(math.sqrt(min(1, 1 - centre @ centre + _LEAST_SPREAD)), 3)
@@ -93,10 +95,10 @@ def _release_about(
             Advice,
         )
     centres = np.tile(centre, (len(data.labels.classes), 1))
-    sums, gram = offset_sums(features, data, centres, radius, products=True)
+    sums, gram = offset_sums(features, data, centres, radius / gain, products=True)
     share = (1 - _HELPED_PRODUCTS_SHARE) * accountant.unspent
-    accountant.release("class_sums", sums, share, radius)
-    _release_products(gram, accountant, radius)
+    accountant.release("class_sums", gain * sums, share, radius)
+    _release_products(gain**2 * gram, accountant, radius)
 
 
 def with_centre(task: Task, sample: Dataset, secret: Secret) -> Task:
