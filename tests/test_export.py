@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 import tokenizers
 from helpers import DROWNED, EXACT_SUMS, SMALL, may_warn, noise, python, rewrite, write_task
+from test_pretrained import few
 from test_privacy import vectors
 from test_sentences import bert, save_sentence_model  # noqa: F401
 from test_table_flow import texts
@@ -37,6 +38,7 @@ def _quicker_tracing():
     gc.collect()
     gc.freeze()
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("oneshotfl.exporting.trial._MOST_TIMED_SECONDS", 0)
         with contextlib.suppress(ImportError, AttributeError):  # it is private to PyTorch
             from torch.onnx._internal._lazy_import import onnxscript_apis as apis
 
@@ -69,12 +71,10 @@ def check_answers(model, data, feed=None, path="model.onnx"):
 
 @pytest.mark.slow
 @may_warn(EXACT_SUMS)
-@pytest.mark.parametrize(
-    ("encoder", "mirror"),
-    [("layers-small-v1", True), (SMALL, False), ("patches-centred-v1", True)],
-)
-def test_ridge_on_each_kind_of_encoder(digits, encoder, mirror):
-    task = oneshotfl.init(digits.x[:1], "task.toml", encoder=encoder, mirror=mirror, exact=True)
+@pytest.mark.parametrize("encoder", ["layers-v2", "patches-centred-v1"])
+def test_ridge_on_each_kind_of_encoder(digits, encoder):
+    """`exported` and the stored models cover the other encoders, without mirroring."""
+    task = oneshotfl.init(digits.x[:1], "task.toml", encoder=encoder, mirror=True, exact=True)
     x, y = digits.train(0, 1, 2)
     model = oneshotfl.combine(
         oneshotfl.train((x[:90], y[:90]), "site", task=task, exact=True), "model"
@@ -105,12 +105,18 @@ def test_any_size_and_any_batch(exported, shape):
 
 
 @pytest.mark.slow
+def test_known_and_unknown_digits(exported, digits):
+    x = coloured(np.concatenate([digits.x[-40:], noise(8)]))
+    assert len(set(check_answers(exported[0], x, path=exported[1]).unknown)) == 2
+
+
+@pytest.mark.slow
 def test_voting_by_every_score(digits):
     """One site is gated by each, which `combine` alone would never do."""
     recipe = 'rotation_check = 0\nscore = "authors"\nvote = "top"\npixel_scale = "cifar10"'
     task = write_task(f'method = "fedadav"\nepochs = 2\n[recipe]\n{recipe}')
     files = [
-        oneshotfl.train(digits.train(n, n + 1), f"{n}", site=f"{n}", task=task)
+        oneshotfl.train(few(digits.train(n, n + 1), 100), f"{n}", site=f"{n}", task=task)
         for n in range(len(SCORES))
     ]
     members = [
@@ -170,12 +176,6 @@ def test_a_student_that_looks_at_both_sides_of_deep_pictures():
     check_same(oneshotfl.distill(model, x, "student", network="lenet", epochs=1), coloured(x))
 
 
-def test_embeddings():
-    model, x = oneshotfl.combine(oneshotfl.train(vectors(), "site"), "model"), vectors(30, 3, 1)[0]
-    check_same(model, x, {"embedding": x.astype(np.float32)})
-    assert run({"embedding": np.full((1, 40), np.nan, np.float32)})[1].tolist() == [True]
-
-
 @pytest.mark.slow
 @may_warn(DROWNED)
 @pytest.mark.parametrize(
@@ -224,7 +224,7 @@ def test_a_sentence_encoder_takes_raw_text_beside_other_columns(bert):  # noqa: 
         bert[1], pooling={"pooling_mode_mean_tokens": True, "include_prompt": False}
     )
     lines, labels = texts(60)
-    lines[:4] = ["", "NA", "  soup,\tİzmir  [UNK]", "wet " * 400]
+    lines[:4] = ["", "NA", "  soup,\tİzmir  [UNK]", "wet " * 400 + "soup loan " * 900]
     frame = pd.DataFrame({"words": lines, "size": np.arange(60) % 7.0, "label": labels})
     task = oneshotfl.init(frame, "task.toml", encoder="own", exact=True)
     model = oneshotfl.combine(oneshotfl.train(frame, "site", task=task, exact=True), "model")
@@ -265,41 +265,36 @@ print(session.get_modelmeta().custom_metadata_map["classes"])
 
 
 @pytest.mark.slow
-def test_int8_is_a_quarter_of_the_size_and_is_measured(digits):
-    model, test = FIXTURES / "format-1" / "student" / "model.safetensors", digits.test(4, 8)
-    whole, small = (oneshotfl.export(model, f"{n}.onnx", int8=n, test=test) for n in (False, True))
-    check_answers(model, coloured(digits.x[-20:]), path="False.onnx")
+def test_int8_is_a_quarter_of_the_size_and_both_exports_are_measured(digits):
+    model, (x, y) = FIXTURES / "format-1" / "student" / "model.safetensors", digits.test(0, 4, 8)
+    whole, small = (
+        oneshotfl.export(model, f"{n}.onnx", int8=n, test=(x, y)) for n in (False, True)
+    )
+    expected = check_answers(model, coloured(x), path="False.onnx")
     assert small.bytes == Path("True.onnx").stat().st_size < 0.3 * whole.bytes
-    assert whole.accuracy == oneshotfl.evaluate(model, test).accuracy
-    labels = np.array([4, 8])[run({"image": coloured(test[0])}, "True.onnx")[0].argmax(1)]
-    assert small.accuracy == pytest.approx((labels == test[1]).mean(), abs=0.01)
+    assert whole.accuracy == (np.array(expected.labels, int) == y).mean()
+    probabilities, unknown = run({"image": coloured(x)}, "True.onnx")
+    labels, card = np.array([4, 8])[probabilities.argmax(1)], Path("True.md").read_text("utf-8")
+    assert small.accuracy == pytest.approx((labels == y).mean(), abs=0.01)
     assert small.agreement > 0.98
-    assert f"{small.accuracy:.2%}" in Path("True.md").read_text(encoding="utf-8")
-
-
-@pytest.mark.slow
-def test_the_flags_rates_are_measured_before_and_after(digits):
-    model = FIXTURES / "format-1" / "student" / "model.safetensors"
-    x, y = digits.test(0, 4, 8)
-    result = oneshotfl.export(model, "model.onnx", int8=True, test=(x, y)).to_dict()
-    flags = {
-        "": run({"image": coloured(x)})[1],
-        "model_": np.array(oneshotfl.predict(model, x).unknown),
-    }
-    for whose, flagged in flags.items():
+    assert f"{small.accuracy:.2%}" in card
+    for whose, flagged in {"": unknown, "model_": np.array(expected.unknown)}.items():
         for name, rows in (("false_unknown_rate", y > 0), ("true_unknown_rate", y == 0)):
-            assert result[whose + name] == pytest.approx(flagged[rows].mean(), abs=0.01)
-            assert f"{result[whose + name]:.2%}" in Path("model.md").read_text(encoding="utf-8")
+            rate = small.to_dict()[whose + name]
+            assert rate == pytest.approx(flagged[rows].mean(), abs=0.01)
+            assert f"{rate:.2%}" in card
 
 
-def test_the_card_keeps_names_as_text_and_never_replaces_other_notes():
+def test_embeddings_and_a_card_that_keeps_names_as_text_and_never_replaces_other_notes():
     x, y = vectors()
     site = oneshotfl.train((x, np.array(["<img src=x>", "a|[b](http://c)"])[y]), "site")
-    model = oneshotfl.combine(site, "model")
+    model, x = oneshotfl.combine(site, "model"), vectors(30, 3, 1)[0]
+    check_same(model, x, {"embedding": x.astype(np.float32)})
+    assert run({"embedding": np.full((1, 40), np.nan, np.float32)})[1].tolist() == [True]
+    # Its own earlier files may be replaced.
     card = oneshotfl.export(model, "model.onnx").card.read_text(encoding="utf-8")
     assert r"\<img src=x\>" in card
     assert r"a\|\[b\](http\://c)" in card
-    oneshotfl.export(model, "model.onnx")  # its own earlier files may be replaced
     Path("README.md").write_text("mine")
     with pytest.raises(OneShotError, match=r"^README\.md: .*never replaced"):
         oneshotfl.export(model, "README.onnx")

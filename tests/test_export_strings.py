@@ -95,6 +95,12 @@ def test_a_character_that_onnx_cannot_tell_flags_its_row(mixed):
     assert flags.tolist() == [False, True, True]
 
 
+def test_values_that_the_task_keeps_apart_stay_apart():
+    columns = {"a": Category(values=["AA", "Aa", "aa", "058", "0058", "x"]), "b": Category()}
+    table, cells = Table(columns=columns), ["AA", " Aa\t", "aa", "aA", "058", "0058", "58", "X", ""]
+    check_rows(running(table_reader(table)), table, a=cells, b=cells)
+
+
 def test_text_of_the_first_release_has_no_marks():
     table = Table(columns={"text": Text()}, preparation="hashed-v1")
     check_rows(running(table_reader(table)), table, text=AWKWARD)

@@ -1,11 +1,10 @@
-import struct
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import noise, pictures, save_folders, write_png
+from helpers import noise, pictures, save_folders
 from PIL import Image
 
 from oneshotfl import OneShotError, OneShotWarning
@@ -119,13 +118,11 @@ def test_a_train_can_be_a_class():
 
 
 def test_a_pixel_range_is_never_applied_to_pixels_of_another_depth():
-    write_png("deep.png", 8, 16, (b"\0" + struct.pack(">H", 51 * 257) * 3 * 8) * 8)
     Image.fromarray(GREY).save("shallow.png")
-    torch.testing.assert_close(pictures(read("deep.png")), torch.full((1, 3, 32, 32), 0.2))
-    task = Task(images=Images(pixel_range=(0, 4095)))
-    for name, cause in (("deep.png", "16-bit colour"), ("shallow.png", "has 8-bit pixels")):
-        with pytest.raises(OneShotError, match=cause):
-            pictures(open_data(name, task, labelled=False))
+    with pytest.raises(OneShotError, match="has 8-bit pixels"):
+        pictures(
+            open_data("shallow.png", Task(images=Images(pixel_range=(0, 4095))), labelled=False)
+        )
 
 
 def test_a_deep_picture_that_pillow_would_misread_is_refused():

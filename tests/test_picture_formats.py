@@ -1,17 +1,18 @@
 """TIFF in its many layouts, HEIC, and JPEG drafts. Pictures are 32 x 32, so none is resized."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
 import tifffile
-from helpers import prepared, python
+from helpers import prepared
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-import oneshotfl.data.pictures.tiff
 from oneshotfl import OneShotError
 from oneshotfl.data.pictures.decoding import decode
 from oneshotfl.formats.images import Images
@@ -117,16 +118,63 @@ def test_a_tiff_that_is_cut_short_is_refused():
         prepared(file)
 
 
-def test_a_tiff_asks_for_the_extra_only_if_its_compression_needs_it():
-    Path(tiff(RGB, photometric="rgb", compression="zlib")).rename("b.tif")
-    tiff(RGB, photometric="rgb", compression="lzw")
-    program = (
-        "import sys, pathlib, runpy; sys.modules['imagecodecs'] = None\n"
-        "decode = runpy.run_path(sys.argv[1])['decode']\n"  # its package would import PyTorch
-        "for name in 'b.tif', 'a.tif': print(decode(pathlib.Path(name), False)[0].shape)"
-    )
-    ran = python("-c", program, oneshotfl.data.pictures.tiff.__file__)
-    assert (ran.stdout.strip(), "Install the extra [tiff]" in ran.stderr) == ("(32, 32, 3)", True)
+@every_preparation
+@pytest.mark.parametrize("is_imagej", [False, True])
+def test_a_stack_behind_one_header_is_not_taken_for_its_first_frame(is_imagej, preparation):
+    stack = stored(np.stack([GREY[..., 0]] * 5), "u2")
+    tifffile.imwrite("a.tif", stack[0], imagej=is_imagej)
+    assert_shows(prepared("a.tif", preparation), GREY, 1e-4)
+    tifffile.imwrite("a.tif", stack, imagej=is_imagej, truncate=True)
+    with pytest.raises(OneShotError, match="several frames"):
+        prepared("a.tif", preparation)
+
+
+def netpbm(numbers, white=4095, is_plain=False):
+    kind = {1: 5, 3: 6}[numbers.shape[2]] - 3 * is_plain
+    plain = ("# a comment\n" + " ".join(map(str, numbers.flat))).encode()
+    binary = numbers.astype(">u2" if white > 255 else "u1").tobytes()
+    return f"P{kind} 32 32 {white}\n".encode() + (plain if is_plain else binary)
+
+
+def jpeg_2000(numbers, **options):
+    return imagecodecs.jpeg2k_encode(numbers, reversible=True, bitspersample=12, **options)
+
+
+TWELVE_BITS = {
+    "a.png": imagecodecs.png_encode,
+    "a.pnm": netpbm,
+    "plain.pnm": partial(netpbm, is_plain=True),
+    "a.jp2": jpeg_2000,
+    "a.j2k": partial(jpeg_2000, codecformat="j2k"),
+}
+
+
+@pytest.mark.parametrize("shares", [GREY, RGB], ids=["grey", "rgb"])
+@pytest.mark.parametrize("name", TWELVE_BITS)
+def test_twelve_bits_are_all_read_and_a_range_applies_to_the_stored_numbers(name, shares):
+    numbers = np.rint(shares * 4095).astype(np.uint16)
+    Path(name).write_bytes(TWELVE_BITS[name](numbers))
+    for preparation in ("rgb32-v1", "rgb-v2"):
+        assert_shows(prepared(name, preparation, pixel_range=(0, 4095)), numbers / 4095, 1e-6)
+    white = 65535 if name == "a.png" else 4095  # a PNG does not say that it uses only 12 bits
+    assert_shows(prepared(name), numbers / white, 3e-4)
+
+
+def test_a_range_applies_to_signed_shallow_and_opaque_numbers_too():
+    numbers = np.rint(GREY * 100).astype(np.int16)
+    opaque = np.dstack([numbers, np.full((32, 32), 65535)]).astype(np.uint16)
+    for name, content, black in [
+        ("a.jp2", jpeg_2000(numbers - 50), -50),
+        ("a.pgm", netpbm(numbers, 100), 0),
+        ("a.png", imagecodecs.png_encode(opaque), 0),
+    ]:
+        Path(name).write_bytes(content)
+        assert_shows(prepared(name, pixel_range=(black, black + 100)), numbers / 100, 1e-6, name)
+
+
+def test_the_first_preparation_keeps_8_bits_of_a_deep_colour_png():
+    Path("a.png").write_bytes(imagecodecs.png_encode(deep := stored(RGB, "u2")))
+    assert_shows(prepared("a.png", "rgb32-v1"), (deep >> 8) / 255, 1e-6)
 
 
 @pytest.mark.parametrize("name", ["a.HEIC", "misnamed.jpg"])

@@ -104,6 +104,43 @@ def test_scans_get_todays_scaling_unless_the_task_states_another(task, preparati
     assert file.card["task"]["images"]["preparation"] == preparation
 
 
+@pytest.mark.parametrize(
+    ("turn", "stored"),
+    [
+        ((1, 0, 0, 0, 1, 0), SLICE),
+        ((-1, 0, 0, 0, -1, 0), SLICE[::-1, ::-1]),  # a patient who lies face down
+        ((0, 0.99, 0.1, 1, 0, 0), SLICE.T),
+        ((1, 0, 0, 0, 0, 1), SLICE[::-1]),  # coronal, with the head at the bottom
+        ((0,) * 6, SLICE),
+    ],
+)
+def test_a_single_slice_is_turned_as_radiologists_see_it(turn, stored):
+    file = dicom(stored, Modality="MR", ImageOrientationPatient=list(turn))
+    close(grey(file, **UNIT), SLICE / 1000)
+    close(grey(file, "rgb32-v1", **UNIT), stored / 1000)
+
+
+@pytest.mark.parametrize("is_implicit", [False, True])
+@pytest.mark.parametrize("name", ["b.dcm", "IM0001"])
+def test_a_file_with_no_meta_header_is_found_and_read(name, is_implicit):
+    file = pydicom.dcmread(dicom(SLICE, Modality="MR"))
+    pydicom.dcmwrite(name, pydicom.Dataset(dict(file.items())), implicit_vr=is_implicit)
+    assert b"DICM" not in Path(name).read_bytes()
+    close(grey(name), grey("a.dcm"))
+
+
+@pytest.mark.parametrize(
+    ("tags", "shift"),
+    [
+        ({"RescaleSlope": "", "RescaleIntercept": ""}, 0),
+        ({"RescaleSlope": "", "RescaleIntercept": -1000}, -1000),
+        ({"RescaleIntercept": -1000}, -1000),
+    ],
+)
+def test_an_empty_slope_is_one(tags, shift):
+    close(grey(dicom(SLICE, Modality="CT", **tags)), (SLICE + shift + 1000) / 2000)
+
+
 def lossless_jpeg(frame, bits):
     space = "RGB" if frame.ndim == 3 else None
     options = {"colorspace": space, "outcolorspace": space, "bitspersample": bits}

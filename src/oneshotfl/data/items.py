@@ -7,15 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.data.arrays import Array, save_arrays
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.data.pictures.decoding import pixels_of
-from oneshotfl.data.pictures.preparation import rows_at_once
 from oneshotfl.formats.task import Task
 
 NAME = "the dataset"
@@ -35,6 +32,11 @@ def is_dataset(data: Any) -> bool:
     return _is(data, "Dataset")
 
 
+def is_pillow_image(row: object) -> bool:
+    """Without importing Pillow, which whoever made such a row has done."""
+    return "PIL.Image" in sys.modules and isinstance(row, sys.modules["PIL.Image"].Image)
+
+
 class Items:
     """An iterable dataset is read once and held, since a second pass may come in another order."""
 
@@ -51,7 +53,9 @@ class Items:
     def row(self, index: int) -> Any:
         """A text, or an array."""
         row = self._parts(index)[0]
-        if isinstance(row, Image.Image):
+        if is_pillow_image(row):
+            from oneshotfl.data.pictures.rasters import pixels_of
+
             return pixels_of(row)
         return row if isinstance(row, str) else np.asarray(_plain(row))
 
@@ -104,7 +108,7 @@ def from_items(items: Items, labels: Labels | None, task: Task) -> Dataset:
         return modality.prepare_array(row, name)
 
     def read(size: int, first: int) -> Iterator[Prepared]:
-        size = rows_at_once(size, task.images)
+        size = task.images.rows_at_once(size)
         for start in range(first, len(items), size):
             yield np.concatenate(list(map(prepared, range(len(items))[start : start + size])))
 

@@ -7,7 +7,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
+from onnxscript import version_converter
 
+from oneshotfl.encoders.pretrained.onnx_file import DOMAIN
 from oneshotfl.exporting.strings.expressions import OTHER_OPSETS
 
 _LEAST_QUANTISED = 256
@@ -16,7 +18,6 @@ _IS_WEIGHT = "oneshotfl.is_weight"
 
 def compact(model: Any, weights: Collection[str]) -> None:
     """Drop repeats, and the exporter's notes, which hold this machine's paths. Mark `weights`."""
-
     for name, value in model.graph.initializers.items():
         value.meta[_IS_WEIGHT] = name in weights
     ir.passes.Sequential(
@@ -50,7 +51,6 @@ def name_ends(
 
 def quantise(model: Any) -> None:
     """Store the learned weights as int8, with a scale for each output."""
-
     graph = model.graph
     for name, value in list(graph.initializers.items()):
         if not value.meta.get(_IS_WEIGHT) or value.const_value.size < _LEAST_QUANTISED:
@@ -95,7 +95,50 @@ def weight_bytes(model: Any) -> int:
 
 
 def serialised(model: Any) -> bytes:
-
     content: bytes = ir.to_proto(model).SerializeToString()
     onnx.checker.check_model(content)
     return content
+
+
+def splice(model: Any) -> None:
+    """Put an encoder's ONNX file in place of its stand-in, to run on one row at a time."""
+    for node in [node for node in model.graph if node.domain == DOMAIN]:
+        given = {name: one.value for name, one in node.attributes.items()}
+        inner = ir.external_data.load_to_model(ir.load(given["path"], "protobuf"))
+        common.InlinePass()(inner)
+        version = max(one.opset_imports[""] for one in (model, inner))
+        for one in (model, inner):
+            if one.opset_imports[""] < version:
+                version_converter.convert_version(one, version, fallback=True)
+        model.opset_imports.update(inner.opset_imports)
+        model.ir_version = max(model.ir_version, inner.ir_version)
+        body = _for_one_row(inner.graph, given["output"], given["copies"])
+        scan = ir.node("Scan", node.inputs, {"body": body, "num_scan_inputs": len(node.inputs)})
+        ir.convenience.replace_nodes_and_values(
+            model.graph, node, [node], [scan], node.outputs, scan.outputs
+        )
+        common.LiftSubgraphInitializersToMainGraphPass()(model)
+    model.opset_imports.pop(DOMAIN, None)
+
+
+def _for_one_row(graph: Any, output: str, copies: int) -> Any:
+    before, after = ir.tape.Tape(), ir.tape.Tape()
+    batches = [one for one in graph.inputs if not one.is_initializer()]
+    rows = [ir.Value(type=one.type) for one in batches]
+    for row, batch in zip(rows, batches, strict=True):
+        shape = np.array([copies] + [1] * (len(batch.shape) - 1))
+        sizes = before.op("Constant", [], {"value": ir.tensor(shape)})
+        batch.replace_all_uses_with(before.op("Expand", [row, sizes]))
+    [found] = [one for one in graph.outputs if one.name == output]
+    first = after.op("Gather", [found, after.op("Constant", [], {"value_int": 0})])
+    result = after.op("Cast", [first], {"to": int(ir.DataType.FLOAT)})
+    result.dtype = ir.DataType.FLOAT
+    for ends, values in ((graph.inputs, rows), (graph.outputs, [result])):
+        ends.clear()
+        ends.extend(values)
+    graph.insert_before(graph[0], before.nodes)
+    graph.extend(after.nodes)
+    made = [value for node in graph for value in node.outputs if value.name != ""]
+    for number, value in enumerate([*rows, *graph.initializers.values(), *made]):
+        value.name = f" encoder {number}"
+    return graph

@@ -89,8 +89,7 @@ def model_card(result: Export, model: FileInfo, card: Card) -> str:
         "\n".join(f"- {_text(line)}" for line in model.discloses),
         "## Limits",
         "It knows only rows like those that the sites had. Measure it on your own before "
-        "relying on "
-        "it, and expect `unknown` to miss some new kinds of row.",
+        "relying on it, and expect `unknown` to miss some new kinds of row.",
         f"Exported from the file with the digest `{model.digest}`.",
     ]
     return "\n\n".join(parts) + "\n"

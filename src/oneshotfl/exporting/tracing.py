@@ -1,24 +1,26 @@
 """Tracing the module that `predict` runs into an ONNX graph. Needs the extra `[export]`."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 import torch
 from onnx import GraphProto
+from onnxscript import opset18
 from torch import Tensor, nn
 
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.extras import silenced
 from oneshotfl.exporting import graph
-from oneshotfl.exporting.encoder_files import splice
 from oneshotfl.exporting.inputs import Inputs, inputs_of
 from oneshotfl.exporting.model_card import outputs_of
-from oneshotfl.exporting.operators import TRANSLATIONS
 from oneshotfl.exporting.strings.expressions import IR_VERSION, OPSET
 from oneshotfl.methods.stored_networks import StoredNetworks
 from oneshotfl.scoring.model import Model
+
+op: Any = opset18
 
 
 class _Exported(nn.Module):
@@ -54,7 +56,7 @@ def _traced(model: Model, inputs: Inputs, reader: GraphProto | None) -> ir.Model
         with silenced(), torch.no_grad():
             result = _translated(module, inputs)
             result.ir_version = IR_VERSION
-            splice(result)
+            graph.splice(result)
     except Exception as error:  # whatever PyTorch makes of a user's network
         raise OneShotError(
             model.file.path,
@@ -94,9 +96,59 @@ def _translated(module: nn.Module, inputs: Inputs) -> ir.Model:
     exported = torch.onnx.export(
         program,
         opset_version=OPSET,
-        custom_translation_table=TRANSLATIONS,
+        custom_translation_table=_TRANSLATIONS,
         optimize=False,
         verbose=False,
     )
     assert exported is not None
     return exported.model
+
+
+def _scalar(value: Any, dtype: int = ir.DataType.FLOAT, **_: Any) -> Any:
+    """Not by way of float32, which makes 0 of 1e-300 and loses a timestamp's seconds."""
+    if isinstance(value, float):
+        value = op.Constant(value=ir.tensor(value, ir.DataType.DOUBLE))
+    return op.Cast(value, to=dtype)
+
+
+def _softplus(values: Any, beta: float = 1, threshold: float = 20) -> Any:
+    """ONNX Runtime has none for float64. Far below zero, log(1 + eˣ) would round to 0."""
+    factor, one, low = (op.CastLike(float(number), values) for number in (beta, 1, -20))
+    scaled = op.Mul(values, factor)
+    small = op.Exp(op.Neg(op.Abs(scaled)))
+    whole = op.Add(op.Relu(scaled), op.Log(op.Add(one, small)))
+    return op.Div(op.Where(op.Less(scaled, low), small, whole), factor)
+
+
+def _log_sigmoid(values: Any) -> Any:
+    """The logarithm of ONNX Runtime's sigmoid is −∞ below about −37."""
+    return op.Neg(_softplus(op.Neg(values)))
+
+
+def _antialiased(mode: str) -> Callable[..., Any]:
+    """PyTorch's filter leaves out what lies beyond the edges."""
+
+    def resize(images: Any, size: Any, align_corners: bool, *_: Any) -> Any:
+        assert not align_corners
+        sides = [
+            op.Constant(value_ints=[side]) if isinstance(side, int) else op.Reshape(side, [1])
+            for side in size
+        ]
+        sizes = op.Concat(op.Shape(images, end=2), *sides, axis=0)
+        return op.Resize(
+            images, None, None, sizes, mode=mode, antialias=1, exclude_outside=1, cubic_coeff_a=-0.5
+        )
+
+    return resize
+
+
+_TRANSLATIONS: dict[Any, Callable[..., Any]] = {
+    torch.ops.aten.scalar_tensor.default: _scalar,
+    torch.ops.aten.softplus.default: _softplus,
+    torch.ops.aten.log_sigmoid.default: _log_sigmoid,
+    torch.ops.aten._upsample_bilinear2d_aa.default: _antialiased("linear"),
+    torch.ops.aten._upsample_bilinear2d_aa.vec: _antialiased("linear"),
+    torch.ops.aten._upsample_bicubic2d_aa.default: _antialiased("cubic"),
+    torch.ops.aten._upsample_bicubic2d_aa.vec: _antialiased("cubic"),
+}
+"""Operators whose usual translation to ONNX gives other numbers, or cannot run."""

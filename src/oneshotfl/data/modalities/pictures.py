@@ -1,4 +1,7 @@
-"""Pictures: in arrays, in folders, listed in a table, or one alone."""
+"""Pictures: in arrays, in folders, listed in a table, or one alone.
+
+Every command loads this module, so whatever needs PyTorch or Pillow is imported when used.
+"""
 
 import math
 from collections.abc import Mapping
@@ -6,24 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.extras import need_torch
 from oneshotfl.common.limits import MOST_PIXELS, within
 from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.modalities.interface import Modality, check_numbers
-from oneshotfl.data.pictures import files, lists
+from oneshotfl.data.pictures import lists
 from oneshotfl.data.pictures.decoding import is_picture_file
-from oneshotfl.data.pictures.preparation import prepare, thumbnails
 from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.files import is_table
 from oneshotfl.formats.task import toml_value
 
 _MOST_CHANNELS = 4
-_MOST_WAVES = 9
-"""Across a picture, in its sketch. Finer ones are mostly the sensor's noise."""
+_HIGHEST_FREQUENCY = 9
+"""In cycles a picture, for its sketch. Higher ones are mostly the sensor's noise."""
 _SECTION = """\
 [images]
 # Every picture becomes {side} x {side} RGB in all.
@@ -63,18 +65,20 @@ class Pictures(Modality):
         )
 
     def sketches(self, rows: Prepared) -> Prepared:
-        """A thumbnail, which bears noise and turns; and the sizes of waves, which bear shifts."""
+        """A thumbnail, robust to noise, and Fourier amplitudes, robust to shifts."""
+        from oneshotfl.data.pictures.preparation import thumbnails
+
         grey = thumbnails(rows)
         side = grey.shape[1]
         window = np.hanning(side + 2)[1:-1].astype(np.float32) ** 0.25
         window = np.outer(window, window)
         grey = grey - (grey * window).sum((1, 2), keepdims=True) / window.sum()
         grey *= grey.std((1, 2), keepdims=True) > 1e-4  # one colour leaves only rounding
-        down, across = np.meshgrid(scipy.fft.fftfreq(side), scipy.fft.rfftfreq(side), indexing="ij")
-        waves = side * np.hypot(down, across, dtype=np.float32)
-        is_kept = (waves <= _MOST_WAVES) & ((across > 0) | (down > 0))
-        # Long waves are the largest, and tell the least. Evened out, all have a say.
-        sizes = np.sqrt(np.abs(scipy.fft.rfft2(grey * window)[:, is_kept]) * waves[is_kept])
+        down, across = np.meshgrid(np.fft.fftfreq(side), np.fft.rfftfreq(side), indexing="ij")
+        frequencies = side * np.hypot(down, across, dtype=np.float32)
+        is_kept = (frequencies <= _HIGHEST_FREQUENCY) & ((across > 0) | (down > 0))
+        # Amplitudes fall with frequency. Multiplying by it gives all frequencies a like weight.
+        sizes = np.sqrt(np.abs(np.fft.rfft2(grey * window)[:, is_kept]) * frequencies[is_kept])
         views = np.zeros((2, *sizes.shape), np.float32)
         views[0, :, :64] = grey.reshape(-1, 8, side // 8, 8, side // 8).mean((2, 4)).reshape(-1, 64)
         views[1] = sizes
@@ -94,6 +98,9 @@ class Pictures(Modality):
         within(pixels, MOST_PIXELS, "pixels in a picture", name, "Make the pictures smaller")
 
     def prepare_array(self, x: NDArray[Any], name: str) -> Prepared:
+        need_torch(name)
+        from oneshotfl.data.pictures.preparation import prepare
+
         if x.ndim == 3:
             x = x[..., None]
         elif x.shape[-1] > _MOST_CHANNELS:
@@ -101,13 +108,20 @@ class Pictures(Modality):
         return prepare(x, self.task.images, name)
 
     def open_folder(self, source: DataSource, folder: Path, *, labelled: bool) -> Dataset:
+        need_torch(folder)
+        from oneshotfl.data.pictures import files
+
         return files.from_folder(source, folder, self.task, labelled=labelled)
 
     def open_file(self, source: DataSource, path: Path, *, labelled: bool) -> Dataset:
-        if is_table(path.name):
-            if lists.names_pictures(source, path):
-                listed = lists.list_at(source, path, labelled=labelled)
-                return files.from_list(source, listed, self.task)
-        elif is_picture_file(path) and not labelled:
-            return files.from_picture(source, path, self.task)
-        return super().open_file(source, path, labelled=labelled)
+        is_list = is_table(path.name) and lists.names_pictures(source, path)
+        if not (is_list or (is_picture_file(path) and not labelled)):
+            return super().open_file(source, path, labelled=labelled)
+        need_torch(path)
+        from oneshotfl.data.pictures import files
+
+        if is_list:
+            return files.from_list(
+                source, lists.list_at(source, path, labelled=labelled), self.task
+            )
+        return files.from_picture(source, path, self.task)

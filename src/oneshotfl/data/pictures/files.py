@@ -15,10 +15,10 @@ from oneshotfl.common.wording import counted, listing
 from oneshotfl.data import folders
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.groups import Groups, likely_patterns
-from oneshotfl.data.pictures.decoding import decode, is_picture_file
+from oneshotfl.data.pictures.decoding import decode, is_dicom, is_picture_file
+from oneshotfl.data.pictures.dicom import patient_of
 from oneshotfl.data.pictures.lists import People, PictureList, cells_of, list_in, write_list
-from oneshotfl.data.pictures.preparation import prepare, rows_at_once
-from oneshotfl.data.pictures.scans.dicom import patient_of
+from oneshotfl.data.pictures.preparation import prepare
 from oneshotfl.data.pictures.segmentations import without_masks
 from oneshotfl.data.source import SKIP, DataSource
 from oneshotfl.data.tables.identifiers import tells_people
@@ -101,7 +101,7 @@ def from_picture(source: DataSource, path: Path, task: Task) -> Dataset:
 class _Files:
     def __init__(self, source: DataSource, name: str, folder: Path, settings: Images) -> None:
         self.source, self.name, self.folder, self.settings = source, name, folder, settings
-        self.told: set[str] = source.found.setdefault("told", set())
+        self.warned: set[str] = source.found.setdefault("warned", set())
 
     def dataset(
         self, ids: Sequence[str], labels: Labels | None, faults: Sequence[str] = ()
@@ -133,19 +133,21 @@ class _Files:
         )
 
     def _patients(self, ids: Sequence[str]) -> Groups | None:
-        people = Groups.of_identifiers("PatientID", [patient_of(self.folder / n) for n in ids])
+        paths = (self.folder / name for name in ids)
+        patients = [patient_of(path) if is_dicom(path) else "" for path in paths]
+        people = Groups.of_identifiers("PatientID", patients)
         return people if any(people.names) else None
 
     def _prepared(self, name: str) -> Prepared:
         path, notes = self.folder / name, set[str]()
         picture = prepare(decode(path, self.settings, notes)[None], self.settings, name_of(path))
-        for note in sorted(notes - self.told):
-            self.told.add(note)
+        for note in sorted(notes - self.warned):
+            self.warned.add(note)
             warn(f"{self.name}: {note}")
         return picture
 
     def _batches(self, ids: Sequence[str], size: int, first: int) -> Iterator[Prepared]:
-        size = rows_at_once(size, self.settings)
+        size = self.settings.rows_at_once(size)
         for start in range(first, len(ids), size):
             try:
                 batch = np.concatenate([self._prepared(name) for name in ids[start : start + size]])

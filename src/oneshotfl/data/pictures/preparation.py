@@ -1,31 +1,29 @@
 """Pixels of any size and type become square RGB pictures of float32 values in [0, 1].
 
-Stored files depend on these functions, so any change to their results needs a new id.
+Stored files depend on these functions, so any change to their results needs a new id. Cropping
+and resizing are in PyTorch, so that `export` can trace the same code.
 """
 
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
 
 from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError
-from oneshotfl.common.extras import need_torch
 from oneshotfl.formats.images import SIDE, Images
 
 _ROUNDING = 1e-4
-
-
-def rows_at_once(size: int, settings: Images) -> int:
-    """How many prepared pictures take the memory of `size` small ones."""
-    return max(min(size, 16), size * SIDE**2 // settings.side**2)
+_CROP_STEPS = 10_000
+_LONGEST = 8
+"""Times the shorter side. The rest of a strip is cut off before it can be enlarged."""
 
 
 def prepare(pixels: NDArray[Any], settings: Images, subject: str) -> Prepared:
     """Prepare N × H × W × C pixels, where C is grey, grey and alpha, RGB or RGBA."""
-    torch = need_torch(subject)
-    from oneshotfl.data.pictures.framing import framed
-
     has_alpha = pixels.shape[-1] in (2, 4)
     values = _scaled(pixels[..., :-1] if has_alpha else pixels, settings.pixel_range, subject)
     if has_alpha:
@@ -43,11 +41,36 @@ def prepare(pixels: NDArray[Any], settings: Images, subject: str) -> Prepared:
     return images.expand(-1, 3, -1, -1).contiguous().numpy()
 
 
+def framed(images: Tensor, settings: Images) -> Tensor:
+    """N × C × H × W values, cropped and resized. Sizes stay whole numbers, so it can be traced."""
+    if settings.crop:
+        left, top, right, bottom = (round(share * _CROP_STEPS) for share in settings.crop)
+        for axis, start, stop in ((2, top, bottom), (3, left, right)):
+            first = images.shape[axis] * start // _CROP_STEPS
+            last = (images.shape[axis] * stop + _CROP_STEPS - 1) // _CROP_STEPS
+            images = images.narrow(axis, first, last - first)
+    side = settings.side
+    sizes = [side, side]
+    if settings.shorter_side:
+        shorter = torch.sym_min(*images.shape[2:])
+        kept = [torch.sym_min(length, _LONGEST * shorter) for length in images.shape[2:]]
+        images, sizes = _centre(images, kept), [settings.shorter_side * n // shorter for n in kept]
+    if torch.compiler.is_exporting() or list(images.shape[2:]) != sizes:
+        mode = settings.filter or ("bicubic" if settings.preparation == "rgb224-v1" else "bilinear")
+        images = functional.interpolate(images, sizes, mode=mode, antialias=True)
+    return (_centre(images, [side, side]) if settings.shorter_side else images).clamp(0, 1)
+
+
+def _centre(images: Tensor, sizes: list[int]) -> Tensor:
+    for axis, size in enumerate(sizes, 2):
+        images = images.narrow(axis, (images.shape[axis] - size) // 2, size)
+    return images
+
+
 def thumbnails(pictures: Prepared) -> Prepared:
     """N × 32 × 32, in grey."""
-    torch = need_torch("pictures")
     grey = torch.from_numpy(pictures).mean(1)
-    return np.asarray(torch.nn.functional.adaptive_avg_pool2d(grey, SIDE).numpy())
+    return np.asarray(functional.adaptive_avg_pool2d(grey, SIDE).numpy())
 
 
 def _scaled(

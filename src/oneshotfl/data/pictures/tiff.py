@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
 from PIL import Image
 
-from oneshotfl.common.extras import needed
 from oneshotfl.common.limits import MOST_PIXELS, MOST_UNPACKED_BYTES, within
 from oneshotfl.formats.images import Images
 
@@ -24,8 +24,17 @@ _MOST_PAGES = 64
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # its faults come as our errors
 
 
+def check_single(path: Path) -> None:
+    """ImageJ and other microscopy software may write a whole stack behind one page's header."""
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        frames = (file.imagej_metadata or {}).get("images", 1)
+        if frames > 1 or ((page.is_shaped or page.is_stk) and file.series[0].is_truncated):
+            raise ValueError("it holds several frames")
+
+
 def suits_pillow(picture: Any, settings: Images) -> bool:
-    """It needs no extra for any compression, and the first preparations are defined by it."""
+    """Pillow reads whatever it reads rightly, since the first preparations are defined by it."""
     tags = picture.tag_v2
     bits, is_packed = max(tags.get(_BITS, (1,))), tags.get(_COMPRESSION, 1) != 1
     samples, kind = tags.get(_SAMPLES, 1), tags.get(_PHOTOMETRIC)
@@ -46,8 +55,6 @@ def suits_pillow(picture: Any, settings: Images) -> bool:
 
 def decode(path: Path, exact: bool) -> tuple[NDArray[Any], int]:
     """H × W × C pixels and their EXIF orientation. If `exact`, they are the numbers stored."""
-    import tifffile
-
     with tifffile.TiffFile(path) as file:
         page = _main_page(file)
         pixels = max(page.imagelength * page.imagewidth, page.tilelength * page.tilewidth)
@@ -56,18 +63,13 @@ def decode(path: Path, exact: bool) -> tuple[NDArray[Any], int]:
         within(size, MOST_UNPACKED_BYTES, "bytes when unpacked", path, SMALLER)
         if not all(page.databytecounts) and not page.is_tiled:  # only tiles may be left empty
             raise ValueError("some of its rows are missing")
-        try:
-            planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-        except Exception as error:
-            if "imagecodecs" in str(error):
-                needed("imagecodecs", "tiff", path)
-            raise
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         stored = np.moveaxis(planes, 0, 2).reshape(*planes.shape[1:3], -1)
-        return _shown(stored, page, exact), int(page.tags.valueof("Orientation", 1))
+        return _as_grey_or_rgb(stored, page, exact), int(page.tags.valueof("Orientation", 1))
 
 
 def _main_page(file: Any) -> Any:
-    """The one beside its thumbnails, not all of which are marked as such."""
+    """The page that is no thumbnail. Not all thumbnails are marked as such."""
     pages = [page for page in file.pages[:_MOST_PAGES] if not page.is_mask]
     main = max(pages, key=lambda page: page.imagelength * page.imagewidth)
     full = [
@@ -83,8 +85,8 @@ def _main_page(file: Any) -> Any:
     return main
 
 
-def _shown(stored: NDArray[Any], page: Any, exact: bool) -> NDArray[Any]:
-    """Grey or RGB, and then any opacity."""
+def _as_grey_or_rgb(stored: NDArray[Any], page: Any, exact: bool) -> NDArray[Any]:
+    """With any opacity as a last channel."""
     kind, extras = page.photometric, tuple(page.extrasamples)
     if kind not in _COLOURS or stored.dtype.kind not in "buif":
         raise ValueError(f"its {stored.dtype} colours are {getattr(kind, 'name', kind)}")

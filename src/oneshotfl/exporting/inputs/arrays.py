@@ -12,8 +12,7 @@ from torch.nn import functional
 
 from oneshotfl.data import Dataset
 from oneshotfl.data.modalities.embeddings import prepare_embeddings
-from oneshotfl.data.pictures.framing import framed
-from oneshotfl.data.pictures.preparation import prepare
+from oneshotfl.data.pictures.preparation import framed, prepare
 from oneshotfl.exporting.inputs.interface import Inputs, Prepared, Probe
 from oneshotfl.formats.images import Images
 

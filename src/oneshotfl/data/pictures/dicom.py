@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.extras import needed
-from oneshotfl.data.pictures.scans import codecs, frames
-from oneshotfl.data.pictures.scans.scales import Scale
-from oneshotfl.data.pictures.scans.volumes import Scan, check_size
+from oneshotfl.data.pictures import dicom_codecs
+from oneshotfl.data.pictures.volumes import Scale, Scan, check_size
 from oneshotfl.formats.images import Images
 
-SUFFIXES = (".dcm", ".dicom")
 _AIR, _BONE = -1000.0, 1000.0
 _FIRST_HOUNSFIELD = (-4096.0, 4095.0)
 """Wide enough for the values with which scanners pad, so that nothing has to be clipped."""
@@ -24,39 +23,44 @@ _AS_SHOWN = ("US", "IVUS", "ES", "XC", "OP", "GM", "SM", "DMS")
 """In 8 bits these are what a screen shows, and the same picture is often stored as RGB."""
 _COUNTS = ("PT", "NM")
 """Their few highest values are the finding."""
-
-
-def has_preamble(path: Path) -> bool:
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as stream:
-            return stream.read(132)[128:] == b"DICM"
-    except OSError:
-        return False
+_IN_SLICES = ("CT", "MR", "PT")
+"""Others, such as breast tomosynthesis, make sense only in the plane in which they are stored."""
+_SAME = 0.01
+_POSITION = "PlanePositionSequence", "ImagePositionPatient"
+_ORIENTATION = "PlaneOrientationSequence", "ImageOrientationPatient"
+_SPACING = "PixelMeasuresSequence", "PixelSpacing"
 
 
 def patient_of(path: Path) -> str:
     """From the header alone, or a blank. What cannot be read is left for `read` to report."""
-    if path.name.lower().endswith(SUFFIXES) or has_preamble(path):
-        pydicom = needed("pydicom", "dicom", path)
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):
-            tags = ["PatientID"]
-            file = pydicom.dcmread(path, force=True, stop_before_pixels=True, specific_tags=tags)
-            return str(file.get("PatientID") or "")
+    pydicom = needed("pydicom", "dicom", path)
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        tags = ["PatientID"]
+        file = pydicom.dcmread(path, force=True, stop_before_pixels=True, specific_tags=tags)
+        return str(file.get("PatientID") or "")
     return ""
 
 
 def read(path: Path, settings: Images) -> Scan:
-    file = needed("pydicom", "dicom", path).dcmread(path, force=True)
+    pydicom = needed("pydicom", "dicom", path)
+    file = pydicom.dcmread(path, force=True)
+    if "TransferSyntaxUID" not in file.file_meta:  # with no meta header, nothing is compressed
+        file.file_meta.TransferSyntaxUID = {
+            (True, True): pydicom.uid.ImplicitVRLittleEndian,
+            (False, True): pydicom.uid.ExplicitVRLittleEndian,
+            (False, False): pydicom.uid.ExplicitVRBigEndian,
+        }[file.original_encoding]
     if not any(name in file for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise ValueError("it holds no pixels")
     if file.get("Modality") == "SEG":
         raise ValueError("it is a segmentation of another scan")
     shape = max(int(file.get("NumberOfFrames") or 1), 1), file.Rows, file.Columns
     check_size(shape, path)
-    codecs.install(file.file_meta.get("TransferSyntaxUID"), path)
-    order, steps = frames.placed(file, shape[0], path)
+    dicom_codecs.install(file.file_meta.TransferSyntaxUID, path)
+    if shape[0] > 1:
+        order, steps = _placed(file, shape[0], path)
+    else:
+        order, steps = [0], _steps(file, 1) if settings.is_second else None
     return Scan(shape, partial(_frames, file, settings, order), _scale(file, settings), steps)
 
 
@@ -107,22 +111,32 @@ def _frames(file: Any, settings: Images, order: list[int], places: Sequence[int]
 
 def _values(file: Any, settings: Images, index: int, stored: NDArray[Any]) -> NDArray[Any]:
     """Of one frame, in the unit of its scale."""
-    from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
+    from pydicom.pixels.processing import apply_color_lut
 
     if (scale := _scale(file, settings)) is None:
         return np.asarray(apply_color_lut(stored, file))
     is_ct = _is_ct(file, settings)
     is_rescaled = is_ct or settings.pixel_range or scale.bounds is None
-    values = apply_modality_lut(stored, _rescaling(file, index)) if is_rescaled else stored
+    values = _rescaled(stored, _rescaling(file, index)) if is_rescaled else stored
     values = np.where(_padding(file, stored), np.nan, values.astype(np.float64))
     # Many scanners pad with a value far below air's, and do not declare it.
     return np.atleast_3d(np.fmax(values, _AIR) if is_ct and settings.is_second else values)
 
 
+def _rescaled(stored: NDArray[Any], tags: Any) -> NDArray[Any]:
+    """An empty or absent slope is 1, and such an intercept is 0."""
+    from pydicom.pixels.processing import apply_modality_lut
+
+    if tags.get("ModalityLUTSequence"):
+        return np.asarray(apply_modality_lut(stored, tags))
+    slope, intercept = tags.get("RescaleSlope") or 1, tags.get("RescaleIntercept") or 0
+    return stored.astype(np.float64) * float(slope) + float(intercept)
+
+
 def _rescaling(file: Any, index: int) -> Any:
-    if "RescaleSlope" in file and int(file.get("NumberOfFrames") or 1) == 1:
+    if file.get("RescaleSlope") and int(file.get("NumberOfFrames") or 1) == 1:
         return file
-    return frames.group(file, index, "PixelValueTransformationSequence") or file
+    return _group(file, index, "PixelValueTransformationSequence") or file
 
 
 def _padding(file: Any, stored: NDArray[Any]) -> NDArray[np.bool_]:
@@ -132,3 +146,48 @@ def _padding(file: Any, stored: NDArray[Any]) -> NDArray[np.bool_]:
         return np.zeros(stored.shape, bool)
     low, high = sorted((value, file.get("PixelPaddingRangeLimit", value)))
     return np.asarray((stored >= low) & (stored <= high))
+
+
+def _group(file: Any, frame: int, name: str) -> Any:
+    """The frame's own functional group of this name, or the one that all share, or nothing."""
+    own, shared = map(
+        file.get, ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence")
+    )
+    holders = [own[frame] if own else {}, shared[0] if shared else {}]
+    return next((found[0] for holder in holders if (found := holder.get(name))), {})
+
+
+def _placed(file: Any, count: int, path: Path) -> tuple[list[int], NDArray[Any] | None]:
+    """The frames in their order in space, and a `Scan`'s steps. A film keeps its stored order."""
+    order = list(range(count))
+    positions, turns = (
+        [_group(file, frame, group).get(name) for frame in order]
+        for group, name in (_POSITION, _ORIENTATION)
+    )
+    if not all(positions + turns) or (unit_steps := _steps(file, 1)) is None:
+        return order, None
+    heights = np.array(positions, float) @ unit_steps[0]
+    gaps = np.diff(np.sort(heights))
+    if np.ptp(np.array(turns, float), axis=0).max() > _SAME or gaps.min() < _SAME <= gaps.max():
+        raise OneShotError(
+            path,
+            "holds several volumes, such as times, echoes or planes",
+            "Export the one that matters, or each to a file of its own",
+        )
+    if gaps.max() < _SAME:
+        return order, None
+    return np.argsort(heights).tolist(), _steps(file, float(np.median(gaps)))
+
+
+def _steps(file: Any, gap: float) -> NDArray[Any] | None:
+    """A `Scan`'s steps, from the first frame's orientation, if the file states a usable one."""
+    turn, spacing = (
+        _group(file, 0, group).get(name) or file.get(name)
+        for group, name in (_ORIENTATION, _SPACING)
+    )
+    if file.get("Modality") not in _IN_SLICES or np.shape(turn) != (6,):
+        return None
+    across, down = np.array(turn, float).reshape(2, 3)
+    rows, columns = map(float, spacing if np.shape(spacing) == (2,) and all(spacing) else (1, 1))
+    steps = np.array([np.cross(across, down) * gap, down * rows, across * columns])
+    return steps if np.linalg.norm(steps[0]) > 0 else None

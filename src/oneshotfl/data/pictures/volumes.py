@@ -1,4 +1,4 @@
-"""A scan of one slice or many becomes one picture, seen the same way however it was stored."""
+"""A DICOM or NIfTI scan becomes one picture, which looks the same however it was stored."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import scipy
+import torch
 from numpy.typing import NDArray
 
 from oneshotfl.common.errors import OneShotError
-from oneshotfl.common.extras import need_torch
+from oneshotfl.common.extras import needed
 from oneshotfl.common.limits import MOST_PIXELS, MOST_RESOLUTION, MOST_VOXELS, within
-from oneshotfl.data.pictures.scans.scales import Scale
 from oneshotfl.formats.images import Images
 
 _LEFT, _BACK, _UP = np.eye(3)
@@ -23,6 +23,55 @@ _VIEWS = {
     "sagittal": np.array([_LEFT, -_UP, _BACK]),
 }
 """Where the slices, rows and columns lead, as radiologists see them."""
+_NEARLY_AIR, _LEAST_AIR = -900, 0.01
+_RAS_TO_LPS = np.array([-1, -1, 1])
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Which of a scan's values are black and white."""
+
+    bounds: tuple[float, float] | None = None
+    """Without them, the scan's own values give them."""
+    is_window: bool = False
+    """Whether values beyond the bounds are clipped, and not refused."""
+    tail: float = 0.005
+    """The share of the scan's own values, at each end, that may be stray."""
+    is_inverted: bool = False
+
+    def applied(self, values: NDArray[Any], keeps_unit: bool, path: Path) -> NDArray[Any]:
+        """From 0 to 1, or within the bounds. NaN marks padding, which becomes black."""
+        if np.isinf(values).any():
+            raise ValueError("it has infinite values")
+        is_padding = np.isnan(values)
+        if self.bounds is None:
+            return _by_own_values(-values if self.is_inverted else values, is_padding, self.tail)
+        black, white = self.bounds
+        values = np.where(
+            is_padding, black, values.clip(black, white) if self.is_window else values
+        )
+        if values.min() < black or values.max() > white:
+            raise OneShotError(
+                path,
+                f"has values from {values.min():g} to {values.max():g}, "
+                f"outside the expected {black:g} to {white:g}",
+                "Set images.pixel_range = [black, white] in the task that sites share",
+            )
+        if self.is_inverted:
+            values = np.where(is_padding, black, black + white - values)
+        return values if keeps_unit else (values - black) / (white - black)
+
+
+def _by_own_values(values: NDArray[Any], is_padding: NDArray[Any], tail: float) -> NDArray[Any]:
+    measured = values[~is_padding]
+    if not measured.size or (lowest := measured.min()) == measured.max():
+        return np.zeros_like(values)
+    values = np.where(is_padding, lowest, values)
+    # White leaves out the empty background, whose share depends on the field of view.
+    black, white = np.quantile(values, tail), np.quantile(values[values > lowest], 1 - tail)
+    if black >= white:
+        black, white = lowest, measured.max()
+    return np.asarray(((values - black) / (white - black)).clip(0, 1))
 
 
 @dataclass(frozen=True)
@@ -112,8 +161,32 @@ def _grid(slices: NDArray[Any]) -> NDArray[Any]:
 
 
 def _resized(slices: NDArray[Any], size: NDArray[Any]) -> NDArray[Any]:
-    torch = need_torch("scans")
     values = torch.from_numpy(slices.astype(np.float32)).permute(0, 3, 1, 2)
     sides = [max(1, round(side)) for side in size]
     values = torch.nn.functional.interpolate(values, sides, mode="bilinear", antialias=True)
     return np.asarray(values.permute(0, 2, 3, 1).numpy())
+
+
+def read_nifti(path: Path, settings: Images) -> Scan:
+    file = needed("nibabel", "nifti", path).load(path, mmap=False)
+    if (count := math.prod(file.shape[3:])) > 1:
+        raise OneShotError(
+            path,
+            f"holds {count:,} volumes, such as times or contrasts",
+            "Save the one that matters, or each in a file of its own",
+        )
+    if file.get_data_dtype().kind not in "uif" or not hasattr(file, "affine"):
+        raise ValueError("it holds colours, complex numbers or a surface")
+    shape = (*file.shape, 1, 1)[:3]
+    check_size(shape, path)
+    values = file.get_fdata(dtype=np.float32).reshape(shape).T[..., None]
+    if settings.pixel_range is None and (values < _NEARLY_AIR).mean() > _LEAST_AIR:
+        raise OneShotError(
+            path,
+            "seems to be CT, whose values need one scale for all scans, but NIfTI does not say",
+            "Give a window in the task that sites share, such as init --pixel-range -1000 1000",
+        )
+    is_placed = file.header["sform_code"] or file.header["qform_code"]
+    steps = file.affine[:3, 2::-1].T * _RAS_TO_LPS if is_placed else None
+    scale = Scale(settings.pixel_range, is_window=True)
+    return Scan(shape[::-1], lambda places: values[list(places)], scale, steps)
