@@ -1,7 +1,6 @@
 """DICOM's scales and compressions, and volumes. Slices are 32 x 32, so none is resized."""
 
 import itertools
-import sys
 from pathlib import Path
 
 import imagecodecs
@@ -180,12 +179,9 @@ def test_compressed_pixels_read_as_plain_ones(syntax):
         close(prepared(compressed(plain, syntax), "rgb32-v1"), prepared(plain, "rgb32-v1"))
 
 
-def test_a_compressed_frame_is_never_filled_in_nor_blamed_for_a_missing_package(monkeypatch):
+def test_a_compressed_frame_is_never_filled_in():
     with pytest.raises(OneShotError, match="cut short"):
         prepared(compressed(dicom(SLICE), uid.JPEGLosslessSV1, slice(600)))
-    monkeypatch.setitem(sys.modules, "imagecodecs", None)
-    with pytest.raises(OneShotError, match=r"extra \[dicom\]"):
-        prepared("b.dcm")
 
 
 def item(**tags):

@@ -56,7 +56,7 @@ def read(path: Path, settings: Images) -> Scan:
         raise ValueError("it is a segmentation of another scan")
     shape = max(int(file.get("NumberOfFrames") or 1), 1), file.Rows, file.Columns
     check_size(shape, path)
-    dicom_codecs.install(file.file_meta.TransferSyntaxUID, path)
+    dicom_codecs.install(file.file_meta.TransferSyntaxUID)
     if shape[0] > 1:
         order, steps = _placed(file, shape[0], path)
     else:

@@ -5,7 +5,6 @@ over the files that Pillow decodes. This plugin is tried last, so those keep the
 """
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from oneshotfl.common.extras import needed
@@ -13,18 +12,16 @@ from oneshotfl.common.extras import needed
 _JPEG = [f"1.2.840.10008.1.2.4.{number}" for number in (51, 57, 70)]
 _JPEG_LS = [f"1.2.840.10008.1.2.4.{number}" for number in (80, 81)]
 _JPEG_2000 = [f"1.2.840.10008.1.2.4.{number}" for number in (90, 91, 201, 202, 203)]
-_PILLOW_TRIES = (_JPEG[0], *_JPEG_2000[:2])
 _END = b"\xff\xd9"
 DECODER_DEPENDENCIES = dict.fromkeys([*_JPEG, *_JPEG_LS, *_JPEG_2000], ("imagecodecs",))
 
 
-def install(syntax: str | None, path: Path) -> None:
+def install(syntax: str) -> None:
+    from pydicom.pixels.decoders.base import get_decoder
+
     if syntax in DECODER_DEPENDENCIES:
-        if syntax not in _PILLOW_TRIES:
-            needed("imagecodecs", "dicom", path)
-        decoder = needed("pydicom.pixels", "dicom", path).get_decoder(syntax)
         with suppress(ValueError):  # it is there already
-            decoder.add_plugin("oneshotfl", (__name__, "decode_frame"))
+            get_decoder(syntax).add_plugin("oneshotfl", (__name__, "decode_frame"))
 
 
 def is_available(syntax: str) -> bool:
@@ -32,7 +29,7 @@ def is_available(syntax: str) -> bool:
 
 
 def decode_frame(stream: bytes, runner: Any) -> bytes:
-    codecs = needed("imagecodecs", "dicom", "DICOM")
+    codecs = needed("imagecodecs", "torch", "DICOM")
     # With this much room, a stream that claims a larger picture than its file does is refused.
     room = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * 4)
     if _END not in stream.rstrip(b"\0\xff")[-16:]:  # decoders would fill in the rest

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -17,7 +17,7 @@ from oneshotfl.data.folders import walk
 from oneshotfl.data.groups import Groups, is_pattern
 from oneshotfl.data.pictures.decoding import is_picture, is_picture_file, stem_of
 from oneshotfl.data.source import DataSource
-from oneshotfl.data.tables.cells import is_missing, text_of
+from oneshotfl.data.tables.cells import Cell, is_missing, text_of
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import is_table, read_sheet
 from oneshotfl.data.tables.identifiers import columns_for, identifier_in
@@ -30,7 +30,7 @@ _FILES = re.compile("file|image|img|path|picture|photo|scan", re.I)
 _PREDICTIONS = ["id", "label", "confidence", "unknown"]
 
 People = Callable[[Sequence[str]], Groups | None]
-"""Takes pictures, and says whose a list holds them to be."""
+"""From the names of pictures to the person whom a list gives for each."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _group_place(sheet: Sheet, source: DataSource) -> int | None:
 
 
 def _has_only_groups(sheet: Sheet, source: DataSource) -> bool:
-    """Beside the files. The folders are then the classes."""
+    """Whether its only other column holds the groups. The folders are then the classes."""
     return len(sheet.header) == 2 and sheet.has(source.group_setting or source.usual_group or "\0")
 
 
@@ -120,6 +120,11 @@ def list_at(source: DataSource, path: Path, *, labelled: bool) -> PictureList:
     if source.id_column is not None:
         raise OneShotError("--id", "does not apply to pictures, whose id is a path", "Leave it out")
     fetch_neighbours(path)
+    return _resolved(source, path, *_opened(source, path), labelled=labelled)
+
+
+def _opened(source: DataSource, path: Path) -> tuple[Sheet, int, "_Finder"]:
+    """The list, its column of files, and the pictures that lie beside it."""
     sheet, folder = _sheet(source, path), path.parent
     finder = _Finder([name for name in walk(folder) if is_picture_file(folder / name)])
     if (column := finder.column_in(sheet, source)) is None:
@@ -128,18 +133,15 @@ def list_at(source: DataSource, path: Path, *, labelled: bool) -> PictureList:
             "names no picture in its own folder or below it",
             "Put the list beside its pictures, and give their paths from there",
         )
-    return _resolved(source, path, sheet, column, finder, labelled=labelled)
+    return sheet, column, finder
 
 
 def cells_of(source: DataSource, path: Path, files: Sequence[str], name: str) -> list[str]:
     """Another column of the list, for each of these pictures."""
-    sheet, folder = _sheet(source, path), path.parent
-    finder = _Finder([file for file in walk(folder) if is_picture_file(folder / file)])
-    listed = sheet.columns[finder.column_in(sheet, source) or 0]
+    sheet, column, finder = _opened(source, path)
     cells = sheet.columns[sheet.places([name], "Name one of those")[0]]
-    pairs = zip(map(finder.find, map(text_of, listed)), cells, strict=True)
-    by_file = {min(found): text_of(cell) for found, cell in pairs if len(found) == 1}
-    return [by_file[file] for file in files]
+    rows = finder.rows_in(sheet.columns[column])
+    return [text_of(cells[rows[file]]) for file in files]
 
 
 def write_list(folder: Path, files: Sequence[str], labels: Labels, people: Groups | None) -> None:
@@ -151,8 +153,7 @@ def write_list(folder: Path, files: Sequence[str], labels: Labels, people: Group
 def _people(
     sheet: Sheet, column: int, finder: "_Finder", taken: list[str], files: Sequence[str]
 ) -> Groups | None:
-    found = (finder.find(text_of(cell)) for cell in sheet.columns[column])
-    places = {min(own): row for row, own in enumerate(found) if len(own) == 1}
+    places = finder.rows_in(sheet.columns[column])
     blank = replace(sheet, columns=[[*cells, None] for cells in sheet.columns])  # for the unlisted
     rows = np.array([places.get(file, -1) for file in files])
     return identifier_in(blank, rows, [sheet.header[column], *taken], {})
@@ -192,6 +193,11 @@ class _Finder:
         starts = range(len(parts) if re.match("/|[a-zA-Z]:/", path) else 1)
         ends = ("/".join(parts[start:]) for start in starts)
         return next((self._loose[end] for end in ends if end in self._loose), set())
+
+    def rows_in(self, cells: Iterable[Cell]) -> dict[str, int]:
+        """The row of each picture that one of these cells names unambiguously."""
+        found = (self.find(text_of(cell)) for cell in cells)
+        return {min(own): row for row, own in enumerate(found) if len(own) == 1}
 
     def column_in(self, sheet: Sheet, source: DataSource) -> int | None:
         """The column that names the pictures. Row numbers can name 1.png and 2.png too."""

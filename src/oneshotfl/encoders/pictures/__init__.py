@@ -1,4 +1,4 @@
-"""The built-in encoders of pictures, and tiling, by which a small detail survives."""
+"""The built-in encoders of pictures, and tiling, which keeps small details."""
 
 from collections.abc import Callable
 from typing import Any

@@ -47,7 +47,7 @@ _LEADING = max(channels for _, channels in BRANCHES.values())
 _CHOSEN_AT_ONCE = 128
 WHITENED = {"first": 400, "cell": 1000, "area": 600}
 _MEAN_WEIGHT = 0.7
-"""Of a map's mean over the picture, which is much the same for all of a site's pictures."""
+"""Scales down a map's mean over the picture, which hardly varies within a site."""
 
 
 @cache
@@ -196,9 +196,9 @@ class LayerEncoder:
 
 
 def _whitened(layers: Layers, places: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
-    """Fewer coefficients, of more even variance: noise falls on all alike, and hides faint ones.
+    """Fewer coefficients, of more even variance, since privacy noise hides those that vary little.
 
-    The full choice scales by variance^−0.2 on the synthetic pictures, and this by the square.
+    The full choice scales by variance^−0.2 on the synthetic pictures, and this by variance^−0.4.
     """
     chosen, start = [], 0
     for name, count in WHITENED.items():

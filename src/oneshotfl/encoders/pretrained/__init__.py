@@ -35,9 +35,9 @@ def pretrained_encoder(weights: Weights, task: Task, name: str, running: Running
         both = TableEncoder(task.table, features, OnDevice(encode, device))
         return Encoder(model.features + both.share * bool(both.boundary), weights.fingerprint, both)
 
-    def both_ways(images: Tensor) -> Tensor:
+    def with_mirror(images: Tensor) -> Tensor:
         both = encode(torch.cat([images, images.flip(-1)]))
         return functional.normalize(both.unflatten(0, (2, -1)).sum(0), dim=1)
 
-    whole = tiled(both_ways if task.images.mirror else encode, task.images)
+    whole = tiled(with_mirror if task.images.mirror else encode, task.images)
     return Encoder(model.features, weights.fingerprint, OnDevice(whole, device))

@@ -23,7 +23,7 @@ from oneshotfl.encoders.pretrained.onnx_file import OnnxFile
 from oneshotfl.storage.output import replacing
 
 Rows = Sequence[tuple[Tensor, ...]]
-_LEAST_LIKENESS = 0.9
+_LEAST_COSINE = 0.9
 _STEPS = 64
 
 
@@ -45,7 +45,7 @@ def int8_copy(
         for package in ("onnx", "onnxruntime", "onnxscript"):
             needed(package, "export", "--fast")
         with tempfile.TemporaryDirectory() as folder, blamed_on(subject):
-            made = _made(_Traced(owner, run).eval(), rows(), Path(folder))
+            made = _exported(_Traced(owner, run).eval(), rows(), Path(folder))
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as stream:
                 stream.write(made.read_bytes())
@@ -58,7 +58,8 @@ def _runner(path: Path) -> Callable[..., Tensor]:
     return lambda *given: functional.normalize(file(dict(zip(file.inputs, given, strict=True))))
 
 
-def _made(module: _Traced, rows: Rows, folder: Path) -> Path:
+def _exported(module: _Traced, rows: Rows, folder: Path) -> Path:
+    """Half of the rows calibrate the copy, and the others test it."""
     plain, small = folder / "plain.onnx", folder / "int8.onnx"
     is_text = rows[0][0].dim() == 2
     lengths = (tuple({1: torch.export.Dim.DYNAMIC} for _ in rows[0]),) if is_text else None
@@ -67,8 +68,8 @@ def _made(module: _Traced, rows: Rows, folder: Path) -> Path:
         _quantise(plain, small, rows[::2])
         runs = (module.run, _runner(small))
         exact, rounded = (torch.cat([run(*row) for row in rows[1::2]]) for run in runs)
-    likeness = torch.cosine_similarity(exact - exact.mean(0), rounded - exact.mean(0)).mean()
-    if likeness >= _LEAST_LIKENESS:
+    cosine = torch.cosine_similarity(exact - exact.mean(0), rounded - exact.mean(0)).mean()
+    if cosine >= _LEAST_COSINE:
         return small
     warn("--fast: 8 bits would change this encoder's features too much, so it keeps 32.")
     return plain
@@ -116,7 +117,7 @@ def _rounded(kernels: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def sample_pictures(side: int) -> Rows:
-    """Ever closer views of the two photographs that come with scikit-learn."""
+    """Crops of many sizes from the two photographs that come with scikit-learn."""
     from sklearn.datasets import load_sample_images
 
     photographs, rng, views = load_sample_images().images, np.random.default_rng(0), []

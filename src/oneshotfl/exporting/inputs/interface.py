@@ -26,7 +26,7 @@ Probe = tuple[Feed, NDArray[np.float32]]
 class Example(NamedTuple):
     tensor: Tensor
     free_axes: int = 1
-    """How many, from the first."""
+    """How many of its leading axes may have any length."""
 
 
 class Inputs(nn.Module, ABC):

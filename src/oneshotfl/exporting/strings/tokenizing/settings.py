@@ -6,7 +6,7 @@ Settings = dict[str, Any]
 
 
 class UnsupportedError(Exception):
-    """Names a part that has no twin here."""
+    """Names a part of a tokenizer that is not implemented in ONNX."""
 
 
 def refuse_options(settings: Settings, *names: str) -> None:
