@@ -12,11 +12,8 @@ import numpy as np
 
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.extras import MissingExtraError, needed
-from oneshotfl.data import npz
+from oneshotfl.data import Items, Joined, npz, parts_of
 from oneshotfl.data.folders import walk
-from oneshotfl.data.items import Items
-from oneshotfl.data.joined import Joined
-from oneshotfl.data.memory import parts_of
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.pictures.decoding import decode, is_picture_file
 from oneshotfl.data.pictures.lists import list_at

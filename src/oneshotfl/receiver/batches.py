@@ -25,8 +25,7 @@ from oneshotfl.methods.ridge.sums import (
 )
 from oneshotfl.privacy.helper import Opened, deviations
 from oneshotfl.privacy.masks import add_mask, from_fixed_point, masked_total
-from oneshotfl.receiver.gathering import Request as Selection
-from oneshotfl.receiver.gathering import gathered, sites_named
+from oneshotfl.receiver.gathering import Selection, gathered, sites_named
 from oneshotfl.storage.guards import Kind, check_output
 from oneshotfl.storage.output import PathLike, write_text
 from oneshotfl.storage.transfers import Transfers

@@ -13,7 +13,7 @@ from oneshotfl.methods import family_for
 from oneshotfl.methods.interface import Choices
 from oneshotfl.receiver.assembly import write_model
 from oneshotfl.receiver.batches import unmasked
-from oneshotfl.receiver.gathering import Request, gathered, sites_named
+from oneshotfl.receiver.gathering import Selection, gathered, sites_named
 from oneshotfl.receiver.harm import Trial
 from oneshotfl.receiver.renaming import Names, warn_of_lookalikes
 from oneshotfl.receiver.thresholds import ByClass, WantedThresholds
@@ -98,8 +98,8 @@ def combine(
         )
         sources = [sourced(data, None, read, skip_unreadable) for data in sources]
         thresholds = WantedThresholds.checked(threshold, sensitivity, rows)
-        request = Request(choices, sites_named(without), newest, roster, mapping, names)
-        with thresholds.added(path, device) as draft, gathered(paths, request) as given:
+        selection = Selection(choices, sites_named(without), newest, roster, mapping, names)
+        with thresholds.added(path, device) as draft, gathered(paths, selection) as given:
             _warn_of_exact(given)
             sites = family_for(given[0]).usable(given)
             for option, value in {"--validate": validate, "--cap": cap}.items():

@@ -1,4 +1,4 @@
-"""The site files for one request: those given, and from any hub only those that it needs."""
+"""The site files for one command: those given, and from any hub only those that it needs."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,7 +23,7 @@ from oneshotfl.storage.transfers import Transfers
 
 
 @dataclass(frozen=True)
-class Request:
+class Selection:
     choices: Choices
     without: Sequence[str] = ()
     newest: bool = False
@@ -32,38 +32,41 @@ class Request:
     classes: Sequence[str] | None = None
 
 
+Request = Selection
+
+
 def sites_named(without: str | Iterable[str]) -> list[str]:
     return [without] if isinstance(without, str) else list(without)
 
 
 @contextmanager
-def gathered(paths: Sequence[PathLike], request: Request) -> Iterator[list[StoredFile]]:
+def gathered(paths: Sequence[PathLike], selection: Selection) -> Iterator[list[StoredFile]]:
     """Checked and renamed. Files from a store last only as long as this does."""
     hubs = [Place(path) for path in paths if is_url(path) or os.path.isdir(path)]  # noqa: PTH112
     if not hubs:
-        sites = open_sites(paths, request.without, request.newest, request.roster)
-        yield renamed(sites, request.mapping)
+        sites = open_sites(paths, selection.without, selection.newest, selection.roster)
+        yield renamed(sites, selection.mapping)
         return
     if len(paths) > 1:
         raise OneShotError(
             str(hubs[0]), "is a folder among other files", "Give one hub, or only files"
         )
     with Transfers() as transfers:
-        entries = _needed(hubs[0], request)
+        entries = _needed(hubs[0], selection)
         sites = open_sites(
-            [transfers.fetched(entry.place) for entry in entries], roster=request.roster
+            [transfers.fetched(entry.place) for entry in entries], roster=selection.roster
         )
         for site, entry in zip(sites, entries, strict=True):
             if site.digest != entry.header.digest:
                 raise OneShotError(site.path, "changed while in use", "Run the command again")
         held = [name for site in sites for name in site.card.classes]
-        mapping = {str(old): str(new) for old, new in (request.mapping or {}).items()}
+        mapping = {str(old): str(new) for old, new in (selection.mapping or {}).items()}
         yield renamed(sites, {old: new for old, new in mapping.items() if not absent([old], held)})
 
 
-def _needed(hub: Place, request: Request) -> list[Entry]:
+def _needed(hub: Place, selection: Selection) -> list[Entry]:
     entries, faults = read_hub(hub)
-    leaving = set(map(slug_of, request.without))
+    leaving = set(map(slug_of, selection.without))
     if problems := [fault for slug, fault in faults if slug not in leaving]:
         raise OneShotError(
             str(hub),
@@ -74,23 +77,23 @@ def _needed(hub: Place, request: Request) -> list[Entry]:
     if not entries:
         raise OneShotError(str(hub), "holds no site's file", "Check it, or publish first")
     unreadable = {slug for slug, _ in faults} - {slug_of(entry.site_key) for entry in entries}
-    without = [name for name in request.without if slug_of(name) not in unreadable]
+    without = [name for name in selection.without if slug_of(name) not in unreadable]
     headers = withdrawn([entry.header for entry in entries], without)
-    if request.roster is not None:  # a forged newer file must not hide a site's real one
-        check_signers(headers, read_roster(request.roster))
-    headers = renamed(headers, request.mapping)
-    if request.classes is not None:
-        headers = _serving(headers, request.classes, request.choices)
+    if selection.roster is not None:  # a forged newer file must not hide a site's real one
+        check_signers(headers, read_roster(selection.roster))
+    headers = renamed(headers, selection.mapping)
+    if selection.classes is not None:
+        headers = _serving(headers, selection.classes, selection.choices)
     digests = {header.digest for header in headers}
     return [entry for entry in entries if entry.header.digest in digests]
 
 
 def _serving(
-    headers: list[StoredFile], request: Sequence[str], choices: Choices
+    headers: list[StoredFile], wanted: Sequence[str], choices: Choices
 ) -> list[StoredFile]:
     task = headers[0].card.task
     offered = join_names((name for header in headers for name in header.card.classes), task.classes)
-    classes = requested(request, offered, task)
+    classes = requested(wanted, offered, task)
     holders = [fitting(h)[0] for h in headers if overlap(h.card.classes, classes)]
     if len({header.card.family for header in holders}) > 1:
         return holders  # to be refused, with the option that would mend it

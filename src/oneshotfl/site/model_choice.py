@@ -15,7 +15,7 @@ from oneshotfl.formats.task import Task
 from oneshotfl.methods import family_of
 from oneshotfl.methods.ridge.sums import suits_quadratic
 
-_CURVED = "table-v2"
+_WAVES = 256
 _LEAST_ROWS, _MOST_ROWS = 50, 2000
 _PENALTIES = (0.01, 0.1, 1, 10)
 _CLEAR_SHARE, _CLEAR_GAIN = 0.25, 0.1
@@ -47,12 +47,18 @@ def _curves_gain(task: Task, sample: Dataset) -> float:
         return 0.5
     rows = np.concatenate([batch[chosen[at]] for at, batch in sample.batches("Trying encoders")])
     targets = np.eye(labels.max() + 1)[labels]
-    straight, curved = (
-        _unexplained(load_encoder(one).encode(rows).astype(float), targets)
-        for one in (task, task.model_copy(update={"encoder": _CURVED}))
-    )
+    columns = load_encoder(task).encode(rows).astype(float)
+    straight, curved = (_unexplained(one, targets) for one in (columns, _with_waves(columns)))
     needed = max(_CLEAR_SHARE * straight, _CLEAR_GAIN)
     return (straight - curved) / needed / min(1, math.sqrt(_SMALL_SAMPLE / len(sample)))
+
+
+def _with_waves(columns: Floats) -> Floats:
+    """Adds random Fourier features (Rahimi and Recht, 2007), as wide as the rows' own spread."""
+    rng, spread = np.random.default_rng(0), math.sqrt(columns.var(0).sum()) or 1
+    frequencies = rng.normal(size=(columns.shape[1], _WAVES)) * rng.uniform(1, 2, _WAVES) / spread
+    waves = np.cos(columns @ frequencies + rng.uniform(0, 2 * math.pi, _WAVES))
+    return np.hstack([columns, waves / math.sqrt(_WAVES / 2)])
 
 
 def _unexplained(features: Floats, targets: Floats) -> float:

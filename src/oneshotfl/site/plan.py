@@ -3,6 +3,7 @@
 `check` describes a plan, `train` carries it out, and `simulate` makes one for each site.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from oneshotfl.common.names import absent
 from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, Dataset, Grouping, open_data, sheet_of, sourced
 from oneshotfl.data.class_choice import ClassChoice
+from oneshotfl.data.dataset import may_repeat
 from oneshotfl.data.forms import holds_table
 from oneshotfl.data.groups import GIVEN
 from oneshotfl.data.overlap import RowPrints
@@ -144,6 +146,14 @@ class Plan:
         return with_people(
             self._opened, self.prints, self.task, is_chosen=self.options.group is not None
         )
+
+    @cached_property
+    def twins(self) -> list[list[int]]:
+        """Each set of rows that are equal once prepared."""
+        digests, equal = self.prints.digests, defaultdict(list)
+        for row, digest in enumerate(digests if may_repeat(digests) else ()):
+            equal[digest].append(row)
+        return [rows for rows in equal.values() if len(rows) > 1]
 
     @cached_property
     def outside(self) -> Dataset | None:

@@ -183,8 +183,8 @@ def _tried(task: Task, source: DataSource, *, labelled: bool) -> Dataset:
         pass
     if modality_of(task).has_scales and len(dataset.labels.classes) == 1:
         warn(f"{dataset.name}: has one class, whose scales may not suit the others. Review them.")
-    for doubt in unsupported_labels(dataset, task) if dataset.known_labels else ():
-        warn(f"{dataset.name}: {doubt}")
+    for finding in unsupported_labels(dataset, task) if dataset.known_labels else ():
+        warn(f"{dataset.name}: {finding}")
     return dataset
 
 

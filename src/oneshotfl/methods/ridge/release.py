@@ -7,7 +7,6 @@ noisy sum to steer by, so all use one centre, which the task gives.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -39,16 +38,6 @@ _FAR = 1.4
 """In radii from a task's centre."""
 _LEAST_SPREAD, _LEAST_CENTRE = 0.02, 0.02
 """As squared lengths."""
-
-
-@dataclass(frozen=True)
-class SentSums:
-    """About the origin, so that they add up across sites."""
-
-    gram: Array
-    class_sums: Array
-    noise: dict[str, float]
-    """The deviation on the class sums, and on the diagonal of `gram`."""
 
 
 def release_sums(data: Dataset, task: Task, options: SiteOptions) -> None:
@@ -118,8 +107,14 @@ def with_centre(task: Task, sample: Dataset, secret: Secret) -> Task:
 
 
 def site_payload(task: Task, released: Released, public: Public) -> Payload:
-    sums, counts, steps, seals = sums_of(released), released.counts, None, None
-    tensors = {"gram": sums.gram, "class_sums": sums.class_sums}
+    """The sums about the origin, so that they add up across sites; masked or compressed."""
+    (class_sums, deviation), counts = _class_sums(released), released.counts
+    gram = with_true_diagonal(released.values["gram"], class_sums.shape[1])
+    if "offset_sums" in released.values:
+        centres, _ = _centres(released, (class_sums, deviation))
+        gram += pack((centres.T * counts.clip(min=1)) @ centres)
+    noise = {"class_sums": deviation, "gram": math.sqrt(2) * released.deviations.get("gram", 0)}
+    tensors, steps, seals = {"gram": gram, "class_sums": class_sums}, None, None
     if isinstance(public.mask, Sealer):  # helpers add noise to the very arrays that were counted
         tensors, seals = public.mask({**released.values, "counts": counts}), public.mask.seals
     elif task.helpers:
@@ -127,26 +122,16 @@ def site_payload(task: Task, released: Released, public: Public) -> Payload:
     elif public.mask is not None:  # a share of the noise is too little to round after
         tensors = public.mask(tensors | {"counts": counts})
     elif not released.is_exact:
-        (tensors, steps), counts = compressed(tensors, sums.noise), counts.round()
+        (tensors, steps), counts = compressed(tensors, noise), counts.round()
     details = Sums(
         fingerprint=task.fingerprint or built_in(task, "--encoder")[1],
-        features=sums.class_sums.shape[1],
-        noise=None if released.is_exact else sums.noise,
+        features=class_sums.shape[1],
+        noise=None if released.is_exact else noise,
         steps=steps,
         counts=None if public.mask else tuple(counts.tolist()),
         seals=seals,
     )
     return Payload(details, tensors)
-
-
-def sums_of(released: Released) -> SentSums:
-    class_sums, deviation = _class_sums(released)
-    gram = with_true_diagonal(released.values["gram"], class_sums.shape[1])
-    if "offset_sums" in released.values:
-        centres, _ = _centres(released, (class_sums, deviation))
-        gram += pack((centres.T * released.counts.clip(min=1)) @ centres)
-    noise = {"class_sums": deviation, "gram": math.sqrt(2) * released.deviations.get("gram", 0)}
-    return SentSums(gram, class_sums, noise)
 
 
 def _products_share(accountant: Accountant, features: int) -> float:
@@ -181,8 +166,8 @@ def _centres(released: Released, sums: tuple[Array, float] | None = None) -> tup
     centres = denoised(class_sums, np.full(len(counts), deviation**2), counts) / counts[:, None]
     centres /= np.linalg.norm(centres, axis=1, keepdims=True).clip(min=1)
     # A count that came out too low makes its centre seem too long, and its rows too close.
-    trust = (1 - released.deviations["counts"] / counts).clip(min=0) ** 2
-    spread = 1 - np.average(trust * np.square(centres).sum(1), weights=counts)
+    reliability = (1 - released.deviations["counts"] / counts).clip(min=0) ** 2
+    spread = 1 - np.average(reliability * np.square(centres).sum(1), weights=counts)
     return centres, math.sqrt(min(1, spread + _LEAST_SPREAD))
 
 
