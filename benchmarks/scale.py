@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import re
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,11 +24,14 @@ FLAT = 1.2
 
 
 def grow(name: str, works: Sequence[Work], most_gib: float = 2, *, is_flat: bool = False) -> None:
-    """The small and the large piece of work, each in a new process so that its peak is its own."""
+    """The small and the large piece of work, each in a new process so that its peak is its own.
+
+    Work that `is_flat` should need constant memory. It has one thread, and is timed by processor.
+    """
     measured = []
     for work in works:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            measured.append(pool.apply(_seconds_and_peak, (work,)))
+            measured.append(pool.apply(_seconds_and_peak, (work, is_flat)))
     (small, _), (large, _) = measured
     show(f"{name}, times as long", large / small, most=LINEAR, note=f"{small:.1f} s, {large:.1f} s")
     peaks = [peak for _, peak in measured]
@@ -37,8 +41,9 @@ def grow(name: str, works: Sequence[Work], most_gib: float = 2, *, is_flat: bool
         show(f"{name}, times the memory", peaks[1] / peaks[0], most=FLAT, note=note)
 
 
-def _seconds_and_peak(work: Work) -> tuple[float, float]:
-    seconds = timed(work)()
+def _seconds_and_peak(work: Work, by_processor: bool) -> tuple[float, float]:
+    started, seconds = time.process_time(), timed(work)()
+    seconds = time.process_time() - started if by_processor else seconds
     peak = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     return seconds, int(peak[0]) / 2**20
 

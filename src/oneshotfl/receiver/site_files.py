@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from oneshotfl.common.errors import OneShotError, name_of, warn
@@ -12,7 +13,8 @@ from oneshotfl.common.names import name_key
 from oneshotfl.common.progress import working
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.formats.container import StoredFile, tensors_digest
-from oneshotfl.formats.task import read_roster
+from oneshotfl.formats.migrations import agreed_preparation
+from oneshotfl.formats.task import Task, read_roster
 from oneshotfl.methods import family_for, open_checked
 from oneshotfl.methods.ridge.plausibility import check_plausible
 from oneshotfl.receiver.trust import check_masked_set, check_signers, refuse_masked
@@ -36,9 +38,13 @@ def open_sites(
 ) -> list[StoredFile]:
     """The files that are to count, in the order given: all whole, none twice, and in agreement."""
     files, faults = [], list[OneShotError]()
+    tasks: dict[str, Task] = {}
     for path in paths:
         with _noting(faults):
-            files.append(open_site_file(path))
+            file = open_site_file(path)
+            # A task is most of a card, so all files of one task share a single copy.
+            task = tasks.setdefault(file.card.task.model_dump_json(), file.card.task)
+            files.append(replace(file, card=file.card.model_copy(update={"task": task})))
     if faults:  # the others are checked too, so that one message names all that are bad
         leaving = set(map(name_key, without))
         staying = [file for file in files if _site_key(file) not in leaving]
@@ -131,13 +137,13 @@ def _warn_of_one_origin(files: Sequence[StoredFile]) -> None:
     """One machine may play several sites. Names say that it does; without them, nothing can."""
     origins = Counter(file.site.origin for file in files)
     suspects = {file.site.origin for file in files if file.site.name is None} - {None}
-    if twins := [
+    if alike := [
         name_of(file.path)
         for file in files
         if file.site.origin in suspects and origins[file.site.origin] > 1
     ]:
         warn(
-            f"{listing(twins, 3)} were written on one machine, and may be from the same site. Its "
+            f"{listing(alike, 3)} were written on one machine, and may be from the same site. Its "
             "people would then count twice, at a larger ε. Give one file for each site, and have "
             "sites name themselves with --site."
         )
@@ -159,10 +165,10 @@ def _disagreements(files: Sequence[StoredFile]) -> list[OneShotError]:
     tasks = [file.card.task for file in files]
     # One set of weights may go by several names, and one name may have had several.
     names = {task.fingerprint: task.encoder for task in tasks}
-    settings = [task.agreed_settings() for task in tasks]
+    by_task = {id(task): task.agreed_settings() for task in tasks}
+    settings = [by_task[id(task)] for task in tasks]
     for task, setting in zip(tasks, settings, strict=True):
-        if task.images.preparation == "rgb32-v1" and any(t.images.is_second for t in tasks):
-            setting["images.preparation"] = "rgb-v2"  # they differ only in how scans are scaled
+        setting["images.preparation"] = agreed_preparation(task, tasks)
         if task.fingerprint is not None:
             setting["--encoder"] = f"{names[task.fingerprint]} (weights {task.fingerprint:.12})"
     for option in dict.fromkeys(option for setting in settings for option in setting):

@@ -6,6 +6,7 @@ from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.names import absent, name_key
 from oneshotfl.common.wording import listing
 from oneshotfl.formats.container import StoredFile
+from oneshotfl.formats.migrations import lacks_its_share
 from oneshotfl.formats.roster import Roster
 
 
@@ -44,12 +45,12 @@ def check_masked_set(files: Sequence[StoredFile]) -> None:
     if (secure := files[0].card.task.secure) is None:
         return
     check_signers(files, secure, "its task")
-    newest = max(file.card.format for file in files)
+    cards = [file.card for file in files]
     expected = list(map(name_key, files[0].card.task.listed))
     for file in files:
         if list(map(name_key, file.card.classes)) != expected:
             raise file.refusal("its classes are not those of its task")
-        if secure.colluding is not None and file.card.noise and file.card.format < min(3, newest):
+        if lacks_its_share(file.card, cards):
             raise OneShotError(
                 file.path,
                 "is from an earlier release, which added a smaller share of the noise",
