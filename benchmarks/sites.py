@@ -1,18 +1,20 @@
 """Sites that differ: accuracy on the classes that a site lacked, and what unlabelled rows mend.
 
-Of each class at each site, 40% of the rows can be trained on, 30% are unlabelled, and 30% are test
-rows. Each seed draws the first two parts again, and the classes that each site holds.
+Each site is a folder of class folders, or an .npz of embeddings x and labels y. Of its rows, 40%
+can be trained on, 30% are unlabelled and 30% are test rows. Each seed draws those parts again, and
+the classes that each site holds. The unlabelled and test rows come in several mixes of classes.
 """
 
 import argparse
 import math
+import os
 import tempfile
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 import oneshotfl
 from oneshotfl.data import open_data
@@ -22,119 +24,75 @@ from oneshotfl.methods import settle_task
 MIXES = {
     "even": lambda classes: np.ones(classes),
     "ten to one": lambda classes: np.geomspace(1, 0.1, classes),
-    "one common": lambda classes: np.r_[1, np.full(classes - 1, 0.1)],
     "only two": lambda classes: np.r_[1, 1, np.zeros(classes - 2)],
 }
 
 
-def encoded(folder: Path, task: Path) -> tuple[np.ndarray, np.ndarray]:
-    settings, _ = settle_task(task)
-    encode = load_encoder(settings, torch.device("cpu")).encode
-    data = open_data(folder, settings, labelled=True)
-    x = torch.cat([encode(rows) for _, rows in data.batches("Encoding rows", 32)])
-    return x.numpy(), np.array(data.labels.classes)[data.labels.indices]
+def encoded(site: Path, encoder: str, folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    if site.is_file():
+        return np.load(site)["x"], np.load(site)["y"]
+    task, _ = settle_task(oneshotfl.init(site, folder / "task.toml", encoder=encoder, force=True))
+    encode, data = load_encoder(task, "cpu").encode, open_data(site, task, labelled=True)
+    x = np.concatenate([encode(rows) for _, rows in data.batches("Encoding rows", 32)])
+    return x, np.array(data.labels.classes)[data.labels.indices]
 
 
-def divided(data, rng, share):
-    """`share` of each class, which may be a dict by class, and the rest."""
-    x, y = data
-    first = np.zeros(len(y), bool)
-    for name in np.unique(y):
-        rows = rng.permutation(np.flatnonzero(y == name))
-        first[rows[: round(len(rows) * (share[name] if isinstance(share, dict) else share))]] = True
-    return (x[first], y[first]), (x[~first], y[~first])
-
-
-def dealt(parts, rng):
-    x, y = map(np.concatenate, zip(*parts, strict=True))
-    return [(x[rows], y[rows]) for rows in np.array_split(rng.permutation(len(y)), len(parts))]
-
-
-def warned(word, function, *arguments):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = function(*arguments)
-    return result, any(word in str(warning.message) for warning in caught)
-
-
-def trial(parts, trainers, hold, exact, rng, folder):
-    """A record for each mix of classes and each site that is tested."""
-    classes = rng.permutation(np.unique(np.concatenate([y for (_, y), _ in parts])))
-    step, files, sources = math.ceil(len(classes) / trainers), [], []
-    for place, (own, test) in enumerate(parts):
-        held = np.roll(classes, -step * place)[:hold] if place < trainers else []
-        (x, y), unlabelled = divided(own, rng, 4 / 7 if place < trainers else 0)
-        if place < trainers:
-            rows, path = np.isin(y, held), folder / f"{place}.safetensors"
-            options = {"site": str(place), "exact": exact, "allow_small_classes": True}
-            files.append(oneshotfl.train((x[rows], y[rows]), path, **options))
-        sources.append((unlabelled, test, held))
-    plain, confounded = warned("confounded", oneshotfl.combine, files, folder / "plain")
-
-    def adapted(rows):
-        enough = [x for x in rows if len(x) >= 20]
-        return oneshotfl.combine(files, folder / "adapted", unlabelled=enough)
-
-    def is_right(model, test):
-        return np.array(oneshotfl.predict(model, test[0]).labels) == test[1]
-
-    for mix, shares_of in MIXES.items():
-        shares = [
-            dict(zip(rng.permutation(classes), shares_of(len(classes)), strict=True))
-            for _ in sources
-        ]
-        given = [divided(one[0], rng, own)[0][0] for one, own in zip(sources, shares, strict=True)]
-        together = adapted(given)
-        answers = [is_right(together, test) for _, test, _ in sources]
-        for place, (_, test, held) in enumerate(sources):
-            unlike = warned("unlike every site", oneshotfl.predict, plain, test[0])[1]
-            weights, is_held = np.array([shares[place][y] for y in test[1]]), np.isin(test[1], held)
-            right = {
-                "plain": is_right(plain, test),
-                "adapted": answers[place],
-                "by itself": is_right(adapted([given[place]]), test),
-            }
-            for rows, chosen in {"all": True, "held": is_held, "lacked": ~is_held}.items():
-                if (own := weights * chosen).any() and (rows == "all" or mix == "even"):
-                    yield {
-                        "mix": mix,
-                        "tested": f"{rows} classes" if place < trainers else "new site",
-                        **{name: 100 * own @ is_one / own.sum() for name, is_one in right.items()},
-                        "confounded": 100 * confounded,
-                        "unlike": 100 * unlike,
-                    }
+def trial(sites, trainers, hold, exact, rng, folder):
+    """A record for each site, mix of classes and kind of test row."""
+    os.environ["ONESHOTFL_STATE"] = tempfile.mkdtemp(dir=folder)
+    classes = rng.permutation(np.unique(sites[0][1])).tolist()
+    task = oneshotfl.init(sites[0], folder / "task.toml", classes=classes, exact=exact, force=True)
+    step, consent = (
+        math.ceil(len(classes) / trainers),
+        {"exact": exact, "allow_small_classes": exact},
+    )
+    holdings = [
+        np.roll(classes, -step * at)[:hold] if at < trainers else [] for at in range(len(sites))
+    ]
+    parts, files = [np.digitize(rng.random(len(y)), [0.4, 0.7]) for _, y in sites], []
+    for at, (x, y) in enumerate(sites[:trainers]):
+        own = (parts[at] == 0) & np.isin(y, holdings[at])
+        files.append(
+            oneshotfl.train((x[own], y[own]), folder / f"{at}", task=task, site=f"{at}", **consent)
+        )
+    shared = oneshotfl.combine(files, folder / "shared")
+    for (at, (x, y)), mix in product(enumerate(sites), MIXES):
+        share = dict(zip(rng.permutation(classes), MIXES[mix](len(classes)), strict=True))
+        shares, test = np.array([share[name] for name in y]), parts[at] == 2
+        given = parts[at] == 1 if at < trainers else ~test
+        if (given := given & (rng.random(len(y)) < shares)).sum() < 20:
+            continue
+        adapted = oneshotfl.adapt(shared, x[given], folder / "adapted", unlabelled=True)
+        right = {
+            name: np.array(oneshotfl.predict(model, x[test]).labels) == y[test]
+            for name, model in {"shared": shared, "adapted": adapted}.items()
+        }
+        is_held = np.isin(y[test], holdings[at])
+        for rows, chosen in {"all": True, "held": is_held, "lacked": ~is_held}.items():
+            if (weights := shares[test] * chosen).any() and (rows == "all" or mix == "even"):
+                found = {
+                    name: 100 * np.average(own, weights=weights) for name, own in right.items()
+                }
+                yield {"mix": mix, "classes": rows, "changed": 100 * bool(adapted.own_rows)} | found
 
 
 def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sites", type=Path, nargs="+", help="a folder of class folders each")
+    parser.add_argument("sites", type=Path, nargs="+")
     parser.add_argument("--new", type=Path, nargs="+", default=[], help="sites that do not train")
     parser.add_argument("--hold", type=int, help="classes at each site; by default, all")
-    parser.add_argument("--dealt", action="store_true", help="deal all rows out again: no shift")
     parser.add_argument("--encoder", default="facebook/dinov2-small")
     parser.add_argument("--seeds", type=int, default=5)
-    arguments = parser.parse_args(words)
-    warnings.simplefilter("ignore", oneshotfl.OneShotWarning)
-
-    records = []
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        oneshotfl.init(arguments.sites[0], folder / "task.toml", encoder=arguments.encoder)
-        data = [encoded(site, folder / "task.toml") for site in arguments.sites + arguments.new]
-        parts = [divided(rows, np.random.default_rng(0), 0.7) for rows in data]
-        if arguments.dealt:
-            sides = (dealt(side, np.random.default_rng(0)) for side in zip(*parts, strict=True))
-            parts = list(zip(*sides, strict=True))
-        for exact in (False, True):
-            for seed in range(arguments.seeds):
-                rng, sums = np.random.default_rng(seed), "exact" if exact else "default"
-                found = trial(parts, len(arguments.sites), arguments.hold, exact, rng, folder)
-                records += [{"sums": sums, "seed": seed, **record} for record in found]
-    keys = ["sums", "mix", "tested"]
-    by_seed = pd.DataFrame(records).groupby([*keys, "seed"], sort=False).mean()
-    table = by_seed.groupby(keys, sort=False).mean()
-    table["least gain"] = (by_seed["adapted"] - by_seed["plain"]).groupby(keys).min()
-    print(table.round(1).to_string())
+    arguments, records = parser.parse_args(words), []
+    with tempfile.TemporaryDirectory() as name, warnings.catch_warnings(action="ignore"):
+        sites = [encoded(s, arguments.encoder, Path(name)) for s in arguments.sites + arguments.new]
+        for exact, seed in product((False, True), range(arguments.seeds)):
+            rng, trainers = np.random.default_rng(seed), len(arguments.sites)
+            found = trial(sites, trainers, arguments.hold, exact, rng, Path(name))
+            records += [{"sums": "exact" if exact else "default", **record} for record in found]
+    every = pd.DataFrame(records).eval("gain = adapted - shared")
+    cells = every.groupby(["sums", "mix", "classes"], sort=False)
+    print(cells.mean().assign(least_gain=cells.gain.min(), runs=cells.size()).round(1).to_string())
 
 
 if __name__ == "__main__":

@@ -241,15 +241,16 @@ def test_simulated_files_claim_nothing_and_cannot_be_published():
 
 
 @may_warn(OWN_ROWS)
-@pytest.mark.parametrize("use", ["unlabelled", "calibrate", "distill"])
+@pytest.mark.parametrize("use", ["adapt", "calibrate", "distill"])
 def test_a_model_with_the_receivers_own_rows_is_marked(use, cli):
     site, (x, y) = oneshotfl.train(vectors(), "site"), vectors(seed=1)
-    x[:, 2] += 0.5  # or there would be nothing to adapt to
     assert oneshotfl.combine(site, "plain").card["unprotected_rows"] == []
     if use == "distill":
         marked = oneshotfl.distill("plain", x, "marked", epochs=1)
+    elif use == "adapt":
+        marked = oneshotfl.adapt("plain", (x, y), "marked")
     else:
-        marked = oneshotfl.combine(site, "marked", **{use: (x, y) if use == "calibrate" else x})
+        marked = oneshotfl.combine(site, "marked", calibrate=(x, y))
     assert marked.card["unprotected_rows"] == [use]
     for command in (["inspect", "marked"], ["publish", "marked", "hub"]):
         assert "own rows went into it with no noise" in " ".join(cli(*command)[2].split())

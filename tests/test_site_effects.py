@@ -116,6 +116,9 @@ def test_unlabelled_rows_teach_a_site_the_classes_that_it_lacked(each, exact):
     assert accuracy(adapted, lacked) > 0.9
     assert accuracy(adapted, rows("a", APART["a"], seed=2)) > 0.9
     assert f"{sum(map(len, sources))} unlabelled rows" in " ".join(adapted.discloses)
+    assert adapted.card["unprotected_rows"] == ["unlabelled"]
+    with pytest.warns(OneShotWarning, match="taken as unlabelled"):
+        assert accuracy(oneshotfl.adapt(plain, sources[0], "alone"), lacked) > 0.9
 
 
 @may_warn("is not adapted")

@@ -1,5 +1,6 @@
 """The commands that explain a model, and adapt it to a site."""
 
+import textwrap
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -9,7 +10,7 @@ from oneshotfl.cli import options, printing, terminal
 from oneshotfl.common.wording import counted, listing
 
 if TYPE_CHECKING:
-    from oneshotfl import Equation, Explanation
+    from oneshotfl import Adaptation, Equation, Explanation
 
 
 @options.sharing()
@@ -52,6 +53,12 @@ def adapt(
     model: options.ModelFile,
     data: options.Labelled,
     output: Annotated[str, options.output("The site's own model, to write.")],
+    new_rows: Annotated[
+        bool, Option("--new-rows", help="These rows took no part in training the shared model.")
+    ] = False,
+    unlabelled: Annotated[
+        bool, Option("--unlabelled", help="Read no labels, even if the rows have some.")
+    ] = False,
     json: options.Json = False,
     device: options.Device = "auto",
 ) -> None:
@@ -59,6 +66,13 @@ def adapt(
     result = oneshotfl.adapt(**given)
     if json:
         terminal.show_json(result.to_dict())
+    else:
+        _show_adaptation(result)
+
+
+def _show_adaptation(result: "Adaptation") -> None:
+    if not result.own_rows:
+        terminal.show(f"Wrote {result.path}, which is the shared model unchanged.")
         return
     terminal.show(
         f"Wrote {result.path}, adapted to {counted(result.own_rows, 'row')}. No noise protects "
@@ -67,9 +81,9 @@ def adapt(
     if result.lacked:
         terminal.show(f"It keeps the shared model's probabilities for {listing(result.lacked)}.")
     figures = {"alone": result.alone, "shared": result.shared, "adapted": result.adapted}
-    rows = [(name, f"{one.log_loss:.3f}", f"{one.accuracy:.1%}") for name, one in figures.items()]
-    terminal.show()
-    terminal.show_table(("On your held-out rows", "Log-loss", "Accuracy"), rows, 1)
+    if rows := [(n, f"{f.log_loss:.3f}", f"{f.accuracy:.1%}") for n, f in figures.items() if f]:
+        terminal.show()
+        terminal.show_table(("On your held-out rows", "Log-loss", "Accuracy"), rows, 1)
 
 
 def _show_equation(result: "Equation") -> None:
@@ -77,8 +91,8 @@ def _show_equation(result: "Equation") -> None:
 
     if result.coefficients:
         printing.table(odds_table(result))
-    else:
-        terminal.show(result.note)
+    for line in textwrap.wrap(result.note, 88):
+        terminal.show(line)
 
 
 def _show_explanation(result: "Explanation") -> None:

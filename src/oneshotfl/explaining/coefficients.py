@@ -18,12 +18,13 @@ from oneshotfl.explaining.population import Population, StandIns, Term, class_co
 from oneshotfl.formats.columns import Category, Number
 
 Z_95 = 1.96
-_PRIOR_VARIANCE, _MOST_ERROR = 25, 5
-"""For one unit of a feature. They only keep finite what the rows say nothing about."""
+_SOLVING_VARIANCE, _WEAK_VARIANCE, _USUAL_VARIANCE = 25, 2.5**2, 1
+"""Of priors on the log-odds for one unit of a feature. The first keeps the solution finite. The
+second bounds what the sums say next to nothing about (Gelman et al., 2008)."""
 _OWN_BIAS, _SHARED_BIAS, _CLIPPING_BIAS = 0.05, 0.015, 0.04
 """Stand-ins are not the rows. An estimate may be off by these shares of itself, of all the effects
 together, and of what clipping takes off the covariance."""
-_SHAPE_BIAS = 0.15
+_SHAPE_BIAS = 0.1
 """Where the shapes of numbers matter, every estimate may be off by this share of their effect."""
 _MOST_STEPS = 30
 
@@ -67,7 +68,7 @@ def coefficients_of(population: Population, classes: Sequence[str]) -> list[Coef
         estimates, errors = np.swapaxes(fits, 0, 1)
         gap = estimates[0] - estimates[1]
         errors = np.sqrt(errors**2 + _SHAPE_BIAS**2 * (gap @ within @ gap) * precisions)
-        margins = Z_95 * errors.clip(max=_MOST_ERROR)
+        margins = Z_95 * errors
         figures = estimates.mean(0), (estimates - margins).min(0), (estimates + margins).max(0)
         for one, own in zip(contrasts, np.transpose(figures), strict=False):
             estimate, low, high = (own / one.scale).tolist()
@@ -108,14 +109,25 @@ def _fit(
     estimates, of_values = _solved(values, features, labels, weights)
     # What the sums fix is the regression on features. The one on values follows from it.
     slopes = np.linalg.solve(of_values, of_features)[:-1, :-1]
-    covariance = _covariance(population, found, used, place, on_features[:-1])
-    variances = (slopes @ covariance * slopes).sum(1) + (_OWN_BIAS * estimates[:-1]) ** 2
-    return estimates[:-1], np.sqrt(variances)
+    # Noise on the products matters in proportion to the true effects, which noisy ones overstate.
+    likely = on_features[:-1]
+    for _ in range(3):
+        covariance = _covariance(population, found, used, place, likely)
+        likely = _kept(covariance, _USUAL_VARIANCE) @ on_features[:-1]
+    covariance = slopes @ covariance @ slopes.T
+    kept = _kept(covariance, _WEAK_VARIANCE)
+    estimates = kept @ estimates[:-1]
+    return estimates, np.sqrt((kept @ covariance).diagonal() + (_OWN_BIAS * estimates) ** 2)
+
+
+def _kept(covariance: Floats, prior: float) -> Floats:
+    """Times estimates that have this covariance, their posterior mean under N(0, `prior`)."""
+    return np.asarray(np.linalg.inv(np.eye(len(covariance)) + covariance / prior))
 
 
 def _solved(x: Floats, features: Floats, labels: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The β at which Σ weight × (label − expit(xβ)) × features is zero; and that sum's Jacobian."""
-    prior = np.diag(np.append(np.full(x.shape[1] - 1, 1 / _PRIOR_VARIANCE), 1e-6))
+    prior = np.diag(np.append(np.full(x.shape[1] - 1, 1 / _SOLVING_VARIANCE), 1e-6))
     weighted, found = features.T * weights, np.zeros(x.shape[1])
     metric = np.linalg.inv(weighted @ features + prior)
 

@@ -37,8 +37,8 @@ def cohort_of(population: Population, classes: Sequence[str]) -> list[CohortFigu
     sizes = counts.clip(min=1)[..., None]
     seen = moments.sums[..., 1 + population.features] / sizes
     # Among the stand-ins, a regression on clipped rows gives back their values.
-    clipped = np.concatenate([one.clipped for one in population.stand_ins], 1)
-    values = np.concatenate([one.values for one in population.stand_ins], 1)
+    _, skewed = population.stand_ins  # which differ little from the others if no tail is long
+    clipped, values = skewed.clipped, skewed.values
     width = len(population.features)
     joint = population.within(np.concatenate([clipped, values], 2))
     floor = 1e-3 * np.eye(width)

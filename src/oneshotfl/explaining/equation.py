@@ -113,7 +113,7 @@ def odds_table(result: Equation) -> Table:
         for one in result.coefficients
     ]
     header = ("For one unit of", "Class", "Odds ratio", "95% from", "to")
-    return Table("Odds ratios", header, rows, result.note, text_columns=2)
+    return Table("Odds ratios", header, rows, text_columns=2)
 
 
 def equation_page(result: Equation, model: StoredFile) -> Page:
@@ -142,7 +142,7 @@ def equation_page(result: Equation, model: StoredFile) -> Page:
         Section(
             "The equation",
             [*forests, odds_table(result)] if forests else [],
-            result.note * (not forests),
+            result.note,
         ),
         Section(
             "The cohort",
@@ -195,5 +195,5 @@ def _term(one: Coefficient) -> str:
 def _ratio(log: float, scale: float) -> str:
     """With the digits that a column of small units needs."""
     if abs(log) > math.log(100):
-        return f"{math.exp(min(log, 700)):.2g}"
+        return f"{math.exp(min(log, 700)):.4g}"
     return f"{math.exp(log):.{2 + max(0, round(math.log10(scale)))}f}"

@@ -1,8 +1,11 @@
 """From checked site files to a model's file."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from oneshotfl.adaptation.site_model import SharedModel
+from oneshotfl.adaptation.unlabelled import self_trained
 from oneshotfl.common.errors import OneShotError, name_of, warn
 from oneshotfl.common.limits import MOST_CLASSES, within
 from oneshotfl.common.names import absent, join_names, listed_names, positions
@@ -15,7 +18,7 @@ from oneshotfl.formats.container import StoredFile
 from oneshotfl.formats.task import Task
 from oneshotfl.methods import family_for
 from oneshotfl.methods.interface import Choices, Payload, in_fixed_order
-from oneshotfl.receiver.finishing import CalibrationRows, write_calibrated
+from oneshotfl.receiver.finishing import CalibrationRows, drafted, write_calibrated
 from oneshotfl.scoring.calibration import DEFAULT_REJECT, estimated
 
 
@@ -37,6 +40,9 @@ def write_model(
     task, rows = _shared_task(used), None
     if calibrate is not None:
         rows = CalibrationRows.of(calibrate, task, names, reject or DEFAULT_REJECT)
+    if unlabelled and not family.sends_sums:
+        remedy = "Leave it out; distill can train a student on such rows"
+        raise OneShotError("--unlabelled", f"applies to ridge, not to {task.method}", remedy)
     payload = family.combine(used, names, choices)
     if rows is not None and choices.prevalence:
         rows.warn_if_unlike(choices.prevalence, task, names)
@@ -58,6 +64,12 @@ def write_model(
         privacy=weakest([site.card.privacy for site in used]),
         calibration=None if rows else _estimate(payload, reject),
     )
+    if unlabelled:
+        with drafted(card, payload) as draft:
+            shared = SharedModel(draft, device)
+            opened = [shared.open(data, labelled=False) for data in unlabelled]
+            card, tensors = self_trained(shared, opened)
+        payload = replace(payload, tensors=tensors)
     write_calibrated(path, card, payload, rows, device)
 
 

@@ -2,7 +2,8 @@
 
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,9 +77,7 @@ class CalibrationRows:
                 return
 
     def calibrate(self, card: Card, payload: Payload, device: str) -> Calibration:
-        with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder:
-            draft = Path(folder) / "model.safetensors"
-            write_file(draft, card.model_copy(update={"calibration": None}), payload.tensors)
+        with drafted(card.model_copy(update={"calibration": None}), payload) as draft:
             try:
                 scores = [
                     (scores.probabilities, scores.familiarity)
@@ -108,6 +107,14 @@ class CalibrationRows:
         is_missed = (rows >= _TELLING_ROWS) & (right == 0) & (found < _LEAST_FOUND * rows)
         if missed := [classes[i] for i in np.flatnonzero(is_missed)]:
             warn(f"{self.data.name}: the model gets no row of {listing(missed)} right.")
+
+
+@contextmanager
+def drafted(card: Card, payload: Payload) -> Iterator[Path]:
+    """A temporary file, by which a model can score rows before it is finished."""
+    with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder:
+        write_file(draft := Path(folder, "model.safetensors"), card, payload.tensors)
+        yield draft
 
 
 def write_calibrated(
