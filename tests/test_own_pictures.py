@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pydicom
 import pytest
 import torch
@@ -69,6 +70,13 @@ def test_faults_in_a_list_are_given_together(flat):
         "line 6: '2.png' is listed before, with another label",
     )
     assert list(opened("data", PLAIN, skip_unreadable=True).ids) == ["images/0.png"]
+
+
+def test_a_workbooks_list_is_found_beside_a_sheet_of_notes(flat):
+    with pd.ExcelWriter("data/labels.xlsx") as book:
+        pd.DataFrame({"About": ["Taken in May"]}).to_excel(book, sheet_name="Read me", index=False)
+        pd.DataFrame({"file": range(4), "label": Y}).to_excel(book, index=False)
+    assert contents("data", PLAIN) == flat
 
 
 def test_a_list_of_several_columns_needs_its_label_named(flat):

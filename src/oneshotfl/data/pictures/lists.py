@@ -160,7 +160,7 @@ def _people(
 
 
 def _sheet(source: DataSource, path: Path, most_rows: int | None = None) -> Sheet:
-    sought = [source.label] if source.label else []
+    sought = [source.label] if source.label else LABEL_NAMES
     sheet = read_sheet(path, sought, source.spelling, most_rows=most_rows)
     if len(sheet.header) == 2 and any(map(is_picture, sheet.header)):  # it has no header
         return replace(
