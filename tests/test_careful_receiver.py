@@ -19,7 +19,7 @@ from test_privacy import vectors
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.auditing.attacks import rates
+from oneshotfl.auditing.membership import rates
 from oneshotfl.formats.container import open_file
 from oneshotfl.methods.ridge.discriminant import discriminant
 from oneshotfl.methods.ridge.plausibility import impossibility

@@ -12,9 +12,8 @@ from scipy import ndimage
 from test_scans import dicom
 
 from oneshotfl import OneShotWarning
-from oneshotfl.data import open_data, sourced
+from oneshotfl.data import Joined, open_data, sourced
 from oneshotfl.data.forms import with_form
-from oneshotfl.data.joined import Joined
 from oneshotfl.data.overlap import RowPrints
 from oneshotfl.data.people import people_in
 from oneshotfl.formats.task import Task

@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 import skimage.data
 import torch
-from helpers import EXACT_SUMS, SHORT_EMBEDDINGS, SMALL, may_warn, noise, write_task
+from helpers import EXACT_SUMS, SMALL, may_warn, noise, write_task
 from selenium.webdriver.common.by import By
 from test_report import browser  # noqa: F401
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
+from oneshotfl.auditing.judging import beyond_chance, judge
 from oneshotfl.auditing.page import verdict
-from oneshotfl.auditing.rebuilding.judging import beyond_chance, judge
-from oneshotfl.auditing.rebuilding.matching import MomentMatching, Spectrum
+from oneshotfl.data import Dataset
+from oneshotfl.data.dataset import Labels
 from oneshotfl.encoders import ENCODERS
 from oneshotfl.encoders.registry import ids_for
 from oneshotfl.formats.images import Images
@@ -102,30 +103,26 @@ def test_statistics_takes_a_url(federation, digits):
     assert torch.equal(fetched.encode(digits.x[:2]), local.encode(digits.x[:2]))
 
 
-@may_warn(EXACT_SUMS, SHORT_EMBEDDINGS)
-def test_moment_matching_has_the_gradient_of_the_plain_formula():
+def judged(candidates, used, unused, **options):
+    def data(rows):
+        labels = Labels(("a",), np.zeros(len(rows), int), (0,))
+        batches = [part.numpy() for part in rows.split(7)]
+        return Dataset("rows", range(len(rows)), lambda *_: iter(batches), None, labels)
+
     rng = np.random.default_rng(0)
-    file = oneshotfl.train((rng.normal(size=(12, 6)), np.arange(12) % 2), "site", exact=True)
-    found, members = oneshotfl.statistics(file), torch.eye(2).repeat(2, 1) * 3
-    rows = torch.tensor(rng.normal(size=(4, 6)), dtype=torch.float32, requires_grad=True)
-    plain = (found.gram - 3 * rows.T @ rows).square().sum()
-    plain = plain + (found.class_sums - members.T @ rows).square().sum()
-    quick = MomentMatching(found, Spectrum(found), 1e9)(rows, members)
-    gradients = (torch.autograd.grad(loss, rows)[0] for loss in (quick, plain))
-    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
-
-
-def judged(candidates, used, unused):
-    return judge(candidates, used.split(7), len(used), unused, np.random.default_rng(0))
+    return judge("", candidates, data(used), data(unused), rng, lambda x: x, repr, **options)
 
 
 def test_the_judge_counts_rows_once_and_lookalikes_never():
     used, unused, others = torch.randn(3, 50, 40, generator=torch.Generator().manual_seed(0))
     found = judged(torch.cat([others, used[[30, 30]] + 0.1, used[[4]]]), used, unused)
-    assert [(match.row, match.candidate) for match in found.matches] == [(4, 52), (30, 50)]
-    assert found.nearness < 0.9
+    assert [(row.id, row.original, row.rebuilt) for row in found.rows] == [
+        ("4", repr(used[4]), repr(used[4])),
+        ("30", repr(used[30]), repr(used[30] + 0.1)),
+    ]
+    assert found.figures.nearness < 0.9
     blind = judged(torch.cat([others, used.mean(0, keepdim=True)]), used, unused)
-    assert (blind.matches, blind.nearness) == ([], pytest.approx(1, abs=0.05))
+    assert (blind.rows, blind.figures.nearness) == ([], pytest.approx(1, abs=0.05))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -133,13 +130,17 @@ def test_listing_every_possible_row_rebuilds_none(seed):
     grid = torch.cartesian_prod(*[torch.arange(3.0)] * 4)
     used, unused = grid[np.random.default_rng(seed).integers(len(grid), size=(2, 60))]
     found = judged(grid, used, unused)
-    assert found.matched_used > 10
-    assert found.matches == []
+    assert found.figures.matched_used > 10
+    assert found.rows == []
+
+
+def test_guesses_that_know_nothing_seldom_raise_an_alarm():
+    draws = torch.from_numpy(np.random.default_rng(0).normal(size=(100, 3, 100, 6)))
+    assert sum(bool(judged(*draw, has_few_values=True).rows) for draw in draws) <= 2
 
 
 def test_only_an_excess_over_the_control_counts():
-    assert beyond_chance(1, 100, 0, 100) == 1
-    assert beyond_chance(1, 100, 0, 100, is_coarse=True) == beyond_chance(6, 100, 3, 100) == 0
+    assert beyond_chance(1, 100, 0, 100) == beyond_chance(6, 100, 3, 100) == 0
     assert beyond_chance(40, 100, 6, 200) == 37
 
 

@@ -3,38 +3,44 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-from oneshotfl.auditing.attacks import FALSE_POSITIVES, attacks
-from oneshotfl.auditing.membership import MembershipAttack, membership_attack_on
-from oneshotfl.auditing.page import audit_page
-from oneshotfl.auditing.reconstruction import reconstruct
-from oneshotfl.auditing.result import Audit
-from oneshotfl.auditing.statistics import open_site_file
+from oneshotfl.auditing.judging import Findings, Reconstruction
+from oneshotfl.auditing.membership import FALSE_POSITIVES, membership_attacks
+from oneshotfl.auditing.page import Audit, audit_page
+from oneshotfl.auditing.pictures import rebuild_pictures
+from oneshotfl.auditing.statistics import open_site_file, statistics_of
+from oneshotfl.auditing.tables import rebuild_table
+from oneshotfl.auditing.words import rebuild_words
 from oneshotfl.common.arrays import generator
 from oneshotfl.common.devices import choose_device
-from oneshotfl.common.errors import OneShotError, as_path, name_of, warn
+from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.limits import within
 from oneshotfl.common.validation import whole_number
 from oneshotfl.common.wording import counted
 from oneshotfl.data import Data, Dataset, Grouping, open_data, sourced
 from oneshotfl.exchange.cohorts import survey, with_people
 from oneshotfl.exchange.inspection import inspect
+from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods import family_for
 from oneshotfl.report import Outputs
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
 
-__all__ = ["Audit", "as_path", "audit", "family_for", "name_of"]
+__all__ = ["Audit", "audit"]
 
 _LEAST_ROWS, _MOST_ROWS = 20, 5000
 _DEVIATIONS = 6
 _MOST_EFFORT = 100
+_NO_SEARCH = (
+    "there is none for embeddings, tiles, a pretrained encoder, or texts with no words of their "
+    "own. Without noise, the sums still give the span of the rows' features, in which someone who "
+    "can run the encoder may find the rows."
+)
 
 
 def audit(
@@ -55,7 +61,7 @@ def audit(
 
     `unused` holds labelled rows of the same kind that took no part in training. `report` writes a
     page that shows each rebuilt row beside its original, and so must stay at the site. `effort`
-    multiplies the search for pictures; 0 makes no search for any rows. `group` is as in `train`,
+    multiplies the search for rows, and 0 makes none. `group` is as in `train`,
     and is needed only where the file does not name it; values for each row are those of `data`.
     """
     with Transfers() as transfers:
@@ -87,23 +93,52 @@ def audit(
             )
         others = _without_copies(used, _without_groups_of(used, others))
         members, strangers = _matched(used.independent(rng), others.independent(rng), rng)
-        attack = membership_attack_on(stored, chosen)
-        found = attacks(_signs(attack, members, chosen), _signs(attack, strangers, chosen), rng)
-        del attack  # its matrices are as large as the search's
-        rebuilt, reconstruction, shown = reconstruct(stored, used, others, effort, chosen, rng)
+        found = membership_attacks(stored, members, strangers, chosen, rng)
+        search = _rebuild(stored, used, others, effort, chosen, rng)
         terms = stored.card.guarantee
         bound = min(1, math.exp(terms.epsilon) * FALSE_POSITIVES + terms.delta) if terms else None
         result = Audit(
-            rebuilt=rebuilt,
-            reconstruction=reconstruction,
+            rebuilt=len(search.rows) if search.figures.used else None,
+            reconstruction=search.figures,
             auc=max(attack.auc for attack in found),
             true_positive_rate=max(attack.true_positive_rate for attack in found),
             rows=len(members),
             attacks=found,
             most_true_positive_rate=bound,
         )
-        outputs.write(lambda: audit_page(result, shown, inspect(file), seed), list)
+        outputs.write(lambda: audit_page(result, search.rows, inspect(file), seed), list)
         return transfers.done(result)
+
+
+def _rebuild(
+    file: StoredFile,
+    used: Dataset,
+    unused: Dataset,
+    effort: int,
+    device: torch.device,
+    rng: Generator,
+) -> Findings:
+    task = file.card.task
+    if not effort:
+        return Findings(Reconstruction("--effort is 0."))
+    if not family_for(file).sends_sums:
+        return Findings(Reconstruction("there is none for networks, which can memorise rows."))
+    if task.form == "pictures" and task.fingerprint is None and not task.images.tiles:
+        return rebuild_pictures(statistics_of(file, device), used, unused, effort, rng)
+    searches = []
+    if task.table is not None:
+        statistics = statistics_of(file, device)
+        if task.table.structured:
+            searches.append(rebuild_table(statistics, used, unused, effort, rng))
+        if task.table.texts and task.fingerprint is None:
+            searches.append(rebuild_words(statistics, used, unused, rng))
+    if not (searches := [search for search in searches if search.figures.used]):
+        return Findings(Reconstruction(_NO_SEARCH))
+    # A row counts once, whether its columns or one of its words gave it away.
+    rows = {row.id: row for search in searches for row in search.rows}
+    figures = max(searches, key=lambda search: len(search.rows)).figures
+    method = " ".join(search.figures.method for search in searches)
+    return Findings(replace(figures, method=method), list(rows.values()))
 
 
 def _without_groups_of(used: Dataset, others: Dataset) -> Dataset:
@@ -163,15 +198,3 @@ def _matched(used: Dataset, others: Dataset, rng: Generator) -> list[Dataset]:
         ]
         pair.append(dataset.at(np.sort(np.concatenate(drawn))))
     return pair
-
-
-def _signs(
-    attack: MembershipAttack, data: Dataset, device: torch.device
-) -> dict[str, NDArray[Any]]:
-    places = torch.from_numpy(data.labels.indices).to(device)
-    with torch.no_grad():
-        parts = [
-            attack(torch.from_numpy(batch).to(device), places[rows])
-            for rows, batch in data.batches("Testing rows", 256)
-        ]
-    return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}

@@ -1,21 +1,21 @@
-"""An audit as a page for a data-protection officer."""
+"""What `audit` returns, and its page for a data-protection officer."""
 
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from oneshotfl.auditing.attacks import Attack
-from oneshotfl.auditing.rebuilding.search import RebuiltRow
-from oneshotfl.auditing.reconstruction import Reconstruction
-from oneshotfl.auditing.result import Audit
+from oneshotfl.auditing.judging import RebuiltRow, Reconstruction
+from oneshotfl.auditing.membership import Attack
 from oneshotfl.common.wording import counted, listing, size
 from oneshotfl.exchange.inspection import FileInfo
 from oneshotfl.report.blocks import Block, Page, Pair, Pairs, Section, Table
 
+_MOST_SHOWN = 200
 _METHOD = (
-    "The test plays someone who holds the file and a candidate row with its label, and wants "
-    "to know "
-    "whether that row was used. It compares rows that were used with as many that were not, class "
-    "for class. Guessing gives an AUC of 0.5 and finds 1% of the used rows; certainty gives 1 and "
-    "100%. Brackets hold 95% intervals."
+    "The test plays someone who holds the file and a candidate row with its label, and wants to "
+    "know whether that row was used. It compares rows that were used with as many that were not, "
+    "class for class. Guessing gives an AUC of 0.5 and finds 1% of the used rows; certainty gives "
+    "1 and 100%. Brackets hold 95% intervals."
 )
 _LIMITS = (
     "A high figure proves a leak, unless the unused rows differ in kind from the used ones. A low "
@@ -28,6 +28,27 @@ _JUDGING = (
     "as the nearest unused row is, so a lookalike does not count. As a control, the unused rows "
     "are put to the same test, and matches that chance explains are not counted as rebuilt."
 )
+
+
+@dataclass(frozen=True)
+class Audit:
+    """It holds figures, and no row."""
+
+    auc: float
+    """Of the attack with the highest: the chance that it ranks a used row above an unused one."""
+    true_positive_rate: float
+    """Of the attack with the highest: the share of used rows found at 1% false positives."""
+    rows: int
+    """How many used rows were tested, and as many unused ones."""
+    attacks: list[Attack]
+    most_true_positive_rate: float | None
+    """What the file's ε and δ allow any attack, if it has them."""
+    rebuilt: int | None
+    """How many used rows a search recovered from the file alone. None if no search was made."""
+    reconstruction: Reconstruction
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 def rebuilding_verdict(result: Audit) -> str:
@@ -91,7 +112,7 @@ def attacks_table(attacks: Sequence[Attack]) -> Table:
         )
         for attack in attacks
     ]
-    return Table("Attacks", ("Sign used", "AUC", "Found at 1% false positives"), rows, _LIMITS)
+    return Table("Attacks", ("Score used", "AUC", "Found at 1% false positives"), rows, _LIMITS)
 
 
 def _rebuilding(result: Audit, shown: Sequence[RebuiltRow]) -> Section:
@@ -101,9 +122,9 @@ def _rebuilding(result: Audit, shown: Sequence[RebuiltRow]) -> Section:
     if shown:
         pairs = [
             Pair(f"Row {row.id}, distance {row.distance:.2f}", row.original, row.rebuilt)
-            for row in shown
+            for row in shown[:_MOST_SHOWN]
         ]
-        note = f"The nearest {len(shown):,}." if len(shown) < result.rebuilt else ""
+        note = f"The first {_MOST_SHOWN}." if len(shown) > _MOST_SHOWN else ""
         blocks.append(Pairs("Rebuilt rows", ("Original", "From the file"), pairs, note))
     return Section("Rebuilding rows", blocks, f"{result.reconstruction.method} {_JUDGING}")
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from typing_extensions import TypeAliasType
 
-from oneshotfl.common.errors import OneShotError, as_path, name_of, unreadable
+from oneshotfl.common.errors import OneShotError, name_of, unreadable
 from oneshotfl.data import npz, tables
 from oneshotfl.data.arrays import from_arrays, read_labels
 from oneshotfl.data.dataset import Dataset
@@ -51,7 +51,17 @@ Data = TypeAliasType(
 )
 """A path, a PyTorch dataset, or `x`, `(x, y)` or `(x, y, classes)`."""
 
-__all__ = ["Data", "Dataset", "Grouping", "as_path", "open_data", "sourced"]
+__all__ = [
+    "Data",
+    "Dataset",
+    "Grouping",
+    "Items",
+    "Joined",
+    "joined",
+    "open_data",
+    "parts_of",
+    "sourced",
+]
 
 
 def open_data(data: Data, task: Task, *, labelled: bool) -> Dataset:

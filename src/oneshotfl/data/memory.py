@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.data.arrays import Array
-from oneshotfl.data.items import Items, is_dataset
+from oneshotfl.data.items import Items, is_dataset, is_pillow_image
 from oneshotfl.data.tables.frames import is_frame
 
 
@@ -53,7 +52,7 @@ def _rows(rows: Any) -> Any:
     if isinstance(rows, list | tuple):
         if any(isinstance(row, str) for row in rows):
             return _texts(rows)
-        if any(isinstance(row, Image.Image) for row in rows):
+        if any(map(is_pillow_image, rows)):
             return Items(rows)
         # Stacked, all would take the widest type, and with it another value for white.
         # Pictures of several sizes cannot be stacked at all.
@@ -73,4 +72,4 @@ def _texts(rows: Iterable[Any]) -> list[Any]:
 
 
 def _is_array(row: Any) -> bool:
-    return isinstance(row, list | tuple | Image.Image) or bool(getattr(row, "ndim", 0))
+    return isinstance(row, list | tuple) or is_pillow_image(row) or bool(getattr(row, "ndim", 0))

@@ -46,7 +46,7 @@ def _is_npy(path: Path) -> bool:
 
 def layout_of_x(path: Path) -> tuple[tuple[int, ...], np.dtype[Any]]:
     if _is_npy(path):
-        x = mapped_npy(path)
+        x = _mapped(path)
         return x.shape, x.dtype
     with _archive(path) as archive:
         if "x.npy" not in archive.namelist():
@@ -72,7 +72,7 @@ def from_npy(path: Path, task: Task, *, labelled: bool) -> Dataset:
     labels = read_labels(None, None, shape[0], task, name) if labelled else None
 
     def chunks(size: int) -> Iterator[Array]:
-        return (np.array(mapped_npy(path)[at : at + size]) for at in range(0, shape[0], size))
+        return (np.array(_mapped(path)[at : at + size]) for at in range(0, shape[0], size))
 
     return from_chunks(name, shape, chunks, labels, task)
 
@@ -81,7 +81,7 @@ def from_npz(path: Path, task: Task, *, labelled: bool) -> Dataset:
     (shape, dtype), labels = layout_of_x(path), None
     modality_of(task).check_array(shape, dtype, name_of(path))
     if labelled:
-        y, classes = whole_arrays(path, "y", "classes")
+        y, classes = _whole_arrays(path, "y", "classes")
         labels = read_labels(y, classes, shape[0], task, name_of(path))
     people = cache(partial(_named_people, path, shape[0]))
     rows = from_chunks(name_of(path), shape, partial(_chunks, path), labels, task, people)
@@ -104,13 +104,13 @@ def _named_people(path: Path, rows: int) -> Groups | None:
                 )
 
     def cells(title: str) -> list[str]:
-        return [text_of(cell_of(value)) for value in whole_arrays(path, title)[0].ravel().tolist()]
+        return [text_of(cell_of(value)) for value in _whole_arrays(path, title)[0].ravel().tolist()]
 
     return identifier_among(titles, cells, {})
 
 
 def _column(path: Path, rows: int, name: str) -> list[str]:
-    (values,) = whole_arrays(path, name)
+    (values,) = _whole_arrays(path, name)
     if values is None or values.shape != (rows,):
         raise OneShotError(
             path, f"has no array '{name}' with one value for each row", "Save it with one"
@@ -118,7 +118,7 @@ def _column(path: Path, rows: int, name: str) -> list[str]:
     return [str(value) for value in values.astype(str)]
 
 
-def whole_arrays(path: Path, *names: str) -> tuple[Any, ...]:
+def _whole_arrays(path: Path, *names: str) -> tuple[Any, ...]:
     with _archive(path) as archive:
         return tuple(_whole(archive, name, path) for name in names)
 
@@ -128,7 +128,7 @@ def group_array(path: Path, needed: str | None, usual: str | None) -> Array | No
         return None
     if name in ("x", "y", "classes"):
         raise OneShotError(path, f"its array {name} cannot be the groups too", "Name another")
-    groups: Array | None = whole_arrays(path, name)[0]
+    groups: Array | None = _whole_arrays(path, name)[0]
     if needed and groups is None:
         raise OneShotError(
             path, f"has no array named {name} to give the groups", "Add it, with one for each row"
@@ -136,7 +136,7 @@ def group_array(path: Path, needed: str | None, usual: str | None) -> Array | No
     return groups
 
 
-def mapped_npy(path: Path) -> Array:
+def _mapped(path: Path) -> Array:
     try:
         mapped: Array = npy.open_memmap(path, "r")
     except OSError as error:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from oneshotfl.data.dataset import Indices
+from oneshotfl.data.dataset import Indices, may_repeat
 from oneshotfl.data.groups import Groups
 from oneshotfl.data.near_copies import Sketches, copy_sets, linked
 from oneshotfl.data.overlap import RowPrints
@@ -47,7 +47,7 @@ def people_in(prints: RowPrints, task: Task) -> Groups | None:
 
 def _alike(prints: RowPrints, task: Task) -> Indices:
     """For each row, a number that it shares with the rows that seem to be of its person."""
-    if task.table is not None and len(set(prints.digests)) == len(prints.digests):
+    if task.table is not None and not may_repeat(prints.digests):
         return np.arange(len(prints.digests))
     # Distinct rows are taken in the order of their digests, so the rows' own order has no say.
     digests = np.frombuffer(b"".join(prints.digests), f"S{len(prints.digests[0])}")

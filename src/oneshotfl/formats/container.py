@@ -225,6 +225,8 @@ def renamed(tensors: Tensors, prefix: str, new_prefix: str) -> Tensors:
 
 
 def _card_fields(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
+    if "release" in metadata:
+        raise OneShotError(path, "is a helper's release", "Give it to combine as --release")
     if "card" not in metadata:
         raise OneShotError(path, "is a safetensors file without a oneshotfl card", _NOT_OURS)
     try:

@@ -1,4 +1,4 @@
-"""Long training keeps its state beside its output, and goes on from there after a kill.
+"""Long training keeps its state beside its output, and resumes from there after a kill.
 
 A checkpoint is used only by the very same work, so it can change the time but never the result.
 """
@@ -38,19 +38,19 @@ class Stage:
     """One loop of a training: the sums, a network, or a stack of teachers."""
 
     def __init__(self, checkpoints: Checkpoints | None) -> None:
-        self._of, self._mark = checkpoints, b""
-        if self._of is not None:
-            self._of.stages += 1
-            self._path = self._of.folder / f"stage-{self._of.stages}.npz"
+        self._checkpoints, self._start_digest = checkpoints, b""
+        if self._checkpoints is not None:
+            self._checkpoints.stages += 1
+            self._path = self._checkpoints.folder / f"stage-{self._checkpoints.stages}.npz"
 
     def resumed(self, start: Callable[[], State] = dict) -> State | None:
         """What was saved by the same work. `start` is its state so far, which must match too."""
-        if self._of is None:
+        if self._checkpoints is None:
             return None
         digest = hashlib.sha256()
         for value in start().values():
             digest.update(value.tobytes())
-        self._mark = digest.digest()
+        self._start_digest = digest.digest()
         if not self._path.exists():
             return None
         with (
@@ -59,29 +59,31 @@ class Stage:
         ):
             if saved["key"].tobytes() == self._key():
                 state = {name: saved[name] for name in saved if name != "key"}
-                warn(f"{self._of.folder}: going on from this checkpoint.")
+                warn(f"{self._checkpoints.folder}: going on from this checkpoint.")
                 return state
         warn(f"{self._path}: is damaged, or is for other data or settings, so it is not used.")
         return None
 
     def save_if_due(self, state: Callable[[], State], *, is_last: bool = False) -> None:
         """A stage that was long enough for a checkpoint also keeps its end."""
-        if (of := self._of) is None:
+        if (checkpoints := self._checkpoints) is None:
             return
-        if time.monotonic() - of.last_saved < of.interval and not (is_last and self._path.exists()):
+        if time.monotonic() - checkpoints.last_saved < checkpoints.interval and not (
+            is_last and self._path.exists()
+        ):
             return
         try:
-            of.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it tells of the rows
+            checkpoints.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it has no noise
             write_arrays(self._path, key=np.frombuffer(self._key(), np.uint8), **state())
         except (OSError, OneShotError):
-            warn(f"{of.folder}: a checkpoint could not be written. Training goes on without it.")
-        of.last_saved = time.monotonic()
+            warn(f"{checkpoints.folder}: could not be written, so training goes on without it.")
+        checkpoints.last_saved = time.monotonic()
 
     def _key(self) -> bytes:
-        assert self._of is not None
+        assert self._checkpoints is not None
         versions = np.__version__, find_spec("torch") and version("torch")
-        work = repr((self._of.identity(), versions)).encode(errors="backslashreplace")
-        return hashlib.sha256(work + self._mark).digest()
+        work = repr((self._checkpoints.identity(), versions)).encode(errors="backslashreplace")
+        return hashlib.sha256(work + self._start_digest).digest()
 
 
 @contextmanager

@@ -101,16 +101,3 @@ def check_distinct(*outputs: Path | None) -> None:
     for index, path in enumerate(given):
         if path.resolve() in [earlier.resolve() for earlier in given[:index]]:
             raise OneShotError(path, "is given for two outputs", "Give each its own path")
-
-
-def check_text_output(output: PathLike, *inputs: object) -> Path:
-    return _check_any(output, [k for k in Kind if k is not Kind.WEIGHTS], *inputs)
-
-
-def check_binary_output(output: PathLike, *inputs: object) -> Path:
-    return _check_any(output, [Kind.ONNX, Kind.WEIGHTS], *inputs)
-
-
-def _check_any(output: PathLike, kinds: list[Kind], *inputs: object) -> Path:
-    start = _start(Path(output)) if os.path.isfile(output) else b""  # noqa: PTH113
-    return check_output(output, next((k for k in kinds if k.begins(start)), kinds[-1]), *inputs)

@@ -56,15 +56,15 @@ def compare(
                 warnings.simplefilter("ignore", OneShotWarning)
             tested = None if test is None else measure(model, model.open(test, labelled=True))
         path, task = model.file.path, model.card.task
-        held = path.stat().st_size
+        size_in_all = path.stat().st_size
         if task.fingerprint is not None and task.fingerprint not in encoders:
             encoders.add(task.fingerprint)
-            held += by_fingerprint(task.encoder or "", task.fingerprint, name_of(path)).bytes
+            size_in_all += by_fingerprint(task.encoder or "", task.fingerprint, name_of(path)).bytes
         measures.append(
             Measures(
                 name_of(path),
-                held,
-                _pace(model, data),
+                size_in_all,
+                _milliseconds(model, data),
                 tested.accuracy if tested else None,
                 tested.false_unknown_rate if tested else None,
                 tested.true_unknown_rate if tested else None,
@@ -76,7 +76,7 @@ def compare(
 
 
 def _warn_of_flags(student: Evaluation, teachers: Sequence[Measures], reject: float) -> None:
-    """The binomial tail keeps a few unlucky rows of a small test set from raising the warning."""
+    """The binomial tail keeps chance in a small test set from raising the warning."""
     flagged = student.false_unknown_rate or 0
     taught = max(one.false_unknown_rate or 0 for one in teachers)
     usual = max(taught, reject)
@@ -90,15 +90,15 @@ def _warn_of_flags(student: Evaluation, teachers: Sequence[Measures], reject: fl
         )
 
 
-def _pace(model: Model, data: Data) -> float:
+def _milliseconds(model: Model, data: Data) -> float:
     with closing(model.open(data, labelled=False).batches("Timing", _TIMED_ROWS)) as batches:
-        _, images = next(batches)
+        _, rows = next(batches)
     if model.card.task.fingerprint is not None:  # its encoder must do the work anew
         model = Model(model.file.path, model.device, Running(cached=False))
-    model.score(images[:2])
+    model.score(rows[:2])
     started = time.perf_counter()
-    model.score(images)
-    return 1000 * (time.perf_counter() - started) / len(images)
+    model.score(rows)
+    return 1000 * (time.perf_counter() - started) / len(rows)
 
 
 def verdict(result: Distillation) -> str:
