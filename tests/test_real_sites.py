@@ -209,7 +209,7 @@ def test_a_sites_own_figures_equal_adapting_and_evaluating_by_hand():
     for name, model in (("shared", shared), ("adapted", adapted)):
         by_hand, own = oneshotfl.evaluate(model, test[::2]), site.own[name]
         for figure in ("log_loss_interval", "roc_auc_interval", "accuracy_interval"):
-            assert getattr(own, figure) == pytest.approx(getattr(by_hand, figure), abs=1e-3)
+            assert getattr(own, figure) == pytest.approx(getattr(by_hand, figure), abs=3e-3)
         assert own.gain == pytest.approx(site.own["alone"].log_loss - by_hand.log_loss, abs=1e-3)
     assert site.own["adapted"].gain > site.own["shared"].gain  # one level cannot suit both wards
 

@@ -82,5 +82,5 @@ def _nearest_mixture(means: Floats, target: Floats) -> Floats:
         offsets = means[used] - target
         own = np.linalg.solve(offsets @ offsets.T + 1e-6 * np.eye(len(used)), np.ones(len(used)))
         if own.min() >= 0:
-            return np.bincount(used, own / own.sum(), len(means))
+            return np.asarray(np.bincount(used, own / own.sum(), len(means)), float)
         used = used[own > np.median(own[own < 0])]

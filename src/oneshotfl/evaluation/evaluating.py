@@ -92,7 +92,7 @@ def evaluate(
     `fast` is as in `train`.
     """
     with Transfers() as transfers:
-        model, data, train = (transfers.input(one) for one in (model, data, train))
+        model, data, train = transfers.input(model), transfers.input(data), transfers.input(train)
         report, csv, counts = (transfers.output(one) for one in (report, csv, counts))
         outputs = Outputs.checked(report, csv, model, data, train)
         counts_path = (

@@ -126,6 +126,8 @@ def _pooled(files: Sequence[File], positive: str | None) -> tuple[Figures, Proba
         scored = noisy.corrected(scored, sums.bands, positive) if noisy else scored
     figures = count_figures(classes, names, confusion, unknown, positive, scored)
     effect = sum(np.sum(one.confusion) * (one.design_effect or 1) for one in every) / figures.rows
-    if effect > 1:
-        figures = figures.with_intervals(lambda name, _, *own: widened(name, *own, float(effect)))
+    if (effect := float(effect)) > 1:
+        figures = figures.with_intervals(
+            lambda name, _, own, span: widened(name, own, span, effect)
+        )
     return noisy.widened(figures) if noisy else figures, sums

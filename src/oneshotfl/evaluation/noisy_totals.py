@@ -170,10 +170,8 @@ class NoisyTotal:
 def _aligned(file: NoisyCounts, names: Sequence[str], labels: tuple[str, ...]) -> dict[str, Floats]:
     """Its arrays, among these true classes and labels. Probabilities need the same labels."""
     arrays, places = file.arrays, positions(file.true_classes, names)
-    to_names, to_labels = (
-        np.eye(len(names))[places],
-        np.eye(len(labels))[positions(file.classes, labels)],
-    )
+    to_names = np.eye(len(names))[places]
+    to_labels = np.eye(len(labels))[positions(file.classes, labels)]
     aligned = {name: arrays[name] @ to_names for name in ("rows", "unknown")}
     aligned["confusion"] = to_names.T @ arrays["confusion"] @ to_labels
     return arrays | aligned if file.classes == labels else aligned

@@ -24,41 +24,31 @@ _BLANK = Cell("", 0)
 def evaluation_page(figures: Evaluation, bands: Tallies, model: StoredFile, data: str) -> Page:
     card = model.card
     holdings = {source.title: dict.fromkeys(source.classes) for source in card.sources}
-    summary: list[Block] = [summary_table(figures), holdings_grid(holdings, card.classes)]
-    if figures.subgroups:
-        summary.append(parts_table("Subgroup", figures.subgroups))
+    summary: list[Block] = [holdings_grid(holdings, card.classes)]
+    summary += [parts_table("Subgroup", figures.subgroups)] if figures.subgroups else []
     origin = f"{card.task.method} {card.kind} from {counted(len(card.sources), 'site')}"
-    return Page(
-        f"Evaluation of {model.path.name}",
-        " ".join([verdict(figures), *threshold_words(card)]),
-        [
-            Section("Summary", summary),
-            *_by_class(figures, bands),
-            Section("Where it goes wrong", detail_blocks(figures)),
-        ],
-        {"Data": data, "Model": origin, "Model digest": model.digest},
-    )
+    lead = " ".join([verdict(figures), *threshold_words(card)])
+    facts = {"Data": data, "Model": origin, "Model digest": model.digest}
+    return Page(f"Evaluation of {model.path.name}", lead, _sections(figures, bands, summary), facts)
 
 
 def merged_page(
     figures: Figures, sites: Mapping[str, Figures], bands: Tallies | None, digests: Sequence[str]
 ) -> Page:
-    return Page(
-        f"Evaluation at {counted(len(sites), 'site')}",
-        verdict(figures) + f" {NOISE_NOTE}" * figures.has_noise,
-        [
-            Section("Summary", [summary_table(figures), parts_table("Site", sites)]),
-            *_by_class(figures, bands),
-            Section("Where it goes wrong", [*_class_bars(figures), confusion_grid(figures)]),
-        ],
-        {"Data": "The sites' files of counts, added up", "Model digest": ", ".join(digests)},
-    )
+    lead = verdict(figures) + f" {NOISE_NOTE}" * figures.has_noise
+    sections = _sections(figures, bands, [parts_table("Site", sites)])
+    facts = {"Data": "The sites' files of counts, added up", "Model digest": ", ".join(digests)}
+    return Page(f"Evaluation at {counted(len(sites), 'site')}", lead, sections, facts)
 
 
-def _by_class(figures: Figures, bands: Tallies | None) -> list[Section]:
-    plots = [] if bands is None else curve_plots(figures, bands)
-    tables = Section("Each class against the rest", class_tables(figures))
-    return [Section("Curves", plots), tables] if plots else [tables]
+def _sections(figures: Figures, bands: Tallies | None, summary: list[Block]) -> list[Section]:
+    sections = [
+        Section("Summary", [summary_table(figures), *summary]),
+        Section("Curves", [] if bands is None else curve_plots(figures, bands)),
+        Section("Each class against the rest", class_tables(figures)),
+        Section("Where it goes wrong", detail_blocks(figures)),
+    ]
+    return [section for section in sections if section.blocks]
 
 
 def holdings_grid(holdings: Mapping[str, Mapping[str, int | None]], classes: Sequence[str]) -> Grid:
@@ -71,8 +61,11 @@ def holdings_grid(holdings: Mapping[str, Mapping[str, int | None]], classes: Seq
     return Grid("Who holds which class", "site", list(holdings), classes, cells)
 
 
-def detail_blocks(figures: Evaluation) -> list[Block]:
-    return [*_class_bars(figures), confusion_grid(figures), _voices(figures), *_thresholds(figures)]
+def detail_blocks(figures: Figures) -> list[Block]:
+    of_rows: list[Block] = []
+    if isinstance(figures, Evaluation):
+        of_rows = [_voices(figures), *_thresholds(figures)]
+    return [*_class_bars(figures), confusion_grid(figures), *of_rows]
 
 
 def confusion_grid(figures: Figures, title: str = "Confusion") -> Grid:

@@ -25,6 +25,7 @@ BANDS = 200
 _LOG_ODDS = 3 * np.sinh(np.linspace(-2.5, 2.5, 2 * BANDS + 1))
 _EDGES, MIDDLES = (1 / (1 + np.exp(-_LOG_ODDS[part])) for part in (np.s_[2:-1:2], np.s_[1::2]))
 _LEAST_PROBABILITY = np.finfo(np.float64).eps  # as in scikit-learn
+MOST_LOG_LOSS = -math.log(_LEAST_PROBABILITY)
 _NEWTON_STEPS = 50
 
 
@@ -184,7 +185,7 @@ def _mean(sums: Floats, rows: int) -> Estimate:
 
 def log_odds_of(probabilities: NDArray[np.floating]) -> Floats:
     clipped = probabilities.astype(float).clip(1e-7, 1 - 1e-7)  # float32 tells no more near one
-    return np.log(clipped / (1 - clipped))
+    return np.asarray(np.log(clipped / (1 - clipped)))
 
 
 def calibration_line(

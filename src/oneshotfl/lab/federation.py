@@ -1,11 +1,8 @@
 """One simulated federation: split, train each site, combine and evaluate, through real files."""
 
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,19 +13,15 @@ from oneshotfl.common.progress import working
 from oneshotfl.data.dataset import Indices
 from oneshotfl.evaluation.evaluating import evaluate
 from oneshotfl.evaluation.figures import Evaluation
-from oneshotfl.exchange.inspection import FileInfo
 from oneshotfl.formats.container import open_file
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.helper import combine
 from oneshotfl.lab.jobs import Job, Outside, Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import partition_rows, site_names
-from oneshotfl.lab.run_cache import RunCache, is_intact
+from oneshotfl.lab.run_cache import RunCache
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Choices
-
-Made = tuple[FileInfo, float]
-"""A model, and the seconds that it took."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +61,13 @@ class Run:
 
     @property
     def outcomes(self) -> dict[str, Outcome]:
-        return {name: own for name, own in vars(self).items() if isinstance(own, Outcome)}
+        """Each model's, with the bytes that sites sent for it and all the time that it took."""
+        every = {
+            n: replace(own, bytes=0) for n, own in vars(self).items() if isinstance(own, Outcome)
+        }
+        return every | {
+            "combined": Outcome(self.combined.evaluation, self.bytes_sent, self.seconds)
+        }
 
     @property
     def bytes_sent(self) -> int:
@@ -142,10 +141,10 @@ class Federation:
 
     def run(self, cache: RunCache) -> Run:
         cache.expect(self.every_job)
-        combined = self._measured(cache, self.key, lambda: self._combine(cache))
+        combined = self._measured(cache, *self.model(cache))
         pooled = student = supervised = None
         if self.design.baselines:
-            pooled = self._of_one_site(cache, self.every_job[-1], self.choices, self._calibration)
+            pooled = self._of_one_site(cache, self.every_job[-1], None)
         if self.design.receiver_share and self.design.student_recipe is not None:
             student, supervised = self._student_and_reference(cache)
         sites = [
@@ -155,95 +154,63 @@ class Federation:
         fold = self.real.fold if self.real else 0
         return Run(self.seed, sites, combined, pooled, student, supervised, fold)
 
-    def model(self, cache: RunCache) -> Path:
-        path = cache.path("models", self.key)
-        return path if is_intact(path) else self._combine(cache)[0].path
-
-    def model_of(self, cache: RunCache, jobs: Sequence[Job]) -> Path:
-        """Of only these sites."""
-        path = cache.path("models", key_of([job.key for job in jobs], asdict(self.choices)))
-        if not is_intact(path):
-            combine([cache.site_file(job) for job in jobs], path, **asdict(self.choices))
-        return path
-
-    @cached_property
-    def key(self) -> str:
-        rows = self.design.calibration
-        choices = asdict(self.choices), self.design.reject, rows and rows.key
-        return key_of([job.key for job in self.jobs], *choices)
-
-    @property
-    def _calibration(self) -> dict[str, Any]:
-        rows = self.design.calibration
-        return {"reject": self.design.reject, "calibrate": rows and rows.pool.source}
-
-    def _combine(self, cache: RunCache) -> Made:
-        files = []
-        with working(f"Sites, seed {self.seed}", len(self.jobs)) as advance:
-            for job in self.jobs:
+    def model(
+        self, cache: RunCache, jobs: Sequence[Job] = (), choices: Choices | None = None
+    ) -> tuple[Path, float]:
+        """Of all the sites, or of `jobs`. One with `choices` of its own is not calibrated."""
+        jobs, options, files = jobs or self.jobs, asdict(choices or self.choices), []
+        with working(f"Sites, seed {self.seed}", len(jobs)) as advance:
+            for job in jobs:
                 files.append(cache.site_file(job))
                 advance(1)
-        output = cache.path("models", self.key)
-        return _timed(lambda: combine(files, output, **asdict(self.choices), **self._calibration))
+        rows = None if choices else self.design.calibration
+        options["reject"] = None if choices else self.design.reject
+        key = key_of([job.key for job in jobs], options, rows and rows.key)
+        options["calibrate"] = rows and rows.pool.source
+        return cache.made("models", key, lambda path: combine(files, path, **options))
 
-    def _of_one_site(
-        self, cache: RunCache, job: Job, choices: Choices, calibration: Mapping[str, Any]
-    ) -> Outcome:
-        """A model of one job's file, with the job's training counted in its time."""
-        key = key_of(job.key, asdict(choices), bool(calibration) and self.key)
-
-        def make() -> Made:
-            file, output = cache.site_file(job), cache.path("models", key)
-            model, seconds = _timed(
-                lambda: combine([file], output, **asdict(choices), **calibration)
-            )
-            return model, seconds + cache.trained(job).seconds
-
-        return self._measured(cache, key, make)
+    def _of_one_site(self, cache: RunCache, job: Job, choices: Choices | None) -> Outcome:
+        model, seconds = self.model(cache, [job], choices)
+        return self._measured(cache, model, seconds + cache.trained(job).seconds)
 
     def _student_and_reference(self, cache: RunCache) -> tuple[Outcome, Outcome | None]:
         from oneshotfl.methods.student import supervised_task
         from oneshotfl.receiver.distillation import distill
 
-        epochs, recipe = self.design.student_epochs, self.design.student_recipe
-        key = key_of(self.key, self.receiver.key, self.seed, epochs, recipe)
-        output = cache.path("students", key)
+        model, epochs, recipe = (
+            self.model(cache)[0],
+            self.design.student_epochs,
+            self.design.student_recipe,
+        )
 
-        def make() -> Made:
-            model = self.model(cache)
+        def make(path: Path) -> None:
             with self.receiver.on_its_own() as data:
-                return _timed(
-                    lambda: distill(
-                        model,
-                        data,
-                        output,
-                        epochs=epochs,
-                        recipe=recipe,
-                        seed=self.seed,
-                        device=cache.device,
-                    )
+                distill(
+                    model,
+                    data,
+                    path,
+                    epochs=epochs,
+                    recipe=recipe,
+                    seed=self.seed,
+                    device=cache.device,
                 )
 
-        student = self._measured(cache, key, make)
+        key = key_of(model.stem, self.receiver.key, self.seed, epochs, recipe)
+        path, seconds = cache.made("students", key, make)
+        student = self._measured(cache, path, seconds)
         if not self.design.supervised:
             return student, None
-        if not is_intact(output):
-            make()
-        reference = Job("receiver", self.receiver, supervised_task(open_file(output)), self.seed)
-        return student, self._of_one_site(cache, reference, Choices(), {})
+        reference = Job("receiver", self.receiver, supervised_task(open_file(path)), self.seed)
+        return student, self._of_one_site(cache, reference, Choices())
 
-    def _measured(self, cache: RunCache, key: str, make: Callable[[], Made]) -> Outcome:
+    def _measured(self, cache: RunCache, model: Path, seconds: float) -> Outcome:
         def work() -> Outcome:
-            model, seconds = make()
             with self.test.on_its_own() as data:
-                return Outcome(evaluate(model, data, device=cache.device), model.bytes, seconds)
+                return Outcome(
+                    evaluate(model, data, device=cache.device), model.stat().st_size, seconds
+                )
 
-        return cache.remembered(Outcome, key_of("outcome", key, self.test.key), work)
-
-
-def _timed(make: Callable[[], FileInfo]) -> Made:
-    started = time.perf_counter()
-    return make(), time.perf_counter() - started
+        return cache.remembered(Outcome, key_of(model.stem, self.test.key), work)
 
 
 def _set_aside(train: Share, share: float, seed: int) -> tuple[Share, Share]:

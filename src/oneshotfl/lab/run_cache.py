@@ -2,6 +2,7 @@
 run finds what it had done, runs that need the same file share it, and nothing stale is ever used.
 """
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -37,13 +38,26 @@ class RunCache:
         write_text(path, adapter.dump_json(result).decode())
         return result
 
+    def made(self, kind: str, key: str, make: Callable[[Path], object]) -> tuple[Path, float]:
+        """The file that `make` writes, and the seconds that it first took."""
+
+        def work() -> float:
+            started = time.perf_counter()
+            make(self.path(kind, key))
+            return time.perf_counter() - started
+
+        seconds = self.remembered(float, key, work)
+        if not _is_intact(path := self.path(kind, key)):
+            make(path)
+        return path, seconds
+
     def trained(self, job: Job) -> Trained:
         return self.remembered(Trained, job.key, lambda: self.train(job))
 
     def site_file(self, job: Job) -> Path:
         self.trained(job)
         path = self.path("sites", job.key)
-        if not is_intact(path):
+        if not _is_intact(path):
             self.train(job)
         return path
 
@@ -69,7 +83,7 @@ class RunCache:
         return self.path("records", f"{kind.__name__}-{key}", ".json")
 
 
-def is_intact(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     """Kept work that was deleted or damaged since is simply done again."""
     try:
         open_file(path).verify()

@@ -185,7 +185,10 @@ def _simulated(
     federations: list[Federation], options: Options, output: PathLike | None, ray: str | None
 ) -> Simulation:
     design = federations[0].design
-    key = key_of([(one.key, one.test.key) for one in federations], design.baselines)
+    key = key_of(
+        [[job.key for job in one.every_job] + [one.test.key] for one in federations],
+        vars(design.choices),
+    )
     with run_cache(output, key, options.device, ray) as cache:
         cache.expect(job for federation in federations for job in federation.every_job)
         results = [(one.run(cache), list(site_trials(one, cache))) for one in federations]
@@ -211,13 +214,8 @@ def _facts(federations: list[Federation]) -> dict[str, str]:
         "Test data": tested,
         **task_facts(federation.design.task),
     }
-    if choices.rule is not None:
-        divided = ", each class divided by its holders" * choices.normalise
-        facts["Vote"] = f"{choices.rule} on the score {choices.score}{divided}"
-    if choices.teachers is not None:
-        facts["Teachers"] = f"chosen by {choices.teachers}, read by {choices.score}"
-    if choices.cap is not None:
-        facts["Cap"] = f"{choices.cap:,} rows a site"
+    if chosen := [f"{name} = {value}" for name, value in vars(choices).items() if value]:
+        facts["Combining"] = ", ".join(chosen)
     if (rows := federation.design.calibration) is not None:
         facts["Calibration data"] = f"{rows.pool.dataset.name}, {len(rows.rows):,} rows"
     if federation.design.outside is not None:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable
 
 from oneshotfl.common.wording import counted, percent, size
-from oneshotfl.evaluation.figures import Evaluation, wilson_interval
+from oneshotfl.evaluation.figures import Evaluation
 from oneshotfl.evaluation.page import detail_blocks, holdings_grid
 from oneshotfl.evaluation.tables import cell
 from oneshotfl.lab.federation import Run
@@ -101,20 +101,14 @@ def _summary(result: Simulation) -> Table:
     rows = []
     for name in result.runs[0].outcomes:
         outcomes = [run.outcomes[name] for run in result.runs]
-        accuracy, sent, seconds = (
-            Spread(result.accuracy, result.accuracy_deviation),
-            size(result.bytes_sent),
-            result.seconds,
+        accuracy = getattr(result, name, Spread(result.accuracy, result.accuracy_deviation))
+        sent, seconds = (
+            size(result.bytes_sent) * (name == "combined"),
+            mean((o.seconds for o in outcomes), ".1f"),
         )
-        if name != "combined":
-            accuracy, sent, seconds = (
-                getattr(result, name),
-                "",
-                statistics.fmean(o.seconds for o in outcomes),
-            )
         loss = mean((own.evaluation.log_loss for own in outcomes), ".3f")
         area = mean((own.evaluation.roc_auc for own in outcomes), ".2f")
-        rows.append((_MODELS[name], accuracy.as_percent(), loss, area, sent, f"{seconds:.1f} s"))
+        rows.append((_MODELS[name], accuracy.as_percent(), loss, area, sent, f"{seconds} s"))
     shares, losses = zip(*(_constant(run.combined.evaluation) for run in result.runs), strict=True)
     rows.append(("A constant answer", mean(shares, ".2%"), mean(losses, ".3f"), "0.50", "", ""))
     note = f"Mean ± standard deviation over {len(result.seeds)} seeds. " * (len(result.seeds) > 1)
@@ -131,10 +125,14 @@ def _constant(figures: Evaluation) -> tuple[float, float]:
 
 def run_blocks(run: Run) -> list[Block]:
     figures = run.combined.evaluation
-    accuracies = [(_MODELS[name], own.evaluation.accuracy) for name, own in run.outcomes.items()]
     bars = [
-        Bar(name, value, wilson_interval(value, figures.rows), is_main=index == 0)
-        for index, (name, value) in enumerate(accuracies)
+        Bar(
+            _MODELS[name],
+            own.evaluation.accuracy,
+            own.evaluation.accuracy_interval,
+            name == "combined",
+        )
+        for name, own in run.outcomes.items()
     ]
     return [
         Bars("Accuracy", bars, f"With 95% intervals, from {counted(figures.rows, 'test row')}."),

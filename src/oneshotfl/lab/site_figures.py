@@ -1,5 +1,6 @@
 """What joining does for each site: its own model, the shared one and the adapted one, compared."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,13 +10,13 @@ import numpy as np
 import scipy
 
 from oneshotfl.adaptation.adapting import adapt, fit_alone
-from oneshotfl.common.arrays import generator
+from oneshotfl.common.arrays import Floats, generator
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.names import name_key, positions
 from oneshotfl.common.progress import working
 from oneshotfl.data.dataset import Indices, Labels
-from oneshotfl.data.groups import Groups
-from oneshotfl.evaluation.figures import Estimate, Flags, as_fields, estimate_of, mean
+from oneshotfl.evaluation.figures import Estimate, Flags, as_fields, mean, wilson_interval
+from oneshotfl.evaluation.probabilities import MOST_LOG_LOSS
 from oneshotfl.evaluation.scored_rows import ScoredRows, design_effect
 from oneshotfl.lab.federation import Federation
 from oneshotfl.lab.jobs import Job
@@ -94,29 +95,28 @@ class SiteTrial:
     """Rows of the test data: `all` of the site's, its `own`, and those it `held` and `lacked`."""
     people: Indices
     """Of its own rows."""
-    scored: dict[str, ScoredRows]
-    """Each model's answers on its own rows, as if each had all the training data's classes."""
     is_right: dict[tuple[str, str], Flags]
     """By model and part. The part `everyone` is all the sites' test rows."""
+    scores: dict[str, tuple[Floats, Estimate]]
+    """Each model's log-loss on each of its own rows, and its AUC on them."""
 
 
 def site_trials(federation: Federation, cache: RunCache) -> Iterator[SiteTrial]:
-    everyone, real = federation.test, federation.real
-    jobs, taught = {name_key(job.name): job for job in federation.jobs}, federation.train.pool
+    everyone, real, taught = federation.test, federation.real, federation.train.pool
+    jobs = {name_key(job.name): job for job in federation.jobs}
     tests = (real and real.test) or {job.name: everyone for job in federation.jobs}
-    labels, shared = everyone.pool.dataset.labels, Model(federation.model(cache), cache.device)
-    people = (
-        labels.grouped(taught.people or labels.groups) if everyone.pool is taught else labels
-    ).people()
+    labels, shared = everyone.pool.dataset.labels, federation.model(cache)[0]
+    people = labels.groups or (everyone.pool is taught and taught.people)
     with everyone.on_its_own() as source, working("Comparing sites", len(tests)) as advance:
-        data = shared.open(source, labelled=True)
-        of_shared = ScoredRows.of(shared, data)
+        data = (model := Model(shared, cache.device)).open(source, labelled=True)
+        of_shared = ScoredRows.of(model, data)
         for name, test in tests.items():
             job, answers, held = jobs.get(name_key(name)), {"shared": of_shared}, tuple[str, ...]()
             if job is not None:
-                for model, path in _site_models(federation, cache, job).items():
-                    answers[model] = (
-                        ScoredRows.of(Model(path, cache.device), data) if path else of_shared
+                for kind, path in _site_models(federation, cache, job, shared).items():
+                    is_new = path != shared
+                    answers[kind] = (
+                        ScoredRows.of(Model(path, cache.device), data) if is_new else of_shared
                     )
                 # A rare class is the site's own even in a run that holds back all its rows.
                 held = (real.train[job.name] if real else job.share).labels.classes
@@ -128,26 +128,17 @@ def site_trials(federation: Federation, cache: RunCache) -> Iterator[SiteTrial]:
             if job is not None and test is everyone:
                 own = _in_shares_of(job.share.labels, test.labels, federation.seed)
             chosen = {"all": ..., "own": own, "held": is_held, "lacked": is_taught & ~is_held}
-            parts = {part: test.rows[rows] for part, rows in chosen.items()} | {
-                "everyone": everyone.rows
-            }
+            parts = {part: test.rows[rows] for part, rows in chosen.items()}
             places = {part: everyone.rows.searchsorted(rows) for part, rows in parts.items()}
-            is_right = {
-                (n, part): one.is_right[at]
-                for n, one in answers.items()
-                for part, at in places.items()
+            is_right = {(kind, "everyone"): rows.is_right for kind, rows in answers.items()}
+            is_right |= {
+                (k, part): answers[k].is_right[at] for k in answers for part, at in places.items()
             }
             # One class is no task on which to compare models.
-            scored = {
-                n: _among(
-                    taught.dataset.labels.classes, one, places["own"], labels.at(parts["own"])
-                )
-                for n, one in answers.items()
-                if len(held) > 1 or n == "shared"
-            }
-            yield SiteTrial(
-                job.name if job else name, parts, people[parts["own"]], scored, is_right
-            )
+            compared = [k for k in answers if len(own) and (len(held) > 1 or k == "shared")]
+            scores = {kind: _scores(answers[kind].at(places["own"])) for kind in compared}
+            owners = people.indices[parts["own"]] if people else parts["own"]
+            yield SiteTrial(job.name if job else name, parts, owners, is_right, scores)
             advance(1)
 
 
@@ -161,87 +152,77 @@ def _in_shares_of(site: Labels, test: Labels, seed: int) -> Indices:
     return np.sort(np.concatenate(chosen))
 
 
-def _site_models(federation: Federation, cache: RunCache, job: Job) -> dict[str, Path | None]:
-    """None stands for the shared model, which a site of one class or of few people keeps."""
-    design, models = federation.design, dict[str, Path | None]()
+def _site_models(
+    federation: Federation, cache: RunCache, job: Job, shared: Path
+) -> dict[str, Path]:
+    design, choices, models = federation.design, federation.choices, dict[str, Path]()
     if design.baselines and family_of(job.task.method).sends_sums:
-        shared = federation.model(cache)
         alone, adapted = (
-            cache.path(kind, key_of(federation.key, job.key)) for kind in ("alone", "adapted")
+            cache.path(kind, key_of(shared.stem, job.key)) for kind in ("alone", "adapted")
         )
+        # A site of one class, or of too few people to adapt, keeps the shared model.
         with job.share.on_its_own() as data, suppress(OneShotError):
-            models = {"alone": fit_alone(shared, data, alone, cache.device), "adapted": None}
+            models = {"alone": fit_alone(shared, data, alone, cache.device), "adapted": shared}
             if len(job.share.labels.classes) > 1:
                 models["adapted"] = adapt(shared, data, adapted, device=cache.device).path
     elif design.baselines:
         # A network's weights have noise only where the task gives an ε.
         exact = job.task.model_copy(update={"exact": True, "epsilon": None, "delta": None})
         own = replace(job, task=exact) if job.task.epsilon else job
-        models["alone"] = federation.model_of(cache, [own])
+        models["alone"] = federation.model(cache, [own], choices)[0]
     if design.leave_one_out:
-        models["left_out"] = federation.model_of(
-            cache, [j for j in federation.jobs if j is not job]
-        )
+        others = [other for other in federation.jobs if other is not job]
+        models["left_out"] = federation.model(cache, others, choices)[0]
     return models
 
 
-def _among(
-    classes: tuple[str, ...], scored: ScoredRows, rows: Indices, labels: Labels
-) -> ScoredRows:
-    """These rows, as if scored by a model of all the `classes`, so that models can be compared."""
-    places = np.array(positions(scored.classes, classes))
-    probabilities = np.zeros((len(rows), len(classes)), np.float32)
-    probabilities[:, places] = scored.probabilities[rows]
-    guesses = places[scored.guesses[rows]]
-    return ScoredRows(classes, labels, guesses, scored.is_flagged[rows], probabilities)
+def _scores(rows: ScoredRows) -> tuple[Floats, Estimate]:
+    losses = np.full(len(rows.guesses), MOST_LOG_LOSS)
+    losses[rows.is_known] = rows.losses[0]
+    figures = rows.figures(positive_class(rows.classes, None, None))
+    return losses, (figures.roc_auc, figures.roc_auc_interval)
 
 
 def performances(trials: Sequence[SiteTrial]) -> dict[str, Performance]:
-    """Of each model that all these trials have, on their own rows together."""
-    if not (trials := [trial for trial in trials if len(trial.people)]):
+    """Of each model that all these trials have. A person who is tested again counts once."""
+    if not (trials := [trial for trial in trials if trial.scores]):
         return {}
-    names, people = np.unique(np.concatenate([t.people for t in trials]), return_inverse=True)
-    groups = Groups("person", names, people) if len(names) < len(people) else None
-    found, alone = {}, None
+    people, found, losses = np.concatenate([trial.people for trial in trials]), {}, {}
     for model in ("alone", "shared", "adapted", "left_out"):
-        if all(model in trial.scored for trial in trials):
-            parts = [trial.scored[model] for trial in trials]
-            rows = _joined(parts, groups)
-            figures = by_rank = rows.figures(positive := positive_class(rows.classes, None, None))
-            if len({trial.name for trial in trials}) == 1 < len(trials):
-                by_rank = _joined(list(map(_ranked, parts)), groups).figures(positive)
-            estimates = {name: estimate_of(figures, name) for name in ("log_loss", "accuracy")}
-            estimates |= {"roc_auc": estimate_of(by_rank, "roc_auc")}
-            estimates |= {"gain": _gain(alone, rows)} if alone else {}
+        if all(model in trial.scores for trial in trials):
+            losses[model] = np.concatenate([trial.scores[model][0] for trial in trials])
+            is_right = np.concatenate([trial.is_right[model, "own"] for trial in trials])
+            share, rows = float(is_right.mean()), len(people) / design_effect(people, is_right)
+            estimates = {
+                "log_loss": _mean(losses[model], people, least=0),
+                "roc_auc": _mean_area(trials, model),
+                "accuracy": (share, wilson_interval(share, rows)),
+            }
+            if model != "alone" and "alone" in losses:
+                estimates["gain"] = _mean(losses["alone"] - losses[model], people)
             found[model] = Performance(**as_fields(estimates))
-            alone = rows if model == "alone" else alone
     return found
 
 
-def _ranked(rows: ScoredRows) -> ScoredRows:
-    """Each run's model has a level of its own, which would bias the AUC of all runs downwards."""
-    ranks = (scipy.stats.rankdata(rows.probabilities, axis=0) - 0.5) / len(rows.guesses)
-    return replace(rows, probabilities=ranks.astype(np.float32))
+def _mean(values: Floats, people: Indices, least: float = -math.inf) -> Estimate:
+    """With Student's interval."""
+    value, count = float(values.mean()), len(np.unique(people))
+    if count < 2:
+        return value, None
+    variance = values.var(ddof=1) / len(values) * design_effect(people, values)
+    margin = float(scipy.special.stdtrit(count - 1, 0.975) * variance**0.5)
+    return value, [max(least, value - margin), value + margin]
 
 
-def _joined(parts: Sequence[ScoredRows], groups: Groups | None) -> ScoredRows:
-    indices = np.concatenate([part.labels.indices for part in parts])
-    labels = replace(parts[0].labels, indices=indices, groups=groups, spelled=None)
-    arrays = (
-        np.concatenate([getattr(part, name) for part in parts])
-        for name in ("guesses", "is_flagged", "probabilities")
-    )
-    return ScoredRows(parts[0].classes, labels.of_rows(np.arange(len(indices))), *arrays)
-
-
-def _gain(alone: ScoredRows, other: ScoredRows) -> Estimate:
-    """A paired t interval, which allows for people who are tested more than once."""
-    gains, people = alone.losses[0] - other.losses[0], alone.labels.people()
-    if (count := len(np.unique(people))) < 2:
-        return float(gains.mean()), None
-    variance = gains.var(ddof=1) / len(gains) * design_effect(people, gains)
-    gain, margin = (
-        float(gains.mean()),
-        float(scipy.special.stdtrit(count - 1, 0.975) * variance**0.5),
-    )
-    return gain, [gain - margin, gain + margin]
+def _mean_area(trials: Sequence[SiteTrial], model: str) -> Estimate:
+    """One AUC of all the rows would be moved by differences in level between sites and runs."""
+    areas = [(trial, *trial.scores[model][1]) for trial in trials]
+    if not (areas := [(trial, area, bounds) for trial, area, bounds in areas if bounds]):
+        return None, None
+    rows = [trial.parts["own"] for trial, *_ in areas]
+    weights = np.array(list(map(len, rows))) / sum(map(len, rows))
+    repeats = sum(map(len, rows)) / len(np.unique(np.concatenate(rows)))
+    area = float(weights @ [area for _, area, _ in areas])
+    margins = np.array([np.subtract(bounds or (), own or 0) for _, own, bounds in areas])
+    low, high = np.sqrt(repeats * weights**2 @ margins**2).tolist()
+    return area, [area - low, area + high]

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from oneshotfl.common.wording import percent
 from oneshotfl.evaluation.figures import interval_columns
 from oneshotfl.lab.federation import Run
@@ -92,7 +90,9 @@ class Simulation:
             facts=facts,
             runs=runs,
             by_site=by_site,
-            all_sites=_of_all_sites(by_site, list(trials.values())),
+            all_sites=performances(
+                [t for own in trials.values() for t in own if "alone" in t.scores]
+            ),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -102,27 +102,24 @@ class Simulation:
         """CSV rows: each run's models and sites, with the site's figures over all the runs."""
         records: list[dict[str, object]] = []
         for run in self.runs:
-            models: dict[str, dict[str, object]] = {
-                name: {
-                    "accuracy": own.evaluation.accuracy,
-                    "bytes_sent": None,
-                    "seconds": own.seconds,
-                }
-                for name, own in run.outcomes.items()
-            }
-            models["combined"] |= {"bytes_sent": run.bytes_sent, "seconds": run.seconds}
-            sites = {site.name: _columns(site) for site in self.by_site}
-            for site in run.sites:
-                own = {
-                    "accuracy": site.accuracy_alone,
-                    "bytes_sent": site.bytes,
-                    "seconds": site.seconds,
-                }
-                sites[site.name] = own | sites.get(site.name, {})
             start = {"method": self.method, "partition": self.partition, "seed": run.seed}
-            for name, values in [*models.items(), *sites.items()]:
-                records.append(start | {"fold": run.fold, "model": name} | values)
+            rows = [
+                (n, o.evaluation.accuracy, o.bytes or None, o.seconds)
+                for n, o in run.outcomes.items()
+            ]
+            records += [start | _record(*row, run.fold) for row in rows]
+            costs = {
+                site.name: (site.accuracy_alone, site.bytes, site.seconds) for site in run.sites
+            }
+            sites = {site.name: _columns(site) for site in self.by_site}
+            for name in costs | sites:
+                own = _record(name, *costs.get(name, (None,) * 3), run.fold)
+                records.append(start | own | sites.get(name, {}))
         return records
+
+
+def _record(*values: object) -> dict[str, object]:
+    return dict(zip(("model", "accuracy", "bytes_sent", "seconds", "fold"), values, strict=True))
 
 
 def _columns(site: SiteFigures) -> dict[str, object]:
@@ -139,22 +136,3 @@ def _with_alone(run: Run, trials: list[SiteTrial]) -> Run:
         trial.name: float(trial.is_right[key].mean()) for trial in trials if key in trial.is_right
     }
     return replace(run, sites=[replace(s, accuracy_alone=alone.get(s.name)) for s in run.sites])
-
-
-def _of_all_sites(
-    sites: list[SiteFigures], trials: list[list[SiteTrial]]
-) -> dict[str, Performance]:
-    """An AUC of all rows together would gain from differences in prevalence between the sites."""
-    compared = [place for place, site in enumerate(sites) if "alone" in site.own]
-    found = performances([trial for place in compared for trial in trials[place]])
-    for model, whole in found.items():
-        areas = [
-            (sites[place].own_rows, own.roc_auc, *own.roc_auc_interval)
-            for place in compared
-            if (own := sites[place].own[model]).roc_auc_interval
-        ]
-        if areas:
-            weights, *columns = np.array(areas).T
-            area, *bounds = np.average(columns, 1, weights).tolist()
-            found[model] = replace(whole, roc_auc=area, roc_auc_interval=bounds)
-    return found
