@@ -13,10 +13,9 @@ import numpy as np
 import tomli_w
 from numpy.random import Generator
 
-from oneshotfl.data import Data, Dataset, open_data, sourced
+from oneshotfl.data import Data, Dataset, Joined, joined, open_data, sourced
 from oneshotfl.data.dataset import Indices, Labels
 from oneshotfl.data.groups import UNGROUPED, Groups
-from oneshotfl.data.joined import Joined, joined
 from oneshotfl.data.overlap import RowPrints
 from oneshotfl.data.people import people_in
 from oneshotfl.formats.task import Task

@@ -8,7 +8,7 @@ from oneshotfl.data import Data, Grouping, sourced
 from oneshotfl.diagnostics.sites import compare_sites
 from oneshotfl.formats.container import StoredFile
 from oneshotfl.methods.interface import Choices
-from oneshotfl.receiver.gathering import Request, gathered, sites_named
+from oneshotfl.receiver.gathering import Selection, gathered, sites_named
 from oneshotfl.receiver.harm import Trial, holders_of, sole_classes
 from oneshotfl.receiver.renaming import Names
 from oneshotfl.receiver.trust import refuse_masked
@@ -64,8 +64,8 @@ def contributions(
         paths = transfers.files(files, "contributions")
         data, roster = transfers.input(data), transfers.input(roster)
         choices = Choices(score, rule, normalise, teachers, priors, cap)
-        request = Request(choices, sites_named(without), newest, roster, mapping)
-        with gathered(paths, request) as sites:
+        selection = Selection(choices, sites_named(without), newest, roster, mapping)
+        with gathered(paths, selection) as sites:
             refuse_masked(sites, "contributions")
             holders = holders_of(sites)
             differences = compare_sites(sites, list(holders))
