@@ -2,14 +2,13 @@
 
 import math
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
-from oneshotfl.data.dataset import Dataset, may_repeat
+from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.tables.cells import factorized
 from oneshotfl.data.tables.outcomes import unsupported_labels
@@ -33,14 +32,6 @@ _BEYOND_CHANCE = 100
 """Columns that go together make equal rows many times likelier than independent ones would."""
 
 
-def twins(plan: Plan) -> list[list[int]]:
-    """Each set of rows that are equal once prepared."""
-    digests, equal = plan.prints.digests, defaultdict(list)
-    for row, digest in enumerate(digests if may_repeat(digests) else ()):
-        equal[digest].append(row)
-    return [rows for rows in equal.values() if len(rows) > 1]
-
-
 def review(plan: Plan) -> Iterator[str]:
     data, task = plan.data, plan.task
     yield from _about_people(plan)
@@ -52,7 +43,7 @@ def review(plan: Plan) -> Iterator[str]:
         )
     yield from _about_small_classes(plan)
     yield from _about_names(data, task)
-    yield from _about_twins(data, task, twins(plan))
+    yield from _about_twins(data, task, plan.twins)
     yield from data.findings()
 
 

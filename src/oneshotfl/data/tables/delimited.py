@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import chain, islice, starmap
 from pathlib import Path
 
@@ -51,8 +52,7 @@ def sheet_of_text(
     widest = max(map(first_line.count, _SEPARATORS))
     within(widest, MOST_COLUMNS, "columns or more", name, "Leave out those that are not needed")
     is_quoted = spelling.quotes is None
-    tops = {mark: _top(top, mark, is_quoted) for mark in (*_SEPARATORS, _SPACE)}
-    separator = _separator(tops, sought)
+    separator = _separator(top, sought, is_quoted)
     if is_quoted and separator == "\t":
         is_quoted = not _has_bare_quotes(text)
     if separator == _SPACE:  # R puts a backslash before a quotation mark in a cell
@@ -160,9 +160,10 @@ def _top(text: str, separator: str, is_quoted: bool) -> list[Row]:
     return top
 
 
-def _separator(tops: dict[str, list[Row]], sought: Sequence[str]) -> str:
+def _separator(text: str, sought: Sequence[str], is_quoted: bool) -> str:
     """`csv.Sniffer` finds none where a title has a comma, and cannot tell a single column."""
-    merits = {mark: _merit(top, sought) for mark, top in tops.items()}
+    merit = cache(lambda mark: _merit(_top(text, mark, is_quoted), sought))
+    merits = {m: merit(m if m in text else _NO_SEPARATOR) for m in (*_SEPARATORS, _SPACE)}
     separator = max(_SEPARATORS, key=merits.__getitem__)
     matches, is_divided, fitting, _ = merits[_SPACE]
     if (matches, is_divided) > merits[separator][:2] and fitting > 0.5:

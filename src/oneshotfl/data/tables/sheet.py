@@ -203,19 +203,17 @@ def find_header(top: Sequence[Row], sought: Iterable[str]) -> tuple[int, int]:
 
     Without any of them, it is the first row that is about as full as the rest: titles are not.
     """
-    keys = set(map(_key, sought))
+    keys = set(map(_key, sought)) - {""}
     filled = [sum(not is_empty(cell) for cell in cells) for _, cells in top]
     usual = _commonest(filled)
-    merits = [
-        (len(keys & _keys_of(cells)), count > usual / 2, count >= usual - 1)
-        for (_, cells), count in zip(top, filled, strict=True)
-    ]
+    merits = []
+    for (_, cells), count in zip(top, filled, strict=True):
+        matches = len(keys.intersection(map(column_key, map(text_of, cells)))) if keys else 0
+        merits.append((matches, count > usual / 2, count >= usual - 1))
+        if merits[-1] == (len(keys), True, True):  # no later row could do better
+            break
     best = merits.index(max(merits))
     return best, merits[best][0]
-
-
-def _keys_of(cells: Sequence[Cell]) -> set[str]:
-    return {column_key(text_of(cell)) for cell in cells} - {""}
 
 
 def _is_header(cells: Sequence[Cell], keys: list[str], place: str, name: str) -> bool:
