@@ -27,7 +27,7 @@ def _unit(figures: Figures) -> str:
 
 def verdict(figures: Figures) -> str:
     """Two sentences: how it compares with a constant answer, and how it does by class."""
-    subject = "The model labels" if figures.models == 1 else "Models made without each site label"
+    subject = "The model labels" if figures.models == 1 else "At sites left out, the models label"
     unit = ("person", "people") if figures.has_noise else ("row", "rows")
     commonest, largest = max(figures.per_class.items(), key=lambda item: item[1].rows)
     text = (
