@@ -126,7 +126,7 @@ def against_statsmodels(arguments: argparse.Namespace, folder: Path) -> pd.DataF
     """Exact sums of each table's training rows. Both regressions get a term for blanks."""
     import statsmodels.api as sm
 
-    records = []
+    records, cohort = [], []
     for name in (name for name, one in FEDERATIONS.items() if one.kind == "sites"):
         x, y = FEDERATIONS[name].split(arguments.data, 0).train
         rows = x.assign(label=y)
@@ -134,7 +134,18 @@ def against_statsmodels(arguments: argparse.Namespace, folder: Path) -> pd.DataF
             rows, folder / "task.toml", exact=True, encoder="table-v3", force=True
         )
         model = oneshotfl.combine(trained(rows, Path(task), name, exact=True), folder / "model")
-        ours = oneshotfl.explain(model).coefficients
+        ours = (equation := oneshotfl.explain(model)).coefficients
+        for one in equation.cohort:
+            if one.site is None and one.column and one.estimate is not None:
+                cells = x[one.column][y == one.class_name]
+                if one.statistic == "share":
+                    cells = cells.dropna().map(
+                        lambda c: c.lower() if isinstance(c, str) else f"{c:g}"
+                    )
+                    cells = cells == one.value.lower()
+                true = (cells.isna() if one.statistic == "missing" else cells).mean()
+                unit = cells.std() if one.statistic == "mean" else 1
+                cohort.append((one.statistic, abs(one.estimate - true) / unit))
         terms = [
             x[one.column] if one.value is None else x[one.column].str.lower() == one.value.lower()
             for one in ours
@@ -154,6 +165,9 @@ def against_statsmodels(arguments: argparse.Namespace, folder: Path) -> pd.DataF
     found = pd.DataFrame(records)
     print(found.round(3).to_string())
     print(found.iloc[:, 4:].astype(float).describe(percentiles=[0.5, 0.9]).round(2).to_string())
+    print("\nThe cohort table's errors, as shares or in standard deviations of the column:")
+    errors = pd.DataFrame(cohort, columns=["statistic", "error"]).groupby("statistic").error
+    print(errors.agg(["count", "median", "max"]).round(3).to_string())
     return found
 
 

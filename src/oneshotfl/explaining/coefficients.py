@@ -26,7 +26,7 @@ _OWN_BIAS, _SHARED_BIAS, _CLIPPING_BIAS = 0.05, 0.015, 0.04
 together, and of what clipping takes off the covariance."""
 _SHAPE_BIAS = 0.1
 """Where the shapes of numbers matter, every estimate may be off by this share of their effect."""
-_MOST_STEPS = 30
+_MOST_STEPS, _RARE = 30, 0.05
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def coefficients_of(population: Population, classes: Sequence[str]) -> list[Coef
         estimates, errors = np.swapaxes(fits, 0, 1)
         gap = estimates[0] - estimates[1]
         errors = np.sqrt(errors**2 + _SHAPE_BIAS**2 * (gap @ within @ gap) * precisions)
-        margins = Z_95 * errors
+        margins = Z_95 * errors.clip(max=_WEAK_VARIANCE**0.5)
         figures = estimates.mean(0), (estimates - margins).min(0), (estimates + margins).max(0)
         for one, own in zip(contrasts, np.transpose(figures), strict=False):
             estimate, low, high = (own / one.scale).tolist()
@@ -89,8 +89,9 @@ def _contrasts(population: Population) -> Iterator[_Contrast]:
         elif term.role == "value" and isinstance(column, Category):
             places = [own.place for own in population.of_column(term.name, "value")]
             shares = (population.shares @ population.seen_means - population.lows)[places]
-            # The first listed value is the reference, unless too few rows have it to be seen.
-            reference = 0 if shares[0] > population.least_share else int(shares.argmax())
+            # The first listed value is the reference, unless it is seen to have next to no rows.
+            is_absent = shares[0] < min(population.least_share, _RARE - 2 * population.mean_error)
+            reference = int(shares.argmax()) if is_absent else 0
             if (own := places.index(term.place)) != reference:
                 yield _Contrast(term, column.values[own], column.values[reference])
 

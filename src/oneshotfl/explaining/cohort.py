@@ -1,19 +1,19 @@
 """The cohort table: counts, means, shares and missing values, by site and class."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from oneshotfl.common.arrays import Floats
-from oneshotfl.explaining.population import Population, Term
-from oneshotfl.formats.columns import Category, Number
+from oneshotfl.explaining.population import Population, Term, has_long_tail
+from oneshotfl.formats.columns import Number
 
 Statistic = Literal["count", "mean", "share", "missing"]
 _EVIDENT = 3
 """In deviations of the noise: with fewer people than this, nothing is said of them."""
-_LEAST_RECORDED = 0.1
+_LEAST_RECORDED, _LONG_TAIL_WEIGHT = 0.1, 0.75
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,27 @@ class CohortFigure:
     """The standard deviation of the noise on it."""
 
 
+class _Line(NamedTuple):
+    statistic: Statistic
+    column: str | None
+    value: str | None
+    estimates: Floats
+    """By site and class."""
+    noise: Floats
+
+
 def cohort_of(population: Population, classes: Sequence[str]) -> list[CohortFigure]:
     moments = population.moments
     counts, count_noise = moments.sums[..., 0], moments.noise[..., 0]
     sizes = counts.clip(min=1)[..., None]
     seen = moments.sums[..., 1 + population.features] / sizes
     # Among the stand-ins, a regression on clipped rows gives back their values.
-    _, skewed = population.stand_ins  # which differ little from the others if no tail is long
-    clipped, values = skewed.clipped, skewed.values
+    least, most = population.stand_ins
+    towards_most = np.array(
+        [_LONG_TAIL_WEIGHT * has_long_tail(one.column) for one in population.terms]
+    )
+    clipped = least.clipped + towards_most * (most.clipped - least.clipped)
+    values = least.values + towards_most * (most.values - least.values)
     width = len(population.features)
     joint = population.within(np.concatenate([clipped, values], 2))
     floor = 1e-3 * np.eye(width)
@@ -48,10 +61,9 @@ def cohort_of(population: Population, classes: Sequence[str]) -> list[CohortFigu
     errors = np.hypot(of_sums, count_noise[..., None] * means) / sizes
 
     is_evident = counts > np.maximum(0.5, _EVIDENT * count_noise)
-    lines: list[_Line] = [("count", None, None, counts.clip(min=0), count_noise)]
-    for term in population.terms:
-        for *title, estimates, noise in _lines(population, term, means, errors):
-            lines.append((*title, np.where(is_evident, estimates, np.nan), noise))  # type: ignore[arg-type]
+    lines = [_Line("count", None, None, counts.clip(min=0), count_noise)]
+    means = np.where(is_evident[..., None], means, np.nan)
+    lines += filter(None, (_line(population, term, means, errors) for term in population.terms))
     return [
         CohortFigure(
             site,
@@ -68,25 +80,21 @@ def cohort_of(population: Population, classes: Sequence[str]) -> list[CohortFigu
     ]
 
 
-_Line = tuple[Statistic, str | None, str | None, Floats, Floats]
-"""With the estimates and their noise, by site and class."""
-
-
-def _lines(population: Population, term: Term, means: Floats, errors: Floats) -> Iterator[_Line]:
+def _line(population: Population, term: Term, means: Floats, errors: Floats) -> _Line | None:
     name, column, role, place = term
     mean, error, low = means[..., place], errors[..., place], population.lows[place]
-    recorded = population.recorded(name, means).clip(max=1)
-    # A blank is zero in its column's other features.
-    stretch = 1 / recorded.clip(min=_LEAST_RECORDED)
-    hidden = np.where(recorded < np.maximum(_LEAST_RECORDED, 2 * error), np.nan, 0)
     if role == "blank":
-        yield "missing", name, None, mean.clip(0, 1), error
-    elif role == "value" and isinstance(column, Category):
-        value = column.values[population.of_column(name, "value").index(term)]
-        yield "share", name, value, ((mean - low) * stretch + hidden).clip(0, 1), error * stretch
-    elif role == "flag":
-        value = column.values[1] if isinstance(column, Category) else f"{column.levels[1]:g}"  # type: ignore[union-attr,index]
-        yield "share", name, value, (mean * stretch - low + hidden).clip(0, 1), error * stretch
-    elif role == "measure" and isinstance(column, Number):
-        own = column.centre + column.scale * mean * stretch + hidden
-        yield "mean", name, None, own, column.scale * error * stretch
+        return _Line("missing", name, None, mean.clip(0, 1), error)
+    # A blank is zero in its column's other features.
+    recorded = population.recorded(name, means).clip(max=1)
+    error = error / np.fmax(recorded, _LEAST_RECORDED)
+    recorded = np.where(
+        recorded < np.maximum(_LEAST_RECORDED, 2 * errors[..., place]), np.nan, recorded
+    )
+    if role == "measure" and isinstance(column, Number):
+        mean = column.centre + column.scale * mean / recorded
+        return _Line("mean", name, None, mean, column.scale * error)
+    if role not in ("flag", "value"):
+        return None
+    shares = mean / recorded - low if role == "flag" else (mean - low) / recorded
+    return _Line("share", name, population.value_of(term), shares.clip(0, 1), error)

@@ -184,7 +184,7 @@ def _cell(one: CohortFigure) -> str:
     form = {"count": ",.0f", "mean": ",.0f" if abs(one.estimate) >= 100 else ".3g"}.get(
         one.statistic, ".0%"
     )
-    noise = format(one.noise, ".2g" if form == ".3g" else form)
+    noise = format(one.noise, ".2g" if one.statistic == "mean" and one.noise < 100 else form)
     return format(one.estimate, form) + f" ± {noise}" * (one.noise > 0)
 
 

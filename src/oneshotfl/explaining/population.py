@@ -2,7 +2,7 @@
 
 Sites sum features, not values: a number goes through asinh, and each row is then clipped to a fixed
 length. So we look for stand-in rows which, treated likewise, would give the same sums. Two moments
-do not fix a number's shape, so there are two sets: one symmetric, and one as skewed as is likely.
+do not fix a number's shape, so there are two sets: the least and the most skewed that are likely.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 
 from oneshotfl.common.arrays import Floats
 from oneshotfl.encoders.columns import Layout, Role, clipped_to_unit
-from oneshotfl.formats.columns import Number, Structured, Table
+from oneshotfl.formats.columns import Category, Number, Structured, Table
 from oneshotfl.methods.ridge.moments import (
     Moments,
     independent_covariance,
@@ -26,8 +26,11 @@ from oneshotfl.methods.ridge.stand_ins import stand_ins
 _ROUNDS = 6
 _EVIDENT = 3
 """In deviations of the noise: from this share, a column is taken to have blanks."""
-_LEAST_SKEW, _MOST_SKEW, _SKEW_MARGIN, _SKEW_PER_MEAN = 0.3, 1.3, 1.15, 6
+_SLIGHT_SKEW, _MODERATE_SKEW, _STRONG_SKEW = 0.3, 0.8, 1.3
 """As the σ of a log-normal."""
+_SKEW_PER_MEAN, _SKEW_MARGIN = 6, 1.15
+_LONG_TAIL = 50
+"""In scales: `init` gives such a range only to a column that had a long tail in its sample."""
 
 
 class Term(NamedTuple):
@@ -81,10 +84,10 @@ class Population:
 
     @cached_property
     def stand_ins(self) -> tuple[StandIns, StandIns]:
-        """With symmetric numbers, and with skewed ones."""
+        """With the least skewed numbers, and with the most."""
         mean = self.shares @ self.seen_means
-        skews = [_most_skew(term.column, mean[term.place]) for term in self.measures]
-        return self._matched([0] * len(skews)), self._matched(skews)
+        skews = [_skews(term.column, mean[term.place]) for term in self.measures]
+        return self._matched([low for low, _ in skews]), self._matched([high for _, high in skews])
 
     def _matched(self, skews: list[float]) -> StandIns:
         """Each round adds to the moments that were seen what clipping took off the last round's."""
@@ -129,6 +132,14 @@ class Population:
     def of_column(self, name: str, *roles: Role) -> list[Term]:
         return [term for term in self.terms if term.name == name and term.role in roles]
 
+    def value_of(self, term: Term) -> str:
+        """That which a yes-or-no feature says yes to."""
+        if isinstance(term.column, Category):
+            values = self.of_column(term.name, "value")
+            return term.column.values[values.index(term) if values else 1]
+        assert isinstance(term.column, Number)
+        return f"{max(term.column.levels or ()):g}"
+
     def recorded(self, name: str, means: Floats) -> Floats:
         """The share of rows in which the column is not blank, from means of the features."""
         blanks = [term.place for term in self.of_column(name, "blank")]
@@ -140,13 +151,22 @@ def class_covariances(drawn: Floats) -> Floats:
     return np.asarray(centred.swapaxes(1, 2) @ centred / drawn.shape[1])
 
 
-def _most_skew(column: Structured, mean: float) -> float:
-    """The task's centre is near the median, so the `mean` feature lies towards any long tail."""
-    skew = _SKEW_PER_MEAN * mean
+def has_long_tail(column: Structured) -> bool:
+    if not isinstance(column, Number) or column.range is None:
+        return False
+    below, above = abs(np.subtract(column.range, column.centre)) / column.scale
+    return bool(above > _LONG_TAIL and above > 2 * below)
+
+
+def _skews(column: Structured, mean: float) -> tuple[float, float]:
+    """The task's centre is near the median, so the `mean` feature lies towards any tail."""
+    skew = float(np.clip(_SKEW_PER_MEAN * mean, -_MODERATE_SKEW, _MODERATE_SKEW))
     if isinstance(column, Number) and _lies_against_zero(column):
         # This is the σ of the log-normal that has the column's median and spread.
         skew = max(skew, _SKEW_MARGIN * math.asinh(column.scale / max(column.centre, 1e-9)))
-    return math.copysign(np.clip(abs(skew), _LEAST_SKEW, _MOST_SKEW), skew)
+    if has_long_tail(column):
+        return _SLIGHT_SKEW, min(max(skew, _SKEW_PER_MEAN * mean, _MODERATE_SKEW), _STRONG_SKEW)
+    return 0, math.copysign(np.clip(abs(skew), _SLIGHT_SKEW, _STRONG_SKEW), skew)
 
 
 def _lies_against_zero(column: Number) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from oneshotfl.common.arrays import Array, Floats, beside, namespace, row_max, softmax
@@ -146,8 +147,6 @@ def _reliability(
     bins = min(_MOST_BINS, round(float(weights.sum())) // _ROWS_PER_BIN)
     if bins < 2:
         return ()
-    from sklearn.isotonic import IsotonicRegression  # slow to import, and often not needed
-
     order = confidence.argsort(stable=True)
     size, extra = divmod(round(float(weights.sum())), bins)
     ends = [size * count + min(count, extra) for count in range(1, bins)]
@@ -156,9 +155,11 @@ def _reliability(
         np.bincount(places, (weights * of)[order]) for of in (1, confidence, is_right)
     )
     claimed, earned = sure / held, (right + 0.5) / (held + 1)
-    curve = IsotonicRegression(out_of_bounds="clip").fit(claimed, earned)
+    # Bins that claim the same confidence share one point.
+    claimed, point, tied = np.unique(claimed, return_inverse=True, return_counts=True)
+    rising = scipy.optimize.isotonic_regression(np.bincount(point, earned) / tied, weights=tied).x
     knots = np.union1d(claimed, 1)
-    wanted = _LEAST_SLOPE * knots + (1 - _LEAST_SLOPE) * curve.predict(knots)
+    wanted = _LEAST_SLOPE * knots + (1 - _LEAST_SLOPE) * np.interp(knots, claimed, rising)
     return tuple(zip(knots.tolist(), wanted.tolist(), strict=True))
 
 
