@@ -69,6 +69,11 @@ def test_clean_sites_one_class_sites_and_small_batches_get_no_warning(rows):
             assert told(opened, part, task) == []
 
 
+def test_an_unlisted_value_near_a_listed_one_is_said_once(task):
+    said = oneshotfl.check(site(ward=["east", "west", "wést"] * 80), task="task.toml").warnings
+    assert len([one for one in said if "'ward'" in one]) == 1
+
+
 def test_one_row_to_predict_is_checked_too(task):
     with pytest.warns(OneShotWarning, match="'age' has -99 in 1 row"):
         opened(site(age=-99)[:1], task)

@@ -28,7 +28,7 @@ _TEMPLATE = """\
 
 {form}
 [aliases]
-# Other names for a class. Letter case and outer spaces never matter.
+# Other names for a class. Letter case counts only where `classes` lists two spellings.
 # "kitten" = "cat"
 """
 _SECURE = """

@@ -14,10 +14,9 @@ from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.modalities.interface import Modality
 from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables import from_sheet, sheet_at
-from oneshotfl.data.tables.findings import LEAST_PEOPLE
 from oneshotfl.data.tables.frames import parquet_parts
 from oneshotfl.data.tables.preparation import prepared_batches, row_hashes
-from oneshotfl.data.tables.scales import is_placeholder
+from oneshotfl.data.tables.scales import LEAST_PEOPLE, is_placeholder
 from oneshotfl.data.text_files import from_text_folder
 from oneshotfl.formats.columns import Category, Column, Date, Number, Table
 from oneshotfl.formats.task import toml_value

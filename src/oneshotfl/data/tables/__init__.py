@@ -22,10 +22,9 @@ from oneshotfl.data.tables.dates import moment_of
 from oneshotfl.data.tables.decoding import NAME_ENCODING
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import read_sheet
-from oneshotfl.data.tables.findings import LEAST_LISTED, findings
+from oneshotfl.data.tables.findings import LEAST_LISTED, findings, warn_of_misfits
 from oneshotfl.data.tables.grouping import groups_in
 from oneshotfl.data.tables.identifiers import columns_for, identifier_in
-from oneshotfl.data.tables.misfits import misfits
 from oneshotfl.data.tables.outcomes import cut_labels
 from oneshotfl.data.tables.people import likely_columns
 from oneshotfl.data.tables.preparation import prepared_batches
@@ -101,8 +100,7 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
         raise OneShotError(sheet.name, "is empty", "Give a table with rows")
     if not is_used.all():
         values = {name: column[kept] for name, column in values.items()}
-    for misfit in misfits(sheet, table, values, is_sample=source.is_sample):
-        warn(f"{sheet.name}: {misfit}")
+    warn_of_misfits(sheet, table, values, is_sample=source.is_sample)
     labels = None
     if labelled:
         labels = Labels.joined(names, codes[kept], task).grouped(groups and groups.at(kept))

@@ -13,10 +13,10 @@ from oneshotfl.common.arrays import Floats
 from oneshotfl.common.wording import listing
 from oneshotfl.data.tables.cells import Cell, Cells, Coded, is_no_answer, is_no_quantity, text_of
 from oneshotfl.data.tables.dates import date_readings, days_of, moment_of
-from oneshotfl.data.tables.findings import LEAST_LISTED, LEAST_PEOPLE
+from oneshotfl.data.tables.findings import LEAST_LISTED
 from oneshotfl.data.tables.numbers import ANY, is_limit, number_readings
 from oneshotfl.data.tables.people import plain_title
-from oneshotfl.data.tables.scales import ANY_NUMBER
+from oneshotfl.data.tables.scales import ANY_NUMBER, LEAST_PEOPLE
 from oneshotfl.formats.columns import Category, Column, Date, Text, category_key
 
 _MOST_TRIED = 2000

@@ -1,21 +1,29 @@
-"""Columns that would mislead a model."""
+"""What is pointed out about a table's columns.
 
+Every command warns of misfits: signs that a column is not what the task takes it for. `check` and
+`train` add `findings`: columns that would mislead a model.
+"""
+
+import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from oneshotfl.common.errors import Advice, OneShotWarning, warn
 from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
-from oneshotfl.data.dataset import Indices
-from oneshotfl.data.tables.blanks import are_plain_codes
-from oneshotfl.data.tables.cells import factorized
-from oneshotfl.data.tables.preparation import in_scales
-from oneshotfl.data.tables.values import Values, present
-from oneshotfl.formats.columns import Category, Date, Number, Table, Text
+from oneshotfl.data.tables.blanks import are_plain_codes, lettered_codes, likely_codes, shown
+from oneshotfl.data.tables.cells import Cells, Indices, factorized, text_of
+from oneshotfl.data.tables.numbers import is_limit
+from oneshotfl.data.tables.preparation import bounds_of, in_scales
+from oneshotfl.data.tables.scales import LEAST_PEOPLE, MOST_LISTED, is_placeholder
+from oneshotfl.data.tables.sheet import Sheet
+from oneshotfl.data.tables.values import Values, exact_keys, kept_apart, present
+from oneshotfl.formats.columns import Category, Date, Number, Table, Text, category_key
 
 _IDENTIFIER = re.compile(
     r"(^|\W)(id|uuid|guid|mrn|key|index|no|nr|number|phone)\W*$|^id\W|^unnamed\W|^#$"
@@ -23,12 +31,13 @@ _IDENTIFIER = re.compile(
 LEAST_ROWS = 10
 LEAST_LISTED = 5
 """Fewer rows than this, or fewer values, may be slips."""
-LEAST_PEOPLE, MOST_LISTED = 20, 100
-"""A task takes nothing from fewer people, and lists so many values of a column at most."""
-MOST_COMPARED = 1000
-"""Values of a category, in a search for slips."""
-_VERY_FAR = 50
-"""In scales."""
+_FAR, _VERY_FAR = 4, 50
+"""In scales: for a column's median, and for one value."""
+_FAR_SMALLER = 40
+"""One class's values may well be a tenth of all classes'."""
+_FEW_VALUES, _MOST_COMPARED = 12, 1000
+_BY_MAP = "with --read map=FILE"
+_NOT_LISTED = "which the task does not list. It is used all the same, but is better listed"
 _MOST_TRIED = 5000
 """Rows enough to show what a column is like."""
 
@@ -83,13 +92,7 @@ def findings(table: Table, values: Mapping[str, Values], labels: Indices | None)
             _gives_the_label(own[tried], labels[tried])
         ):
             yield f"The column '{name}' alone gives the label. Is it known before the label is?"
-        if isinstance(column, Category) and column.values:
-            if unlisted := _unlisted(own[tried], column):
-                yield (
-                    f"The column '{name}' has values that the task does not list, which are used "
-                    f"all the same: {listing((f'{value:.40}' for value in unlisted), 5)}."
-                )
-        elif isinstance(column, Number | Date) and column.range is None:
+        if isinstance(column, Number | Date) and column.range is None:
             distances = np.abs(in_scales(held := own[present(own)], column))
             far = len(strays := held[distances > _VERY_FAR])
             if not 0 < 2 * far < len(held):
@@ -103,16 +106,152 @@ def findings(table: Table, values: Mapping[str, Values], labels: Indices | None)
                 )
 
 
-def _unlisted(held: NDArray[Any], column: Category) -> list[str]:
-    """Those that `init` would have listed, or that are nearly a listed one. Rare ones are usual."""
-    counts, listed = Counter(filter(None, held.tolist())), set(column.values)
-    others = [value for value in counts if value not in listed]
-    if not 0 < len(others) < len(counts):
-        return []
-    pairs = lookalikes([*column.values[:MOST_COMPARED], *others[:MOST_LISTED]])
-    found = {value for pair in pairs if listed & set(pair) for value in pair}
-    if len(listed) < MOST_LISTED:
-        found |= {
-            value for value in others if counts[value] >= max(LEAST_PEOPLE, counts.total() / 10)
-        }
-    return sorted(found - listed)
+def warn_of_misfits(
+    sheet: Sheet, table: Table, values: Mapping[str, Values], *, is_sample: bool
+) -> None:
+    for name, column in (table.structured | table.columns).items():
+        own, cells, found = values[name], sheet.column(name), list[str]()
+        if not (present(own[:1]).any() or present(own).any()):  # the first row mostly settles it
+            if len(own) >= LEAST_ROWS and not (column.optional or name in sheet.absent):
+                found.append(
+                    "is blank in every row, which a model can take for a class. If it was lost in "
+                    f"an export, mend that; if this site lacks it, declare it absent {_BY_MAP}"
+                )
+        elif isinstance(column, Category):
+            distinct, codes = factorized(own)
+            counts = Counter(dict(zip(distinct, np.bincount(codes).tolist(), strict=True)))
+            del counts[""]
+            found += [*_of_spellings(cells, column), *_of_category(counts, column)]
+        elif isinstance(column, Number | Date):
+            found += [*_of_limits(cells), *_of_quantity(own[present(own)], column, is_sample)]
+        for words in found:
+            kind = Advice if words.endswith(_NOT_LISTED) else OneShotWarning
+            warn(f"{sheet.name}: The column '{name}' {words}.", kind)
+
+
+def _of_spellings(cells: Cells, column: Category) -> Iterator[str]:
+    exact = exact_keys(column) if (twins := kept_apart(cells.counts())) else ()
+    if joined := [own for own in twins if category_key(own[0]) not in exact]:
+        yield (
+            f"has {listing(map(repr, joined[0]), 4)}, which are read as one value. If they mean "
+            "different things, list each of them among the column's values in the task"
+        )
+
+
+def _of_category(counts: Counter[str], column: Category) -> Iterator[str]:
+    listed = set(column.values)
+    if codes := [code for code in lettered_codes(counts) if code not in listed]:
+        rows = sum(map(counts.pop, codes))
+        yield _as_codes(", ".join(f'"{code}"' for code in codes), rows, "a value")
+    own, rows = set(counts), counts.total()
+    unlisted = {value: counts[value] for value in sorted(own - listed)}
+    remedy = f"If it is coded differently here, map its values {_BY_MAP}"
+    both = f"it has {listing(sorted(own), 3)}, and the task {listing(column.values, 3)}"
+    is_telling = rows >= LEAST_ROWS and not listed <= own
+    # Those that `init` would have listed. Rare ones are usual, and so are more than it lists.
+    common = [repr(value) for value, n in unlisted.items() if n >= max(LEAST_PEOPLE, rows / 10)]
+    common = common if 0 < len(listed) < MOST_LISTED else []
+    if is_telling and not own & listed:
+        yield f"has none of the task's values: {both}. {remedy}"
+    elif slips := _slips(list(unlisted), column.values):
+        yield (
+            f"has {listing(slips, 3)}, read as unlisted. If it means the task's value, mend it or "
+            f"map it {_BY_MAP}. If not, add it to the task"
+        )
+    elif (
+        is_telling
+        and len(own) <= len(listed) <= _FEW_VALUES
+        and sum(unlisted.values()) >= max(2 * len(own), rows / 10, 5)
+    ):
+        yield f"has only some of the task's values: {both}. {remedy}"
+    elif common:
+        yield f"has {listing(common, 5)}, {_NOT_LISTED}"
+
+
+def _slips(unlisted: Sequence[str], listed: Sequence[str]) -> list[str]:
+    spelled = {value.rstrip(".,;:"): value for value in unlisted[:_MOST_COMPARED]}
+    known = set(listed)
+    pairs = [(value, value) for value in listed if value in spelled]
+    pairs += lookalikes([*listed[:_MOST_COMPARED], *spelled]) if spelled else []
+    return [
+        f"'{spelled[own]}' (for '{meant}'?)"
+        for meant, own in dict.fromkeys(pairs)
+        if meant in known and own in spelled
+    ]
+
+
+def _as_codes(spelled: str, rows: int, reading: str) -> str:
+    return (
+        f"has {spelled} in {counted(rows, 'row')}, which looks like a code for missing and is read "
+        f"as {reading}. To read it as blank, give the column missing = [{spelled}] in every site's "
+        f'task, or map it to "" {_BY_MAP}'
+    )
+
+
+def _of_limits(cells: Cells) -> Iterator[str]:
+    if len(limits := cells[cells.where(is_limit)]):
+        examples = listing((text_of(one).strip() for one in limits.distinct[0]), 2)
+        yield (
+            f"has {counted(len(limits), 'limit')}, such as {examples}. Each is read as the "
+            "number after its sign"
+        )
+
+
+def _of_quantity(held: NDArray[Any], column: Number | Date, is_sample: bool) -> Iterator[str]:
+    bounds = bounds_of(column)
+    is_outside = np.zeros(len(held), bool) if bounds is None else held.clip(*bounds) != held
+    strays = held[np.abs(in_scales(held, column)) > _FAR if bounds is None else is_outside]
+    codes = likely_codes(held, column)
+    if not codes and len(strays) and are_plain_codes(strays, column):
+        codes = np.unique(strays).tolist()
+    if codes:
+        is_code, spelled = np.isin(held, codes), ", ".join(shown(one, column) for one in codes)
+        yield _as_codes(spelled, int(is_code.sum()), "a measurement")
+        held, is_outside = held[~is_code], is_outside[~is_code]
+    if bounds is not None and is_outside.sum() > len(held) / 20 and _are_recoded(held, bounds):
+        yield (
+            f"has the values {listing(shown(one, column) for one in np.unique(held))}, and the "
+            f"task's range is {_span(bounds, column)}. If it is coded differently here, map its "
+            f"values {_BY_MAP}"
+        )
+    elif unit := _of_unit(held[:: len(held) // _MOST_TRIED + 1], column):
+        if not (is_sample and is_placeholder(column)):  # `init` names them all in one warning
+            yield unit
+    elif bounds is not None and is_outside.any():
+        yield (
+            f"has {counted(int(is_outside.sum()), 'value')} outside the task's plausible range, "
+            f"{_span(bounds, column)}, such as {shown(held[is_outside][0], column)}. Look for a "
+            "slip, another unit or a code for missing"
+        )
+
+
+def _are_recoded(held: NDArray[Any], bounds: tuple[float, float]) -> bool:
+    is_small = bounds[1] - bounds[0] < _FEW_VALUES and np.abs(held).max() < _FEW_VALUES
+    return bool(is_small and not (held % 1).any())
+
+
+def _of_unit(held: NDArray[Any], column: Number | Date) -> str | None:
+    """A smaller unit may leave the median near: zero is often a scale or two from the centre."""
+    if len(held) < LEAST_ROWS:
+        return None
+    sizes, ratio, cause = np.abs(held[held != 0]), 1.0, "Check its unit"
+    if isinstance(column, Number) and len(sizes) >= LEAST_ROWS and np.ptp(sizes):
+        ratio = float(np.quantile(sizes, 0.85)) / (abs(column.centre) + column.scale)
+    if (power := round(math.log10(max(min(ratio, 1e30), 1e-30)))) != 0:
+        way = f"about {10 ** abs(power):,} times {'larger' if power > 0 else 'smaller'}"
+        cause = f"Its values are {way} than the task's, so check its unit"
+    cause += f", which a factor converts {_BY_MAP}" * isinstance(column, Number)
+    if is_placeholder(column):
+        cause = (
+            "The task has only a placeholder for it, so fill in a centre and a scale for all sites"
+        )
+    if (distance := abs(np.median(in_scales(held, column)))) > _FAR:
+        return (
+            f"lies far outside the task's scale: its median is {distance:,.0f} scales from the "
+            f"centre, {column.centre}. {cause}"
+        )
+    return f"lies far below the task's scale. {cause}" if ratio < 1 / _FAR_SMALLER else None
+
+
+def _span(bounds: tuple[float, float], column: Number | Date) -> str:
+    return " to ".join(shown(bound, column) for bound in bounds)

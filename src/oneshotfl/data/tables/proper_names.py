@@ -12,7 +12,7 @@ import numpy as np
 
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.tables.cells import Cell, text_of
-from oneshotfl.data.tables.findings import LEAST_PEOPLE
+from oneshotfl.data.tables.scales import LEAST_PEOPLE
 from oneshotfl.data.tables.values import Values, present
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\s,;\u3040-\u9fff]+")

@@ -20,7 +20,7 @@ from oneshotfl.data.tables import tidied
 from oneshotfl.data.tables.blanks import lettered_codes, likely_codes, shown
 from oneshotfl.data.tables.cells import Cells, text_of
 from oneshotfl.data.tables.column_types import guessed
-from oneshotfl.data.tables.findings import LEAST_PEOPLE, MOST_LISTED, is_identifier, is_the_label
+from oneshotfl.data.tables.findings import is_identifier, is_the_label
 from oneshotfl.data.tables.grouping import groups_in
 from oneshotfl.data.tables.identifiers import identifier_in
 from oneshotfl.data.tables.outcomes import MOST_STATUSES, follow_up_times
@@ -28,6 +28,8 @@ from oneshotfl.data.tables.people import identifies_people
 from oneshotfl.data.tables.proper_names import are_names, people_by_value
 from oneshotfl.data.tables.scales import (
     ANY_NUMBER,
+    LEAST_PEOPLE,
+    MOST_LISTED,
     count_people,
     fitted_date,
     fitted_number,

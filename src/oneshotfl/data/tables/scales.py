@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from oneshotfl.data.dataset import Indices
 from oneshotfl.data.tables.dates import moment_of
-from oneshotfl.data.tables.findings import LEAST_PEOPLE
 from oneshotfl.data.tables.preparation import in_scales
 from oneshotfl.formats.columns import Category, Column, Date, Number
 
+LEAST_PEOPLE, MOST_LISTED = 20, 100
+"""A task takes nothing from fewer people, and lists so many values of a column at most."""
 ANY_NUMBER = Number(centre=0, scale=1)
 ANY_FLAG = Number(centre=0, scale=1, levels=(0, 1))
 ANY_DATE = Date(centre=datetime.date(2000, 1, 1), scale=3650)
