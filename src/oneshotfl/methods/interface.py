@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from importlib import import_module
 from typing import Any
 
 from numpy.random import Generator
@@ -40,8 +39,6 @@ class Payload:
     tensors: Mapping[str, NDArray[Any]]
     familiar: NDArray[Any] | None = None
     """For a model: the percentiles of familiarity that its classes' rows are expected to have."""
-    noise: Mapping[str, float] = field(default_factory=dict)
-    """For several sites' sums folded into one: the deviation of all their noise."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +110,7 @@ _TAKERS = {
 
 @dataclass(frozen=True)
 class EnsembleMember:
-    """A part of a model that can claim a picture: a site, or one of its teachers."""
+    """A part of a model that can claim a row: a site, or one of its teachers."""
 
     site: str
     classes: tuple[str, ...]
@@ -121,7 +118,7 @@ class EnsembleMember:
 
 @dataclass(frozen=True)
 class Scores:
-    """A model's answer for N pictures, its K classes and its V members."""
+    """A model's answer for N rows, its K classes and its V members."""
 
     probabilities: Array
     """N × K, float64, summing to one. The largest entry is the label."""
@@ -273,9 +270,6 @@ class Family(Predictor):
         """
         choices.refuse_all(task.method or self.name)
         return task, choices
-
-    def definition(self, task: Task) -> list[object]:
-        return import_module("oneshotfl.methods").definition_of(task)  # type: ignore[no-any-return]
 
 
 def in_fixed_order(files: Sequence[StoredFile]) -> list[StoredFile]:

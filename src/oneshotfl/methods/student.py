@@ -38,7 +38,7 @@ class StudentRecipe(Schedule):
     balance: Literal["none", "weights", "answers"] = "none"
     """Give every class the same weight in the loss, or the same share of the answers."""
     self_weight: float = Field(default=0, ge=0, lt=1)
-    """Self-training: the share of each answer that is the student's own running opinion."""
+    """Self-training: the share of each answer that is the student's own running prediction."""
     margin_weight: Weight = 0
     entropy_weight: Weight = 0
 
@@ -71,7 +71,7 @@ class Learned(Record):
     architecture: Architecture
     rows: Count
     bar: float
-    """A picture whose familiarity is below this is unknown, unless the card's calibration rules."""
+    """The familiarity below which a row is unknown, where the card has no calibration."""
     sees_both_sides: bool = False
     """Whether its outputs are averaged with those for the mirrored picture."""
 
@@ -103,9 +103,8 @@ def read_outputs(outputs: Tensor, recipe: StudentRecipe) -> tuple[Tensor, Tensor
 class StudentScorer(NetworkScorer):
     def __init__(self, model: StoredFile, device_name: str) -> None:
         super().__init__(device_name)
-        device = self.device
         self.learned = model.details(Learned)
-        self.network = self.learned.architecture.restore(model.tensors(), PREFIX, device)
+        self.network = self.learned.architecture.restore(model.tensors(), PREFIX, self.device)
 
     def forward(self, rows: Tensor) -> Scores:
         outputs = outputs_of(self.network, rows, self.learned.sees_both_sides)

@@ -85,7 +85,7 @@ class StudentObjective(Objective[Network]):
 
     def end_epoch(self, done: int, epochs: int) -> None:
         if self.recipe.self_weight:
-            # Its opinions are worth little at first, so their share grows until half-way.
+            # Its own answers are unreliable at first, so their share grows until half-way.
             share = self.recipe.self_weight * min(1.0, 2 * done / epochs)
             own = functional.normalize(self.opinions, p=1, dim=1)
             self._set_answers(torch.lerp(self.taught, own, share))

@@ -2,13 +2,20 @@
 
 from itertools import product
 
-from oneshotfl.common.progress import working
 from oneshotfl.formats.container import open_file
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.federation import Design, Federation
 from oneshotfl.lab.run_cache import RunCache
 from oneshotfl.lab.simulation_page import run_blocks
-from oneshotfl.lab.studies.findings import Experiment, Findings, Row, StudyData, comparison, means
+from oneshotfl.lab.studies.findings import (
+    Experiment,
+    Findings,
+    Row,
+    StudyData,
+    comparison,
+    each_run,
+    means,
+)
 from oneshotfl.lab.studies.protocol import Protocol
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Choices
@@ -21,7 +28,7 @@ _MOST_DETAILED_CELLS = 30_000  # of confusion matrices, to keep the page light
 
 
 def plan(protocol: Protocol, data: StudyData) -> Experiment:
-    federations = []
+    federations = {}
     votes = product(protocol.scores, protocol.rules, protocol.normalise)
     for partition, method, (score, rule, normalise), seed in product(
         protocol.partitions, protocol.methods, votes, protocol.seeds
@@ -37,36 +44,34 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
             *[rule] * (protocol.rules != ("default",)),
             *["normalised"] * normalise,
         ]
-        federations.append((", ".join(variant), Federation(design, data.train, data.test, seed)))
+        federations[Federation(design, data.train, data.test, seed)] = ", ".join(variant)
 
     def experiment(cache: RunCache) -> Findings:
         found = Findings()
-        cache.expect(job for _, federation in federations for job in federation.every_job)
-        with working(f"Federations on {data.name}", len(federations)) as advance:
-            for variant, federation in federations:
-                run, design = federation.run(cache), federation.design
-                figures = run.combined.evaluation
-                found.records.append(
-                    {
-                        "variant": variant,
-                        "method": design.task.method,
-                        "epsilon": design.task.epsilon,
-                        "rule": federation.choices.rule,
-                        "normalise": design.choices.normalise,
-                        "partition": design.partition,
-                        "seed": run.seed,
-                        "accuracy": figures.accuracy,
-                        "unknown_rate": figures.unknown_rate,
-                        "bytes_sent": run.bytes_sent,
-                        "seconds": run.seconds,
-                        "dropped_rotation": dropped_rotation(federation, cache),
-                    }
-                )
-                has_room = len(found.details) * len(figures.classes) ** 2 < _MOST_DETAILED_CELLS
-                if run.seed == protocol.seeds[0] and has_room:
-                    title = f"{data.name}: {variant}, {design.partition}, seed {run.seed}"
-                    found.details.append(Section(title, run_blocks(run), is_folded=True))
-                advance(1)
+        runs = each_run(list(federations), cache, data)
+        for run, (federation, variant) in zip(runs, federations.items(), strict=True):
+            design = federation.design
+            figures = run.combined.evaluation
+            found.records.append(
+                {
+                    "variant": variant,
+                    "method": design.task.method,
+                    "epsilon": design.task.epsilon,
+                    "rule": federation.choices.rule,
+                    "normalise": design.choices.normalise,
+                    "partition": design.partition,
+                    "seed": run.seed,
+                    "accuracy": figures.accuracy,
+                    "unknown_rate": figures.unknown_rate,
+                    "bytes_sent": run.bytes_sent,
+                    "seconds": run.seconds,
+                    "dropped_rotation": dropped_rotation(federation, cache),
+                }
+            )
+            has_room = len(found.details) * len(figures.classes) ** 2 < _MOST_DETAILED_CELLS
+            if run.seed == protocol.seeds[0] and has_room:
+                title = f"{data.name}: {variant}, {design.partition}, seed {run.seed}"
+                found.details.append(Section(title, run_blocks(run), is_folded=True))
         accuracies = means(found.records, "variant", "partition", "accuracy")
         published = protocol.published.get(data.name, {})
         found.blocks.append(comparison("Accuracy (%)", "Method", accuracies, published))

@@ -1,6 +1,6 @@
 """What every kind of study starts from and ends with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.progress import working
 from oneshotfl.data import Data
-from oneshotfl.lab.federation import Design, Federation
+from oneshotfl.lab.federation import Design, Federation, Run
 from oneshotfl.lab.jobs import Share
 from oneshotfl.lab.run_cache import RunCache
 from oneshotfl.lab.studies.protocol import Protocol
 from oneshotfl.lab.summary import Spread
 from oneshotfl.methods.interface import Choices
+from oneshotfl.methods.voting.scores import WEIGHTED
 from oneshotfl.report.blocks import Block, Section, Table
 
 Row = dict[str, Any]
@@ -53,11 +55,27 @@ Plan = Callable[[Protocol, StudyData], Experiment]
 """Planning checks every setting; only the experiment that it returns trains anything."""
 
 
+def each_run(federations: Sequence[Federation], cache: RunCache, data: StudyData) -> Iterator[Run]:
+    cache.expect(job for federation in federations for job in federation.every_job)
+    with working(f"Federations on {data.name}", len(federations)) as advance:
+        for federation in federations:
+            yield federation.run(cache)
+            advance(1)
+
+
 def single_sites(protocol: Protocol, data: StudyData) -> list[Federation]:
     """For each method, number of known classes and seed, one site that holds the first classes."""
+    # Under the weighted rule, FedAdav's familiarity takes in its "unknown" output, as its authors'.
+    choices = {"fedadav": Choices(rule=WEIGHTED)}
     return [
         Federation(
-            Design(protocol.task(method, data.name), "iid", 1, Choices(), baselines=False),
+            Design(
+                protocol.task(method, data.name),
+                "iid",
+                1,
+                choices.get(method, Choices()),
+                baselines=False,
+            ),
             data.first_classes(known),
             data.test,
             seed,

@@ -9,7 +9,6 @@ from oneshotfl.common.arrays import generator
 from oneshotfl.common.devices import OnDevice, choose_device
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.names import positions
-from oneshotfl.common.progress import working
 from oneshotfl.data import open_data
 from oneshotfl.lab.jobs import Job
 from oneshotfl.lab.keys import key_of
@@ -20,6 +19,7 @@ from oneshotfl.lab.studies.findings import (
     Findings,
     StudyData,
     comparison,
+    each_run,
     means,
     single_sites,
 )
@@ -45,30 +45,27 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
 
     def experiment(cache: RunCache) -> Findings:
         found = Findings()
-        cache.expect(job for federation in federations for job in federation.every_job)
         pictures: dict[str, list[Plot]] = {}
-        with working(f"Models on {data.name}", len(federations)) as advance:
-            for federation in federations:
-                figures = federation.run(cache).combined.evaluation
-                method, known = str(federation.design.task.method), len(figures.classes)
-                found.records.append(
-                    {
-                        "variant": protocol.title_of(method, data.name),
-                        "method": method,
-                        "known": known,
-                        "seed": federation.seed,
-                        "auroc": figures.auroc,
-                        "known_accuracy": figures.known_accuracy,
-                        "false_unknown_rate": figures.false_unknown_rate,
-                        "dropped_rotation": dropped_rotation(federation, cache),
-                    }
-                )
-                if federation.seed == protocol.seeds[0]:
-                    series = _embedding(cache, federation.jobs[0], data)
-                    if series:
-                        plot = Plot(f"{known} known", series)
-                        pictures.setdefault(method, []).append(plot)
-                advance(1)
+        for run, federation in zip(each_run(federations, cache, data), federations, strict=True):
+            figures = run.combined.evaluation
+            method, known = str(federation.design.task.method), len(figures.classes)
+            found.records.append(
+                {
+                    "variant": protocol.title_of(method, data.name),
+                    "method": method,
+                    "known": known,
+                    "seed": federation.seed,
+                    "auroc": figures.auroc,
+                    "known_accuracy": figures.known_accuracy,
+                    "false_unknown_rate": figures.false_unknown_rate,
+                    "dropped_rotation": dropped_rotation(federation, cache),
+                }
+            )
+            if federation.seed == protocol.seeds[0]:
+                series = _embedding(cache, federation.jobs[0], data)
+                if series:
+                    plot = Plot(f"{known} known", series)
+                    pictures.setdefault(method, []).append(plot)
         figures_by_method = means(found.records, "variant", "known", "auroc")
         published = protocol.published.get(data.name, {})
         title = "AUROC (%), by the number of known classes"

@@ -3,12 +3,18 @@
 import statistics
 from itertools import product
 
-from oneshotfl.common.progress import working
 from oneshotfl.evaluation.page import confusion_grid
 from oneshotfl.lab.federation import Design, Federation, Run
 from oneshotfl.lab.run_cache import RunCache
 from oneshotfl.lab.simulation_page import run_blocks
-from oneshotfl.lab.studies.findings import Experiment, Findings, StudyData, comparison, means
+from oneshotfl.lab.studies.findings import (
+    Experiment,
+    Findings,
+    StudyData,
+    comparison,
+    each_run,
+    means,
+)
 from oneshotfl.lab.studies.protocol import Protocol
 from oneshotfl.methods.interface import Choices
 from oneshotfl.report.blocks import Section
@@ -37,24 +43,19 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
 
     def experiment(cache: RunCache) -> Findings:
         found = Findings()
-        cache.expect(job for federation in federations for job in federation.every_job)
-        with working(f"Federations on {data.name}", len(federations)) as advance:
-            for federation in federations:
-                run, design = federation.run(cache), federation.design
-                assert run.student is not None
-                method = protocol.title_of(str(design.task.method), data.name)
-                setup = f"{method}, " * (len(protocol.methods) > 1) + design.partition
-                found.records += [
-                    {"setup": setup, "seed": run.seed, "model": model, "accuracy": accuracy}
-                    for model, accuracy in _accuracies(run).items()
-                ]
-                if run.seed == protocol.seeds[0]:
-                    student = confusion_grid(run.student.evaluation, "The student's confusion")
-                    title = f"{data.name}: {setup}, seed {run.seed}"
-                    found.details.append(
-                        Section(title, [*run_blocks(run), student], is_folded=True)
-                    )
-                advance(1)
+        for run, federation in zip(each_run(federations, cache, data), federations, strict=True):
+            design = federation.design
+            assert run.student is not None
+            method = protocol.title_of(str(design.task.method), data.name)
+            setup = f"{method}, " * (len(protocol.methods) > 1) + design.partition
+            found.records += [
+                {"setup": setup, "seed": run.seed, "model": model, "accuracy": accuracy}
+                for model, accuracy in _accuracies(run).items()
+            ]
+            if run.seed == protocol.seeds[0]:
+                student = confusion_grid(run.student.evaluation, "The student's confusion")
+                title = f"{data.name}: {setup}, seed {run.seed}"
+                found.details.append(Section(title, [*run_blocks(run), student], is_folded=True))
         accuracies = means(found.records, "setup", "model", "accuracy")
         published = protocol.published.get(data.name, {})
         found.blocks.append(comparison("Accuracy (%)", "Setup", accuracies, published, digits=2))

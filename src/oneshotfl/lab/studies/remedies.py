@@ -3,11 +3,17 @@
 from itertools import product
 
 from oneshotfl.common.errors import OneShotError
-from oneshotfl.common.progress import working
 from oneshotfl.lab.federation import Design, Federation
 from oneshotfl.lab.jobs import Outside
 from oneshotfl.lab.run_cache import RunCache
-from oneshotfl.lab.studies.findings import Experiment, Findings, StudyData, comparison, means
+from oneshotfl.lab.studies.findings import (
+    Experiment,
+    Findings,
+    StudyData,
+    comparison,
+    each_run,
+    means,
+)
 from oneshotfl.lab.studies.monoclass import RECEIVER_SHARE
 from oneshotfl.lab.studies.protocol import Protocol
 from oneshotfl.methods import family_of
@@ -15,7 +21,8 @@ from oneshotfl.methods.interface import Choices
 
 
 def plan(protocol: Protocol, data: StudyData) -> Experiment:
-    federations, outside = [], None
+    federations: dict[Federation, str] = {}
+    outside = None
     for method, partition, (name, variant) in product(
         protocol.methods, protocol.partitions, protocol.variants.items()
     ):
@@ -39,24 +46,19 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
         )
         title = [protocol.title_of(method, data.name)] * (len(protocol.methods) > 1)
         title += [partition] * (len(protocol.partitions) > 1)
-        federations += [
-            (", ".join([*title, name]), Federation(design, data.train, data.test, seed))
-            for seed in protocol.seeds
-        ]
+        for seed in protocol.seeds:
+            federations[Federation(design, data.train, data.test, seed)] = ", ".join([*title, name])
 
     def experiment(cache: RunCache) -> Findings:
         found = Findings()
-        cache.expect(job for _, federation in federations for job in federation.every_job)
-        with working(f"Variants on {data.name}", len(federations)) as advance:
-            for name, federation in federations:
-                run = federation.run(cache)
-                found.records += [
-                    {"variant": name, "seed": run.seed, "model": model}
-                    | {"accuracy": outcome.evaluation.accuracy}
-                    for model, outcome in (("aggregate", run.combined), ("student", run.student))
-                    if outcome is not None
-                ]
-                advance(1)
+        runs = each_run(list(federations), cache, data)
+        for run, name in zip(runs, federations.values(), strict=True):
+            found.records += [
+                {"variant": name, "seed": run.seed, "model": model}
+                | {"accuracy": outcome.evaluation.accuracy}
+                for model, outcome in (("aggregate", run.combined), ("student", run.student))
+                if outcome is not None
+            ]
         accuracies = means(found.records, "variant", "model", "accuracy")
         published = protocol.published.get(data.name, {})
         found.blocks.append(comparison("Accuracy (%)", "Variant", accuracies, published))

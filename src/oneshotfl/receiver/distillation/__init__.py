@@ -6,14 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oneshotfl.common.arrays import generator
-from oneshotfl.common.errors import OneShotError as OneShotError
-from oneshotfl.common.errors import as_path as as_path
-from oneshotfl.common.errors import name_of as name_of
 from oneshotfl.common.extras import need_torch
-from oneshotfl.common.validation import one_of as one_of
-from oneshotfl.common.validation import whole_number as whole_number
 from oneshotfl.data import Data, Grouping, open_data, sourced
-from oneshotfl.data.modalities import modality_of as modality_of
 from oneshotfl.exchange.inspection import inspect
 from oneshotfl.formats.card import Calibration, Card, NoPrivacy
 from oneshotfl.methods.score_table import LEVELS
@@ -127,8 +121,8 @@ def distill(
 def _estimate(
     student: "TrainedStudent", answers: Answers, models_rate: float, reject: float
 ) -> Calibration:
-    """Takes the models' word for which pictures are of known classes, and for how sure to be."""
-    # The pictures that the models passed are all but `models_rate` of the known ones.
+    """A calibration from the models' flags and probabilities, which stand in for true labels."""
+    # The models flag the share `models_rate` of known rows, so a few more are known than passed.
     rows = len(answers.unknown)
     known = max(1.0, min(rows, int((~answers.unknown).sum()) / (1 - models_rate)))
     familiar = np.quantile(student.familiarity, 1 - (1 - LEVELS) * known / rows)

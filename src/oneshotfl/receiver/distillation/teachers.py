@@ -56,7 +56,7 @@ class TeacherEnsemble:
         )
 
     def answers(self, data: Data, recipe: StudentRecipe) -> Answers:
-        """Each model counts by how ordinary the picture would be among its own classes' rows."""
+        """A model's vote is weighted by the row's percentile of familiarity in that model."""
         if len(self.models) == 1:
             return _answers_of(self.models[0], data, recipe)[0]
         votes, unknown = np.zeros(()), np.ones((), bool)
@@ -79,13 +79,13 @@ def _answers_of(model: Model, data: Data, recipe: StudentRecipe) -> tuple[Answer
         if recipe.loss == "squared-error":
             targets = scores.targets.get(recipe.targets, probabilities).astype(np.float32)
         parts.append(
-            (probabilities, targets, scores.unknown, _rank(scores, model.card.calibration))
+            (probabilities, targets, scores.unknown, _percentile(scores, model.card.calibration))
         )
     probabilities, targets, unknown, ranks = map(np.concatenate, zip(*parts, strict=True))
     return Answers(probabilities, targets, unknown), ranks
 
 
-def _rank(scores: Scores, calibration: Calibration | None) -> Floats:
+def _percentile(scores: Scores, calibration: Calibration | None) -> Floats:
     """The share of known rows that are less familiar: one scale for every family."""
     if calibration is None:
         return np.where(scores.unknown, _TAIL, 0.5)
