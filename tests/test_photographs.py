@@ -12,8 +12,7 @@ from skimage import data as photographs
 
 import oneshotfl
 from oneshotfl import OneShotError, OneShotWarning
-from oneshotfl.data import sourced
-from oneshotfl.data.joined import Joined
+from oneshotfl.data import Joined, sourced
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.encoders import weights
 from oneshotfl.encoders.weights import DINOV2, DINOV2_FINGERPRINT

@@ -1,7 +1,6 @@
 """One ONNX file that needs no PyTorch, checked against `predict` before it is written."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +11,7 @@ from oneshotfl.common.names import positions
 from oneshotfl.data import Data, sourced
 from oneshotfl.encoders import Running
 from oneshotfl.exchange.inspection import inspect
-from oneshotfl.exporting import trial
-from oneshotfl.exporting.inputs import inputs_of
 from oneshotfl.exporting.model_card import Export, model_card, outputs_of
-from oneshotfl.formats.container import StoredFile
-from oneshotfl.methods import open_checked
 from oneshotfl.scoring.model import Model
 from oneshotfl.storage.guards import Kind, check_distinct, check_output
 from oneshotfl.storage.output import PathLike, replacing, write_text
@@ -50,23 +45,32 @@ def export(
         output = transfers.output(output, companions=() if card else [".md"])
         card = transfers.output(card)
         path = check_output(output, Kind.ONNX, model, test)
-        card_path = _card_path(path, card, model, test)
-        _refuse_unexportable(open_checked(model)[0])
+        card_path = check_output(card or path.with_suffix(".md"), Kind.MODEL_CARD, model, test)
+        check_distinct(path, card_path)
+        for package in ("torch", "onnx", "onnxruntime", "onnxscript", "regex"):
+            needed(package, "export", "export")
+        from oneshotfl.exporting import trial
+        from oneshotfl.exporting.graph import quantise, serialised, weight_bytes
+        from oneshotfl.exporting.inputs import inputs_of
+        from oneshotfl.exporting.tracing import traced
+
         opened = Model(model, "cpu", Running(cached=False))
-        task, data = opened.card.task, None
+        inputs, data = inputs_of(opened.card.task), None
+        if clashing := outputs_of(opened.card).keys() & inputs.names:
+            raise OneShotError(
+                model,
+                f"has a column named like the output '{min(clashing)}'",
+                "Use predict, or rename the column and train again",
+            )
+        _refuse_if_large(model, opened.file.path.stat().st_size)
         if test is not None:
             data = opened.open(sourced(test, label, read, skip_unreadable), labelled=True)
 
-        for package in ("onnx", "onnxruntime", "onnxscript"):
-            needed(package, "export", "export")
-        from oneshotfl.exporting.graph import quantise, serialised, weight_bytes
-        from oneshotfl.exporting.tracing import traced
-
-        graph = traced(opened)
+        graph = traced(opened, inputs)
         _refuse_if_large(model, weight_bytes(graph))  # now with any pretrained encoder
         content = serialised(graph)
-        session = trial.Session(content)
-        compared = session.compare(opened, trial.made_up(task))
+        session, made_up = trial.Session(content), list(inputs.made_up(np.random.default_rng(0)))
+        compared = session.compare(opened, made_up)
         if compared.is_close.mean() < _LEAST_AGREEMENT:
             raise OneShotError(
                 model,
@@ -79,17 +83,18 @@ def export(
             session = trial.Session(content := serialised(graph))
         truths = None
         if data is not None:
-            compared = session.compare(opened, trial.from_data(data, task))
+            batches = data.batches("Trying the export", inputs.rows_at_once)
+            compared = session.compare(opened, (inputs.probe(data, *batch) for batch in batches))
             places = np.array(positions(data.labels.classes, opened.card.classes))
             truths = places[data.labels.indices]
         elif int8:
-            compared = session.compare(opened, trial.made_up(task))
+            compared = session.compare(opened, made_up)
         result = Export(
             path=path,
             card=card_path,
             int8=int8,
             bytes=len(content),
-            milliseconds=session.milliseconds(next(trial.made_up(task))[0]),
+            milliseconds=session.milliseconds(made_up[0][0]),
             rows=len(compared.labels),
             agreement=float((compared.labels == compared.own_labels).mean()),
             **_rates("", truths, compared.labels, compared.unknown),
@@ -103,7 +108,7 @@ def export(
             )
         with replacing(path) as stream:
             stream.write(content)
-        write_text(card_path, model_card(result, inspect(model), opened.card))
+        write_text(card_path, model_card(result, inspect(model), opened.card, inputs.described()))
         return transfers.done(result)
 
 
@@ -122,25 +127,6 @@ def _rates(
         "true_unknown_rate": flags[truths < 0],
     }
     return {whose + name: float(of.mean()) if len(of) else None for name, of in outcomes.items()}
-
-
-def _card_path(output: Path, card: PathLike | None, *inputs: object) -> Path:
-    path = check_output(card or output.with_suffix(".md"), Kind.MODEL_CARD, *inputs)
-    check_distinct(output, path)
-    return path
-
-
-def _refuse_unexportable(file: StoredFile) -> None:
-    task = file.card.task
-    if file.card.kind == "site":
-        return  # `Model` says so
-    for name in sorted(outputs_of(file.card).keys() & inputs_of(task).names):
-        raise OneShotError(
-            file.path,
-            f"has a column named like the output '{name}'",
-            "Use predict, or rename the column and train again",
-        )
-    _refuse_if_large(file.path, file.path.stat().st_size)
 
 
 def _refuse_if_large(model: PathLike, size: int) -> None:

@@ -1,6 +1,7 @@
 """An export's model card, in Markdown."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 from oneshotfl.common.names import printable
 from oneshotfl.common.wording import counted, percent, size
 from oneshotfl.exchange.inspection import FileInfo
-from oneshotfl.exporting.inputs import inputs_of
 from oneshotfl.formats.card import Card
 
 START = "<!-- A oneshotfl model card. -->"
@@ -70,14 +70,14 @@ def outputs_of(card: Card) -> dict[str, tuple[str, str]]:
     return outputs
 
 
-def model_card(result: Export, model: FileInfo, card: Card) -> str:
+def model_card(result: Export, model: FileInfo, card: Card, inputs: Iterable[Iterable[str]]) -> str:
     outputs = [(name, *described) for name, described in outputs_of(card).items()]
     parts = [
         f"{START}\n# {_text(result.path.name)}",
         f"A {_text(model.method)} {model.kind} from {counted(len(model.sources), 'site')}, "
         "for ONNX Runtime. " + _text(" ".join(model.holds)),
         "## Inputs",
-        _table(("Name", "Type", "Holds"), inputs_of(card.task).described()),
+        _table(("Name", "Type", "Holds"), inputs),
         "## Outputs",
         _table(("Name", "Type", "Holds"), outputs),
         "## Classes",
@@ -95,7 +95,7 @@ def model_card(result: Export, model: FileInfo, card: Card) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _table(header: tuple[str, ...], rows: Any) -> str:
+def _table(header: tuple[str, ...], rows: Iterable[Iterable[str]]) -> str:
     lines = [header, ["---"] * len(header), *(map(_text, row) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
-from onnx import GraphProto
 from onnxscript import opset18
 from torch import Tensor, nn
 
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.extras import silenced
 from oneshotfl.exporting import graph
-from oneshotfl.exporting.inputs import Inputs, inputs_of
+from oneshotfl.exporting.inputs import Inputs
 from oneshotfl.exporting.model_card import outputs_of
 from oneshotfl.exporting.strings.expressions import IR_VERSION, OPSET
 from oneshotfl.methods.stored_networks import StoredNetworks
@@ -40,14 +39,13 @@ class _Exported(nn.Module):
         return nudged.float(), unknown, *labels
 
 
-def traced(model: Model) -> ir.Model:
-    inputs = inputs_of(model.card.task)
+def traced(model: Model, inputs: Inputs) -> ir.Model:
     with inputs.tracing(model):
-        return _traced(model, inputs, inputs.reader())
+        return _traced(model, inputs)
 
 
-def _traced(model: Model, inputs: Inputs, reader: GraphProto | None) -> ir.Model:
-    module = _Exported(inputs, model)
+def _traced(model: Model, inputs: Inputs) -> ir.Model:
+    module, reader = _Exported(inputs, model), inputs.reader()
     for part in list(module.modules()):
         if isinstance(part, StoredNetworks):
             part.keep_all()

@@ -2,17 +2,14 @@
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oneshotfl.data import Dataset
-from oneshotfl.exporting.inputs import inputs_of
 from oneshotfl.exporting.inputs.interface import Feed, Probe, session_of
-from oneshotfl.formats.task import Task
 from oneshotfl.scoring.model import Model
 
 _ROUNDING = 0.01
@@ -37,7 +34,7 @@ class Session:
     def run(self, feed: Feed) -> list[NDArray[Any]]:
         return list(self._session.run(None, feed))
 
-    def compare(self, model: Model, probes: Iterator[Probe]) -> Comparison:
+    def compare(self, model: Model, probes: Iterable[Probe]) -> Comparison:
         parts = []
         for feed, rows in probes:
             (probabilities, unknown, *decided), own = self.run(feed), model.score(rows)
@@ -59,13 +56,3 @@ class Session:
             self.run(one)
             seconds.append(time.perf_counter() - started)
         return 1000 * statistics.median(seconds)
-
-
-def made_up(task: Task) -> Iterator[Probe]:
-    return inputs_of(task).made_up(np.random.default_rng(0))
-
-
-def from_data(data: Dataset, task: Task) -> Iterator[Probe]:
-    inputs = inputs_of(task)
-    batches = data.batches("Trying the export", inputs.rows_at_once)
-    return (inputs.probe(data, *batch) for batch in batches)

@@ -3,18 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnxruntime
 from numpy.typing import NDArray
+from onnx import GraphProto
 from torch import Tensor, nn
 
-from oneshotfl.common.extras import needed
 from oneshotfl.data import Dataset
 from oneshotfl.scoring.model import Model
-
-if TYPE_CHECKING:
-    from onnx import GraphProto
 
 Prepared = tuple[Tensor, Tensor | None]
 """Rows, and a flag for those that `predict` would refuse or ONNX cannot read: unknown."""
@@ -45,7 +43,7 @@ class Inputs(nn.Module, ABC):
         """Within this, the inputs may take over a part of the model."""
         return nullcontext()
 
-    def reader(self) -> "GraphProto | None":
+    def reader(self) -> GraphProto | None:
         """From the inputs of strings to tensors, which `forward` takes after the other inputs."""
         return None
 
@@ -67,7 +65,6 @@ class Inputs(nn.Module, ABC):
 
 def session_of(content: bytes) -> Any:
     """Of ONNX Runtime, on one core."""
-    runtime = needed("onnxruntime", "export", "export")
-    options = runtime.SessionOptions()
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from onnx import GraphProto
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,10 +17,11 @@ from oneshotfl.encoders.pretrained.sentences import SentenceEncoder
 from oneshotfl.encoders.tables import TableEncoder
 from oneshotfl.exporting.inputs.interface import Example, Prepared, session_of
 from oneshotfl.exporting.inputs.tables import WORDS, TableInputs, made_up_texts
+from oneshotfl.exporting.strings.expressions import serialised
+from oneshotfl.exporting.strings.tables import table_reader
+from oneshotfl.exporting.strings.tokenizing import token_matrices
+from oneshotfl.exporting.strings.tokenizing.settings import UnsupportedError
 from oneshotfl.scoring.model import Model
-
-if TYPE_CHECKING:
-    from onnx import GraphProto
 
 _TRIAL_TOKENS = 200
 
@@ -44,11 +45,7 @@ class SentenceInputs(TableInputs):
         finally:
             owner.sentences = sentences
 
-    def reader(self) -> "GraphProto":
-        from oneshotfl.exporting.strings.tables import table_reader
-        from oneshotfl.exporting.strings.tokenizing import token_matrices
-        from oneshotfl.exporting.strings.tokenizing.settings import UnsupportedError
-
+    def reader(self) -> GraphProto:
         try:
             reader = table_reader(self.table, partial(token_matrices, windows=self.encoder.windows))
         except UnsupportedError as error:
@@ -66,10 +63,8 @@ class SentenceInputs(TableInputs):
         features = torch.where(mask[:, :1] > 0, self.encoder.embedded(ids, mask), 0)
         return super().forward(*others, functional.normalize(members @ features, dim=1))
 
-    def _check_tokens(self, reader: "GraphProto") -> None:
+    def _check_tokens(self, reader: GraphProto) -> None:
         """A wrong token may barely move a probability, so here none is allowed."""
-        from oneshotfl.exporting.strings.expressions import serialised
-
         rng, tokenizer = np.random.default_rng(0), self.encoder.windows.tokenizer
         drawn = rng.integers(tokenizer.get_vocab_size(), size=_TRIAL_TOKENS)
         words = [*WORDS, *(tokenizer.decode([token], False) for token in drawn.tolist())]
