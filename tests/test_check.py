@@ -95,9 +95,9 @@ shift = { type = "category", values = ["day"] }
     expected = [
         "'east' lies far outside",
         "'north' has -999 in 1 row",
-        "'shift' has 'night', which the task does not list",
         "'serial' looks like an identifier",
         "'bay' alone gives the label",
+        "'shift' has 'night', which the task does not list",
     ]
     assert [part in line for part, line in zip(expected, found, strict=True)] == [True] * 5
 

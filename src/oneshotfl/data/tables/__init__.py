@@ -100,7 +100,7 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
         raise OneShotError(sheet.name, "is empty", "Give a table with rows")
     if not is_used.all():
         values = {name: column[kept] for name, column in values.items()}
-    warn_of_misfits(sheet, table, values, is_sample=source.is_sample)
+    advice = warn_of_misfits(sheet, table, values, is_sample=source.is_sample)
     labels = None
     if labelled:
         labels = Labels.joined(names, codes[kept], task).grouped(groups and groups.at(kept))
@@ -126,7 +126,7 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
         (table.width,),
         skipped,
         values=values,
-        findings=lambda: list(findings(table, values, labels.indices if labels else None)),
+        findings=lambda: [*findings(table, values, labels.indices if labels else None), *advice],
         column=lambda name: sheet.column(name)[kept].texts(),
         likely_groups=lambda: likely_columns(sheet, kept, [label or "label"], values),
         named_people=named_people,

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oneshotfl.common.errors import Advice, OneShotWarning, warn
+from oneshotfl.common.errors import warn
 from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.tables.blanks import are_plain_codes, lettered_codes, likely_codes, shown
@@ -108,7 +108,9 @@ def findings(table: Table, values: Mapping[str, Values], labels: Indices | None)
 
 def warn_of_misfits(
     sheet: Sheet, table: Table, values: Mapping[str, Values], *, is_sample: bool
-) -> None:
+) -> list[str]:
+    """Returns those that are no misreads, and so belong among the findings."""
+    harmless = []
     for name, column in (table.structured | table.columns).items():
         own, cells, found = values[name], sheet.column(name), list[str]()
         if not (present(own[:1]).any() or present(own).any()):  # the first row mostly settles it
@@ -125,8 +127,11 @@ def warn_of_misfits(
         elif isinstance(column, Number | Date):
             found += [*_of_limits(cells), *_of_quantity(own[present(own)], column, is_sample)]
         for words in found:
-            kind = Advice if words.endswith(_NOT_LISTED) else OneShotWarning
-            warn(f"{sheet.name}: The column '{name}' {words}.", kind)
+            if words.endswith(_NOT_LISTED):
+                harmless.append(f"The column '{name}' {words}.")
+            else:
+                warn(f"{sheet.name}: The column '{name}' {words}.")
+    return harmless
 
 
 def _of_spellings(cells: Cells, column: Category) -> Iterator[str]:
