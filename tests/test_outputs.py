@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from helpers import EXACT_SUMS, FAINT_CLASSES, may_warn, rewrite
 from promises import rows
+from sklearn.datasets import load_breast_cancer
 from tables import rings
 
 import oneshotfl
@@ -143,6 +144,20 @@ def test_an_output_replaces_only_an_earlier_one_of_its_kind(model):
             with pytest.raises(OneShotError, match=f"^{other}: .*never replaced"):
                 write(other)
     assert before == {name: Path(name).read_bytes() for name in before}
+
+
+@pytest.mark.slow
+def test_every_table_of_figures_may_be_written_twice():
+    rows = load_breast_cancer(as_frame=True).frame.iloc[:, -4:]
+    task = oneshotfl.init(rows, "task.toml", label="target", classes=[0, 1])
+    task.write_text(task.read_text("utf-8").replace('"quadratic"', '"linear"'), "utf-8")
+    model = oneshotfl.combine([oneshotfl.train(rows, "site", task=task)], "model")
+    data = {"train": rows[:400], "test": rows[400:], "task": task}
+    for _ in range(2):
+        oneshotfl.explain(model, rows[:9], csv="reasons")
+        oneshotfl.explain(model, csv="equation")
+        oneshotfl.simulate(**data, partition="iid", sites=2, csv="runs", output="kept")
+    assert all(Path(name).stat().st_size > 99 for name in ("reasons", "equation", "runs"))
 
 
 def places_in(value, place=()):

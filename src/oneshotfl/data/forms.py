@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from oneshotfl.common.errors import name_of, warn
-from oneshotfl.data import existing, npz
+from oneshotfl.data import Items, Joined, existing, npz, parts_of
 from oneshotfl.data.folders import walk
-from oneshotfl.data.items import Items
-from oneshotfl.data.joined import Joined
-from oneshotfl.data.memory import parts_of
 from oneshotfl.data.pictures.decoding import is_picture_file
 from oneshotfl.data.pictures.lists import names_pictures
 from oneshotfl.data.source import DataSource, sourced

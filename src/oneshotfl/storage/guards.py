@@ -24,8 +24,10 @@ class Kind(Enum):
     PREDICTIONS = "a table of predictions", rb"id,label,confidence,unknown\b"
     FIGURES = (
         "a table of figures",
-        rb"class,rows,known,|id,label,towards,|method,partition,seed,|data,(method|setup|variant),",
+        rb"class,rows,known,|id,label,towards,|column,value,reference,|method,partition,seed,"
+        rb"|data,(method|setup|variant),",
     )
+    RESULTS = "a run's results", rb'\{\s*("method": "[^"]*",\s*"partition|"title": .*?"size)":'
     PAGE = "a report", rb"\s*<!doctype html>.*content=\"default-src 'none'; img-src data:; style"
     REQUEST = "a request", rb'\{\s*"format": "oneshotfl request'
     RELEASE = "a helper's release", rb'.{8}\{"__metadata__":\{"release"'
