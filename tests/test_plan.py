@@ -1,7 +1,6 @@
 """`check`, `train` and `simulate` share one plan, and so take the same options and agree."""
 
 import inspect
-from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -18,7 +17,10 @@ PAPER = 'method = "fedov"\npreset = "paper"\nclasses = ["a", "b"]'
 @pytest.mark.parametrize("name", ["check", "train", "simulate"])
 def test_each_takes_every_shared_option_with_one_default(name):
     parameters = inspect.signature(getattr(oneshotfl, name)).parameters
-    assert {f.name: parameters[f.name].default for f in fields(Options)} == vars(Options())
+    shared = vars(Options())
+    if name == "simulate":  # its helpers are simulated, so there is no one to trust
+        del shared["trust"]
+    assert {option: parameters[option].default for option in shared} == shared
 
 
 def test_check_reports_the_unlisted_class_that_train_refuses():

@@ -146,3 +146,11 @@ def test_different_patients_with_equal_coarse_values_are_not_called_training_row
     assert told(oneshotfl.evaluate, model, new, train=train) == []
     (warning,) = told(oneshotfl.evaluate, model, train[:300], train=train)
     assert "300 of its 300 rows are also in the training data" in warning
+
+
+@may_warn("counts only labels")
+def test_stored_counts_of_sites_that_were_left_out_still_merge():
+    merged = oneshotfl.merge(sorted(Path(__file__).parent.glob("fixtures/left-out/*.json")))
+    assert (merged.models, list(merged.sites), merged.has_noise) == (2, ["north", "south"], True)
+    assert merged.rows == pytest.approx(400, abs=10)
+    assert merged.accuracy > 0.95

@@ -62,7 +62,7 @@ class ProbabilityCounts(Record):
 
 class CountsFile(Record):
     ADDED: ClassVar[tuple[str, ...]] = ("left_out",)
-    """Fields that are written only where used, so that the digests of earlier files still hold."""
+    """Fields that are written only where used, so that an earlier release can read the rest."""
 
     kind: Literal["counts"] = "counts"
     model: Digest
@@ -89,7 +89,7 @@ class CountsFile(Record):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.plain(), sort_keys=True).encode()).hexdigest()
+        return _digest(self.plain())
 
     def write(self, path: Path) -> None:
         write_text(path, json.dumps(self.plain() | {"digest": self.digest}) + "\n")
@@ -233,6 +233,10 @@ def read_counts(path: PathLike) -> Counts | NoisyCounts:
     counts = record.checked(
         fields, name_of(path), f"{ASK_AGAIN}; if it is newer, upgrade oneshotfl"
     )
-    if digest != counts.digest:
+    if digest != _digest(fields):
         raise OneShotError(path, "was altered or damaged after it was written", ASK_AGAIN)
     return counts
+
+
+def _digest(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
