@@ -17,7 +17,7 @@ from oneshotfl.data.folders import walk
 from oneshotfl.data.groups import Groups, is_pattern
 from oneshotfl.data.pictures.decoding import is_picture, is_picture_file, stem_of
 from oneshotfl.data.source import DataSource
-from oneshotfl.data.tables.cells import Cell, is_missing, text_of
+from oneshotfl.data.tables.cells import Cell, Cells, is_missing, text_of
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import is_table, read_sheet
 from oneshotfl.data.tables.identifiers import columns_for, identifier_in
@@ -154,7 +154,8 @@ def _people(
     sheet: Sheet, column: int, finder: "_Finder", taken: list[str], files: Sequence[str]
 ) -> Groups | None:
     places = finder.rows_in(sheet.columns[column])
-    blank = replace(sheet, columns=[[*cells, None] for cells in sheet.columns])  # for the unlisted
+    # A last row of blanks stands for the pictures that are not listed.
+    blank = replace(sheet, columns=[Cells.of([*cells, None]) for cells in sheet.columns])
     rows = np.array([places.get(file, -1) for file in files])
     return identifier_in(blank, rows, [sheet.header[column], *taken], {})
 
@@ -166,7 +167,10 @@ def _sheet(source: DataSource, path: Path, most_rows: int | None = None) -> Shee
         return replace(
             sheet,
             header=["file" if is_picture(name) else "label" for name in sheet.header],
-            columns=[[top, *rest] for top, rest in zip(sheet.header, sheet.columns, strict=True)],
+            columns=[
+                Cells.of([top, *rest])
+                for top, rest in zip(sheet.header, sheet.columns, strict=True)
+            ],
             lines=[1, *sheet.lines],
         )
     return sheet
