@@ -18,7 +18,7 @@ from oneshotfl.common.folders import cache_folder
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.run_cache import RunCache
 from oneshotfl.report import Records, records_csv
-from oneshotfl.storage.guards import check_folder
+from oneshotfl.storage.guards import Kind, check_folder, check_output
 from oneshotfl.storage.output import PathLike, write_text
 
 
@@ -40,8 +40,10 @@ def keep_results(
     output: PathLike | None, name: str, whole: Mapping[str, Any], records: Records
 ) -> None:
     if output is not None:
-        write_text(as_path(output) / f"{name}.json", json.dumps(whole, indent=2, allow_nan=False))
-        write_text(as_path(output) / f"{name}.csv", records_csv(records))
+        results = check_output(as_path(output) / f"{name}.json", Kind.RESULTS)
+        table = check_output(as_path(output) / f"{name}.csv", Kind.FIGURES)
+        write_text(results, json.dumps(whole, indent=2, allow_nan=False))
+        write_text(table, records_csv(records))
 
 
 def task_facts(task: Task) -> dict[str, str]:
