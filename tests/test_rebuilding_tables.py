@@ -1,5 +1,6 @@
 """The searches that rebuild a table's rows and a text's words, and the noise that stops them."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -125,6 +126,16 @@ def test_a_word_that_one_row_has_is_found_in_exact_sums_only(has_columns):
     assert len(exact) >= 80
     assert exact[0].rebuilt == frame["note"][int(exact[0].id)].split()[0]
     assert attacked(frame, 100, "table-v2").rows == []
+
+
+@pytest.mark.slow
+def test_a_row_that_both_its_columns_and_its_words_give_away_counts_once():
+    frame = notes(200).join(patients(200).drop(columns="label"))
+    task = oneshotfl.init(frame, "task.toml", label="label", encoder="table-v2")
+    file = oneshotfl.train(frame[:20], "site", task=task, exact=True, allow_small_classes=True)
+    found = oneshotfl.audit(file, frame[:20], frame[20:])
+    assert 15 <= found.rebuilt <= 20
+    assert re.search("made-up site.*Every word", found.reconstruction.method)
 
 
 @pytest.mark.slow

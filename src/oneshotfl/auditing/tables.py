@@ -139,7 +139,7 @@ def _matched_rows(
             jitter = _JITTER * max(0, 1 - done / 0.7) * torch.randn(guesses.shape, generator=random)
             guesses.data = space.bounded(guesses.data + jitter)
             advance(1)
-    return space.rows(guesses.detach()).unflatten(0, (sites, rows))[losses.argmin()]
+    return space.rows(guesses.detach().split(rows)[int(losses.argmin())])
 
 
 def _rare_rows(statistics: Statistics, table: Table) -> Tensor:
