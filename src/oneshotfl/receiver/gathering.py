@@ -32,9 +32,6 @@ class Selection:
     classes: Sequence[str] | None = None
 
 
-Request = Selection
-
-
 def sites_named(without: str | Iterable[str]) -> list[str]:
     return [without] if isinstance(without, str) else list(without)
 

@@ -4,18 +4,19 @@ Each test is a proof, with room for rounding and for six deviations of any decla
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
+from oneshotfl.common.arrays import Floats
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.formats.container import StoredFile, Tensors
-from oneshotfl.methods.ridge.sums import Totals, diagonal_places, totals_of
+from oneshotfl.methods.ridge.sums import Totals, diagonal_places, totals_of, unpack
 
 _ROUNDING = 1e-4
 _DEVIATIONS = 6
-_DIRECTIONS = 24
+_DIRECTIONS, _MOST_UNPACKED = 24, 256
 IMPOSSIBLE = "sums cannot have come from real rows"
 
 
@@ -49,15 +50,21 @@ def impossibility(sums: Totals) -> str | None:
     return None if square + slack >= means else "its rows would have a negative variance"
 
 
+def _product_with(triangle: NDArray[np.floating], features: int) -> Callable[[Floats], Floats]:
+    if features <= _MOST_UNPACKED:  # as for a table, which then need not wait for SciPy to load
+        return unpack(triangle, features).dot
+    from scipy.linalg.blas import get_blas_funcs
+
+    product = get_blas_funcs("spmv", (triangle,))
+    return lambda vector: np.asarray(product(features, 1, triangle, vector, lower=1), np.float64)
+
+
 def _least_spread(
     triangle: NDArray[np.floating], means: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], float]:
     """A direction v in which rows vary least within their classes, by Lanczos; and vᵀ G v."""
-    features, product = means.shape[1], scipy.linalg.blas.get_blas_funcs("spmv", (triangle,))
-
-    def gram_times(vector: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.asarray(product(features, 1, triangle, vector, lower=1), np.float64)
-
+    features = means.shape[1]
+    gram_times = _product_with(triangle, features)
     basis, images = np.zeros((0, features)), []
     rng = np.random.default_rng(0)
     vector: NDArray[np.float64] = rng.normal(size=(features,))
