@@ -145,7 +145,7 @@ class Cells(Sequence[Cell]):
     def __init__(self, array: NDArray[Any]) -> None:
         self.array = array
         readers: dict[str, Callable[[Any], Cell]] = {"S": from_csv, "f": cell_of}
-        self._cell = readers.get(array.dtype.kind, lambda cell: cell)
+        self._cell: Callable[[Any], Cell] = readers.get(array.dtype.kind, lambda cell: cell)
 
     @classmethod
     def of(cls, cells: Iterable[Cell]) -> "Cells":
@@ -227,27 +227,30 @@ class Cells(Sequence[Cell]):
 def _plain_numbers(fields: NDArray[np.bytes_]) -> tuple[Floats, Floats]:
     # Characters × rows, so that each step below is one pass over adjacent bytes.
     text = np.ascontiguousarray(fields.view(np.uint8).reshape(-1, fields.itemsize).T)
+    if (text[0] > ord("9")).all():  # words
+        return (np.full(len(fields), np.nan),) * 2
+    text = text[: max(2, np.count_nonzero(text.any(1)))]
     digits = text - np.uint8(ord("0"))
     is_digit, is_point, is_comma = digits < 10, text == ord("."), text == ord(",")
     is_mark, is_negative = is_point | is_comma, text[0] == ord("-")
-    length, count, marks = (one.sum(0, np.uint8) for one in (text > 0, is_digit, is_mark))
+    kinds = text > 0, is_digit, is_mark
+    length, count, marks = (one.view(np.uint8).sum(0, np.uint8) for one in kinds)
     is_plain = (count + marks + is_negative == length) & (marks <= 1)
     is_plain &= (count > 0) & (count <= _MOST_DIGITS)
-    if not is_plain.any():
-        return (np.full(len(fields), np.nan),) * 2
     whole, decimals = np.zeros(len(fields), np.uint64), np.zeros(len(fields), np.uint8)
     is_after = np.zeros(len(fields), bool)
-    for place in range(length[is_plain].max()):
+    for place in range((length * is_plain).max()):
         whole *= is_digit[place] * np.uint8(9) + np.uint8(1)
         whole += digits[place] * is_digit[place]
         is_after |= is_mark[place]
         decimals += is_after & is_digit[place]
-    sign = np.where(is_plain, 1.0 - 2 * is_negative, np.nan)
-    value = sign * _quotient(whole * is_plain, _POWERS.take(decimals, mode="clip"))
+    value = _quotient(whole * is_plain, _POWERS.take(decimals, mode="clip"))
+    value *= 1 - 2 * is_negative.view(np.int8)
+    value[~is_plain] = np.nan
     # The mark may instead divide thousands, as in 1,234 but not in 0,234 or 1234,567.
-    is_leading = np.where(is_negative, text[1], text[0]) != ord("0")
+    is_leading = text[0] * ~is_negative + text[1] * is_negative != ord("0")
     is_grouped = (decimals == 3) & (count > 3) & (count <= 6) & is_leading
-    other = np.where(is_grouped, sign * whole, np.where(marks == 0, value, np.nan))
+    other = np.rint(value * np.array([np.nan, 1, 1000]).take((marks == 0) + 2 * is_grouped))
     if not (has_comma := is_comma.any(0)).any():
         return value, other
     return np.where(has_comma, other, value), np.where(has_comma, value, other)

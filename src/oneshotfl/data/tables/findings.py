@@ -38,14 +38,14 @@ _FAR_SMALLER = 40
 _FEW_VALUES, _MOST_COMPARED = 12, 1000
 _BY_MAP = "with --read map=FILE"
 _NOT_LISTED = "which the task does not list. It is used all the same, but is better listed"
-_MOST_TRIED = 5000
+_MOST_TRIED = 3000
 """Rows enough to show what a column is like."""
 
 
 def is_identifier(name: str, values: Values) -> bool:
     """Whole numbers or codes that tell rows apart and say nothing else."""
     first = values[:_MOST_TRIED][present(values[:_MOST_TRIED])]
-    if len(set(first.tolist())) < LEAST_ROWS or (first.dtype != object and (first % 1).any()):
+    if (first.dtype != object and (first % 1).any()) or len(set(first.tolist())) < LEAST_ROWS:
         return False
     held: NDArray[Any] = values[present(values)]
     distinct = len(set(held.tolist()) if held.dtype == object else np.unique_counts(held).values)

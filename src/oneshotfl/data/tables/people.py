@@ -78,7 +78,7 @@ def likely_columns(
         if column_key(name) in {*taken, *numbers, ""}:
             continue
         cells = column if len(rows) == len(column) else column[rows]
-        if 2 * cells.where(is_missing).sum() > len(rows):
+        if len(cells.distinct[0]) < _LEAST_PEOPLE or 2 * cells.where(is_missing).sum() > len(rows):
             continue
         groups = groups_of(name, cells)
         # An input with a few values is a category, though its title may end in "id".

@@ -6,6 +6,7 @@ Every figure is a rounded mean of neighbours in rank, and the highest and lowest
 import datetime
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -118,8 +119,6 @@ def _rounded_number(centre: float, spread: float) -> Number:
 
 def _spread(ranking: _Ranking, held: NDArray[Any], owners: Indices) -> float:
     """A standard deviation, from two quantiles. Zero where too few people differ from the rest."""
-    from statistics import NormalDist  # only `init` needs it
-
     share = max(_ONE_DEVIATION, ranking.outermost)
     spread = (ranking.at(1 - share) - ranking.at(share)) / 2 / NormalDist().inv_cdf(1 - share)
     if (usual_share := ranking.usual_share) <= 0.5:
