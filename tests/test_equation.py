@@ -33,6 +33,10 @@ def design(table):
     )
 
 
+def regression(table):
+    return LogisticRegression(C=1e9, solver="newton-cholesky").fit(design(table), table.label)
+
+
 def model_of(rows, sites=2, **options):
     task = oneshotfl.init(rows[:300], "task.toml", encoder="table-v3", force=True, **options)
     consent = {"exact": True, "allow_small_classes": True} if options.get("exact") else {}
@@ -51,19 +55,20 @@ def by_term(model):
 def test_intervals_cover_the_truth_and_noise_widens_them():
     covered, widths = [], {}
     for seed, (rows, sites) in enumerate([(200, 2), (1000, 2), (1000, 8), (8000, 2)]):
-        found = by_term(model_of(people(rows, seed), sites))
+        found = by_term(model_of(table := people(rows, seed), sites))
         assert found.keys() == TRUTH.keys()
         bounds = np.array([found[term]["interval"] for term in TRUTH]).T
         covered += list((bounds[0] < list(TRUTH.values())) & (bounds[1] > list(TRUTH.values())))
+        assert ((bounds[0] < (pooled := regression(table).coef_[0])) & (pooled < bounds[1])).all()
         widths[rows, sites] = np.ptp(found["smokes"]["interval"])
-    assert sum(covered) >= 19
+    assert sum(covered) >= 17  # of 20, which true 95% intervals reach 98 times in 100
     assert widths[8000, 2] < widths[1000, 2] < widths[1000, 8] < widths[200, 2]
 
 
 def test_exact_sums_give_ordinary_logistic_regression():
     rows = people(1500, 0)
     found, x = by_term(model_of(rows, exact=True)), design(rows)
-    theirs = LogisticRegression(C=1e9, solver="newton-cholesky").fit(x, rows.label)
+    theirs = regression(rows)
     x1, risks = np.column_stack([x, np.ones(len(x))]), theirs.predict_proba(x)
     errors = np.linalg.inv(x1.T * risks.prod(1) @ x1).diagonal() ** 0.5
     for term, estimate, error in zip(TRUTH, theirs.coef_[0], errors, strict=False):
