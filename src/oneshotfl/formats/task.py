@@ -62,7 +62,7 @@ class Helpers(Record):
                 f"its helpers.centre is not for this encoder's {features:,} features",
                 "Make the task again with init, or delete that line at every site",
             ) from None
-        return centre / max(1.0, float(np.linalg.norm(centre)))
+        return np.asarray(centre / max(1.0, float(np.linalg.norm(centre))))
 
     @property
     def parties(self) -> list[str]:

@@ -82,7 +82,9 @@ class Ledger:
             warn(told)
         entry, path = io.BytesIO(), self._folder / f"{release}.npz"
         marks: dict[str, Any] = {name: _distinct(own) for name, own in self._marks.items()}
-        np.savez(entry, terms=level, **marks | ({"helped": cost[2:]} if is_helped else {}))
+        if is_helped:
+            marks["helped"] = cost[2:]
+        np.savez(entry, terms=level, **marks)
         try:
             if not path.exists():
                 write_private(path, entry.getvalue())

@@ -70,7 +70,9 @@ def masked_total(files: Iterable[StoredFile]) -> Tensors:
 
 
 def from_fixed_point(total: Tensors, remedy: str) -> dict[str, NDArray[np.float64]]:
-    sums = {name.removeprefix(MASKED): part.view(np.int64) * STEP for name, part in total.items()}
+    sums: Tensors = {
+        name.removeprefix(MASKED): part.view(np.int64) * STEP for name, part in total.items()
+    }
     if sums.pop(_ZEROS).any():
         raise OneShotError("combine", "the masks of these files do not cancel", remedy)
     return sums

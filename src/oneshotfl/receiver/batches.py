@@ -100,7 +100,7 @@ def unmasked(
     totals = [(files, masked_totals(files))] if files[0].card.task.secure else []
     for batch, answers in _batches(files, [ReleaseFile.read(path) for path in releases]):
         totals.append((batch, _helped_total(batch, answers, key)))
-    total_of = {}
+    total_of: dict[str, Totals] = {}
     for members, total in totals:
         if fault := impossibility(total):
             raise OneShotError(

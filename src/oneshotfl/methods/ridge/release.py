@@ -75,7 +75,7 @@ def _release_about(
     centre: Floats, gain: float, features: Prepared, data: Dataset, accountant: Accountant
 ) -> None:
     # Rounded, since the seals from all machines must hold the very same sensitivities.
-    radius = round(math.sqrt(min(1, 1 - centre @ centre + _LEAST_SPREAD)), 3)
+    radius = round(math.sqrt(min(1, 1 - float(centre @ centre) + _LEAST_SPREAD)), 3)
     some = features[:: 1 + len(features) // 1000]
     if np.median(np.linalg.norm(some - centre, axis=1)) > _FAR * radius:
         warn(
