@@ -8,11 +8,11 @@ import pytest
 
 from oneshotfl.data.tables.preparation import prepare_table
 from oneshotfl.data.tables.values import read_words
+from oneshotfl.encoders.pretrained.onnx_file import session_of
 from oneshotfl.exporting.inputs.tables import WORDS
 from oneshotfl.exporting.strings.expressions import serialised
 from oneshotfl.exporting.strings.tables import table_reader
 from oneshotfl.exporting.strings.texts import alphabet
-from oneshotfl.exporting.trial import Session
 from oneshotfl.formats.columns import Category, Table, Text
 
 AWKWARD = [
@@ -28,8 +28,8 @@ AWKWARD = [
 
 
 def running(graph):
-    session = Session(serialised(graph))
-    return lambda **cells: session.run({n: np.array(x, object) for n, x in cells.items()})
+    session = session_of(serialised(graph))
+    return lambda **cells: session.run(None, {n: np.array(x, object) for n, x in cells.items()})
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oneshotfl.common.errors import OneShotError, warn
-from oneshotfl.common.extras import need_torch, needed
+from oneshotfl.common.extras import needed
 from oneshotfl.common.limits import MOST_TEXT_BYTES
 from oneshotfl.common.validation import one_of
 from oneshotfl.common.wording import counted
@@ -13,40 +13,14 @@ from oneshotfl.data.dataset import Dataset
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.tables.ngrams import MOST_CHARACTERS
 from oneshotfl.encoders import weights
-from oneshotfl.encoders.model_files import (
-    CONFIG,
-    PREPROCESSOR,
-    is_onnx,
-    reads_text,
-    takes_integer_pixels,
-)
-from oneshotfl.encoders.registry import (
-    ENCODERS,
-    USUAL,
-    BuiltIn,
-    Encode,
-    Encoder,
-    Running,
-    ids_for,
-)
+from oneshotfl.encoders.model_files import CONFIG, PREPROCESSOR, ModelFiles
+from oneshotfl.encoders.registry import ENCODERS, USUAL, BuiltIn, Encode, Encoder, Running, ids_for
 from oneshotfl.formats.images import SIDE, Images
 from oneshotfl.formats.task import Task
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
 
-__all__ = [
-    "ENCODERS",
-    "USUAL",
-    "Encode",
-    "Encoder",
-    "Running",
-    "built_in",
-    "check_fast",
-    "find_weights",
-    "load_encoder",
-    "pinned",
-    "warn_of_cut_texts",
-]
+__all__ = ["ENCODERS", "USUAL", "Encode", "Encoder", "Running"]
 
 
 def built_in(task: Task, subject: str) -> tuple[BuiltIn, str]:
@@ -70,7 +44,7 @@ def _known_id(name: str | None, subject: str) -> str:
 
 
 def _check_takes(task: Task, found: weights.Weights, subject: str) -> None:
-    takes, modality = "text" if reads_text(found.path) else "pictures", modality_of(task)
+    takes, modality = "text" if found.reads_text else "pictures", modality_of(task)
     if takes != modality.pretrained_input:
         raise OneShotError(
             subject,
@@ -119,37 +93,37 @@ def _check_resolution(task: Task) -> None:
 
 def _with_own_preparation(task: Task, found: weights.Weights) -> Task:
     """The task states the processor's sizes, so that all sites use the same ones."""
-    from oneshotfl.encoders.pretrained.own_preparation import is_unstated
     from oneshotfl.encoders.pretrained.pictures import PretrainedEncoder
 
     images = task.images
     if task.form != "pictures" or (not images.is_second and found.version == 1):
         return task
-    if task.fingerprint is None and is_unstated(found) and not takes_integer_pixels(found.path):
+    if task.fingerprint is None and found.lacks_preparation and not found.takes_integer_pixels:
         warn(
             f"{found.path}: is given RGB from 0 to 1. If it needs other values, put a "
             f"{PREPROCESSOR} beside it, with image_mean and image_std."
         )
-    images = images.model_copy(update={"preparation": "rgb-v2"})
-    images = PretrainedEncoder(found, need_torch("--encoder").device("cpu"), images).images
-    return task.model_copy(update={"images": images})
+    model = PretrainedEncoder(found, images.model_copy(update={"preparation": "rgb-v2"}))
+    return task.model_copy(update={"images": model.images})
 
 
 def find_weights(name: str, fingerprint: str | None = None) -> weights.Weights:
     """The weights that a user names by a folder, an ONNX file or a Hugging Face name."""
-    is_id = Path(name).name == name and not is_onnx(Path(name))
-    if is_id and not (fingerprint and name == weights.LOCAL) and not Path(name).exists():
+    path = Path(name)
+    is_pinned_copy = bool(fingerprint) and name == weights.LOCAL
+    if path.name == name and not (is_pinned_copy or path.exists() or ModelFiles(path).is_onnx):
         _known_id(name, "--encoder")
         raise OneShotError(name, "is built in", "Give a Hugging Face name or a model's folder")
     needed("torch", "pretrained", "--encoder")
     from oneshotfl.encoders.pretrained.transformer_models import model_class
 
-    if weights.is_on_disk(Path(name)) and not (fingerprint and name == weights.LOCAL):
-        if not any(Path(name).glob("*.safetensors")) and (inner := _onnx_in(Path(name))):
-            raise OneShotError(name, "holds an ONNX model", f"Give the file itself, {inner}")
-        if Path(name, CONFIG).is_file():
-            model_class(Path(name))
-        found = weights.from_disk(Path(name), fingerprint)
+    if weights.is_on_disk(path) and not is_pinned_copy:
+        inner = [*path.glob("*.onnx"), *path.glob("onnx/*.onnx")]
+        if inner and not any(path.glob("*.safetensors")):
+            raise OneShotError(name, "holds an ONNX model", f"Give the file itself, {min(inner)}")
+        if (path / CONFIG).is_file():
+            model_class(ModelFiles(path))
+        found = weights.from_disk(path, fingerprint)
         if fingerprint not in (None, found.fingerprint):
             raise OneShotError(
                 name,
@@ -158,18 +132,14 @@ def find_weights(name: str, fingerprint: str | None = None) -> weights.Weights:
             )
         weights.remember(found)
         return found
-    if fingerprint is not None and (name == weights.LOCAL or weights.is_hub_name(name)):
+    if fingerprint is not None and (is_pinned_copy or weights.is_hub_name(name)):
         return weights.by_fingerprint(name, fingerprint, "--encoder")
-    if Path(name).exists() or not weights.is_hub_name(name):
-        cause = "is not a folder or an ONNX file" if Path(name).exists() else "does not exist"
+    if path.exists() or not weights.is_hub_name(name):
+        cause = "is not a folder or an ONNX file" if path.exists() else "does not exist"
         raise OneShotError(name, cause, "Give the model's folder, or its .onnx file")
     found = weights.from_hub(name)
-    model_class(found.folder)
+    model_class(found)
     return found
-
-
-def _onnx_in(folder: Path) -> Path | None:
-    return min([*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")], default=None)
 
 
 def check_fast(fast: bool, task: Task) -> None:
@@ -202,11 +172,10 @@ def warn_of_cut_texts(data: Dataset, task: Task, device: str) -> None:
         count = sum(len(text) > MOST_CHARACTERS for text in texts)
         limit = f"{MOST_CHARACTERS:,} characters"
     else:
-        from oneshotfl.common.devices import choose_device
         from oneshotfl.encoders.pretrained.sentences import SentenceEncoder
 
         found = weights.by_fingerprint(task.encoder or "", task.fingerprint, "--encoder")
-        windows = SentenceEncoder(found, choose_device(device)).windows
+        windows = SentenceEncoder(found, device).windows
         count = sum(windows.cuts(" ".join(text.split())) for text in texts)
         limit = f"{MOST_TEXT_BYTES:,} bytes" if windows.is_whole else f"{windows.length} tokens"
         if not windows.is_whole:

@@ -23,6 +23,15 @@ SENTENCE_SETTINGS = (
     "tokenizer_config.json",
 )
 NORMALISE = "normalise"
+TIMM = "pretrained_cfg"
+"""The entry of a configuration in which timm states how to prepare pictures."""
+_PICTURE_KEYS = {"vision_config", "patch_size", "num_channels"}
+_MODULE_FILES = {
+    "Transformer": [],
+    "Pooling": [CONFIG],
+    "Dense": [CONFIG, TENSORS],
+    "Normalize": [],
+}
 _POOLING_FLAGS = {
     "cls": "cls_token",
     "max": "max_tokens",
@@ -33,103 +42,6 @@ _POOLING_FLAGS = {
 }
 """Before version 5, sentence-transformers saved one flag for each kind of pooling."""
 _FETCH_AGAIN = "Fetch or save the model again"
-
-
-def is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx" and not path.is_dir()
-
-
-def folder_of(path: Path) -> Path:
-    """Where a model's settings lie. The hub keeps ONNX files one folder below them."""
-    if not is_onnx(path):
-        return path
-    has_settings = any((path.parent / name).exists() for name in (PREPROCESSOR, TOKENIZER))
-    is_below = path.parent.name == "onnx" and not has_settings
-    return path.parent.parent if is_below else path.parent
-
-
-def reads_text(path: Path) -> bool:
-    if is_onnx(path):
-        return "input_ids" in outline_of(path).inputs
-    with suppress(OneShotError):
-        config = settings_in(path / CONFIG)
-        picture_keys = {"vision_config", "patch_size", "num_channels"} & config.keys()
-        return config.get("model_type") == "bert" or ("vocab_size" in config and not picture_keys)
-    return False
-
-
-def takes_integer_pixels(path: Path) -> bool:
-    return is_onnx(path) and not reads_text(path) and outline_of(path).takes_integers
-
-
-def processor_file(folder: Path) -> Path:
-    """transformers 5 saves a model of pictures and text, such as CLIP, with one file for both."""
-    is_joint = (folder / PROCESSOR).exists() and not (folder / PREPROCESSOR).exists()
-    return folder / (PROCESSOR if is_joint else PREPROCESSOR)
-
-
-def files_of(path: Path) -> list[Path]:
-    """The files that every fingerprint covers, in its order."""
-    folder = folder_of(path)
-    if not is_onnx(path):
-        settings = folder / TOKENIZER if reads_text(path) else processor_file(folder)
-        return [folder / CONFIG, settings, *tensor_files(folder)]
-    graph = [path, *(inside(path.parent, name, path) for name in outline_of(path).external)]
-    if reads_text(path):
-        return [*graph, folder / TOKENIZER]
-    return graph + [folder / name for name in (PREPROCESSOR, CONFIG) if (folder / name).exists()]
-
-
-def tensor_files(folder: Path) -> list[Path]:
-    if (folder / TENSORS).exists() or not (folder / SHARDS).exists():
-        return [folder / TENSORS]
-    with blamed_on(folder / SHARDS):
-        names = sorted(set(settings_in(folder / SHARDS)["weight_map"].values()))
-        return [inside(folder, name, folder / SHARDS) for name in names]
-
-
-def inside(folder: Path, name: str, subject: Path) -> Path:
-    if Path(name).is_absolute() or ".." in Path(name).parts:
-        raise OneShotError(subject, f"names a file outside its folder, {name:.80}", _FETCH_AGAIN)
-    return folder / name
-
-
-class Outline(NamedTuple):
-    inputs: list[str]
-    takes_integers: bool
-    external: list[str]
-    """The files beside it that hold its weights."""
-
-
-def outline_of(path: Path) -> Outline:
-    with blamed_on(path):
-        return _outline(path.resolve(), path.stat().st_ctime_ns)
-
-
-@lru_cache
-def _outline(path: Path, _changed: int) -> Outline:
-    ir = needed("onnx_ir", "export", "--encoder")
-    model = ir.load(path, "protobuf")
-    tensors = (one.const_value for graph in model.graphs() for one in graph.initializers.values())
-    external = {str(one.location) for one in tensors if isinstance(one, ir.ExternalTensor)}
-    inputs = model.graph.inputs
-    return Outline([one.name for one in inputs], inputs[0].dtype.is_integer(), sorted(external))
-
-
-def settings_in(path: Path, *, optional: bool = False) -> dict[str, Any]:
-    with blamed_on(path):
-        return {} if optional and not path.exists() else dict(json.loads(path.read_bytes()))
-
-
-@contextmanager
-def blamed_on(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OneShotError:
-        raise
-    except Exception as error:  # whatever a library makes of a damaged file
-        reason = str(error).strip().partition("\n")[0]
-        raise OneShotError(path, f"cannot be loaded ({reason:.300})", _FETCH_AGAIN) from None
 
 
 @dataclass(frozen=True)
@@ -153,51 +65,164 @@ class SentenceSettings:
         return "" if self == SentenceSettings() else json.dumps([*values, self.layers])
 
 
-def _modules(folder: Path) -> list[tuple[str, str]]:
-    """The kind and folder of each step that sentence-transformers lists."""
-    if not (path := folder / MODULES).exists():
-        return []
-    with blamed_on(path):
-        found = [(m["type"].rpartition(".")[2], m["path"]) for m in json.loads(path.read_bytes())]
-        for kind, place in found:
-            inside(folder, place, path)
-            if kind not in ("Transformer", "Pooling", "Dense", "Normalize"):
-                raise OneShotError(
-                    path,
-                    f"has a module of the kind {kind!r:.40}, which is not run",
-                    "Export the model to ONNX, and give that file",
-                )
-        return found
+class Outline(NamedTuple):
+    """Of an ONNX file."""
+
+    inputs: list[str]
+    takes_integers: bool
+    external: list[str]
+    """The files beside it that hold its weights."""
 
 
-def module_files(folder: Path) -> Iterator[Path]:
-    for kind, place in _modules(folder):
-        names = {"Pooling": [CONFIG], "Dense": [CONFIG, TENSORS]}.get(kind, [])
-        yield from (folder / place / name for name in names)
+@dataclass(frozen=True)
+class ModelFiles:
+    """Each answer is read from the disk anew, since a download asks as its files arrive."""
 
+    path: Path
+    """A folder, or an ONNX file."""
 
-def sentence_settings(folder: Path) -> SentenceSettings:
-    if not (modules := _modules(folder)):
-        return SentenceSettings()
-    length, prompts, tokenizer = (
-        settings_in(folder / name, optional=True) for name in SENTENCE_SETTINGS
-    )
-    layers = [p if kind == "Dense" else NORMALISE for kind, p in modules[2:]]
-    with blamed_on(folder / MODULES):
-        pooling = settings_in(folder / dict(modules)["Pooling"] / CONFIG)
-        modes = pooling.get("pooling_mode") or [
-            mode for mode, name in _POOLING_FLAGS.items() if pooling.get(f"pooling_mode_{name}")
-        ]
-        modes = (modes,) if isinstance(modes, str) else tuple(modes)
-        if not modes or set(modes) - _POOLING_FLAGS.keys():
-            raise ValueError(f"its pooling, {modes}, is not known")
-        named = {name.lower(): text for name, text in (prompts.get("prompts") or {}).items()}
-        prompt = named.get((prompts.get("default_prompt_name") or "classification").lower()) or ""
-        return SentenceSettings(
-            poolings=modes,
-            prompt=str(prompt),
-            pools_prompt=bool(pooling.get("include_prompt", True)) or not prompt,
-            most_tokens=int(length.get("max_seq_length") or tokenizer.get("model_max_length", 512)),
-            lower_case=bool(length.get("do_lower_case")),
-            layers=tuple(layers[:-1] if layers[-1:] == [NORMALISE] else layers),
+    @property
+    def is_onnx(self) -> bool:
+        return self.path.suffix.lower() == ".onnx" and not self.path.is_dir()
+
+    @property
+    def folder(self) -> Path:
+        """Where the settings lie. The hub keeps ONNX files one folder below them."""
+        if not self.is_onnx:
+            return self.path
+        beside = self.path.parent
+        has_settings = any((beside / name).exists() for name in (PREPROCESSOR, TOKENIZER))
+        return beside.parent if beside.name == "onnx" and not has_settings else beside
+
+    @property
+    def reads_text(self) -> bool:
+        if self.is_onnx:
+            return "input_ids" in self._outline().inputs
+        with suppress(OneShotError):
+            config = settings_in(self.path / CONFIG)
+            has_words = "vocab_size" in config and not _PICTURE_KEYS & config.keys()
+            return has_words or config.get("model_type") == "bert"
+        return False
+
+    @property
+    def takes_integer_pixels(self) -> bool:
+        return self.is_onnx and not self.reads_text and self._outline().takes_integers
+
+    @property
+    def lacks_preparation(self) -> bool:
+        """Only an ONNX file may come without any settings for its pictures."""
+        config = settings_in(self.folder / CONFIG, optional=True)
+        return self.is_onnx and not ((self.folder / PREPROCESSOR).exists() or TIMM in config)
+
+    def processor_file(self) -> Path:
+        """transformers 5 saves a model of pictures and text, such as CLIP, with one for both."""
+        usual, joint = self.folder / PREPROCESSOR, self.folder / PROCESSOR
+        return joint if joint.exists() and not usual.exists() else usual
+
+    def files(self) -> list[Path]:
+        """Those that every fingerprint covers, in its order."""
+        path, folder = self.path, self.folder
+        if not self.is_onnx:
+            settings = folder / TOKENIZER if self.reads_text else self.processor_file()
+            return [folder / CONFIG, settings, *self.tensor_files()]
+        graph = [path, *(_inside(path.parent, name, path) for name in self._outline().external)]
+        if self.reads_text:
+            return [*graph, folder / TOKENIZER]
+        return graph + [file for file in (folder / PREPROCESSOR, folder / CONFIG) if file.exists()]
+
+    def tensor_files(self) -> list[Path]:
+        whole, index = self.folder / TENSORS, self.folder / SHARDS
+        if whole.exists() or not index.exists():
+            return [whole]
+        with blamed_on(index):
+            names = sorted(set(settings_in(index)["weight_map"].values()))
+            return [_inside(self.folder, name, index) for name in names]
+
+    def module_files(self) -> Iterator[Path]:
+        for kind, place in self._modules():
+            yield from (self.folder / place / name for name in _MODULE_FILES[kind])
+
+    def sentence_settings(self) -> SentenceSettings:
+        if not (modules := self._modules()):
+            return SentenceSettings()
+        own, prompts, tokenizer = (
+            settings_in(self.folder / name, optional=True) for name in SENTENCE_SETTINGS
         )
+        layers = [place if kind == "Dense" else NORMALISE for kind, place in modules[2:]]
+        with blamed_on(self.folder / MODULES):
+            pooling = settings_in(self.folder / dict(modules)["Pooling"] / CONFIG)
+            modes = pooling.get("pooling_mode") or [
+                mode for mode, name in _POOLING_FLAGS.items() if pooling.get(f"pooling_mode_{name}")
+            ]
+            modes = (modes,) if isinstance(modes, str) else tuple(modes)
+            if not modes or set(modes) - _POOLING_FLAGS.keys():
+                raise ValueError(f"its pooling, {modes}, is not known")
+            named = {name.lower(): text for name, text in (prompts.get("prompts") or {}).items()}
+            prompt = named.get((prompts.get("default_prompt_name") or "classification").lower())
+            most_tokens = own.get("max_seq_length") or tokenizer.get("model_max_length", 512)
+            return SentenceSettings(
+                poolings=modes,
+                prompt=str(prompt or ""),
+                pools_prompt=bool(pooling.get("include_prompt", True)) or not prompt,
+                most_tokens=int(most_tokens),
+                lower_case=bool(own.get("do_lower_case")),
+                layers=tuple(layers[:-1] if layers[-1:] == [NORMALISE] else layers),
+            )
+
+    def refuse_timm(self) -> None:
+        if TIMM in settings_in(self.folder / CONFIG):
+            raise OneShotError(
+                self.folder / CONFIG,
+                "describes a timm model, which transformers cannot load alone",
+                "Export it to ONNX, put this file beside it, and give the .onnx file",
+            )
+
+    def _modules(self) -> list[tuple[str, str]]:
+        """The kind and folder of each step that sentence-transformers lists."""
+        if not (path := self.folder / MODULES).exists():
+            return []
+        with blamed_on(path):
+            steps = json.loads(path.read_bytes())
+            found = [(step["type"].rpartition(".")[2], step["path"]) for step in steps]
+            for kind, place in found:
+                _inside(self.folder, place, path)
+                if kind not in _MODULE_FILES:
+                    cause = f"has a module of the kind {kind!r:.40}, which is not run"
+                    raise OneShotError(path, cause, "Export the model to ONNX, and give that file")
+            return found
+
+    def _outline(self) -> Outline:
+        with blamed_on(self.path):
+            return _read_outline(self.path.resolve(), self.path.stat().st_ctime_ns)
+
+
+@lru_cache
+def _read_outline(path: Path, _changed: int) -> Outline:
+    ir = needed("onnx_ir", "export", "--encoder")
+    model = ir.load(path, "protobuf")
+    tensors = (one.const_value for graph in model.graphs() for one in graph.initializers.values())
+    external = {str(one.location) for one in tensors if isinstance(one, ir.ExternalTensor)}
+    inputs = model.graph.inputs
+    return Outline([one.name for one in inputs], inputs[0].dtype.is_integer(), sorted(external))
+
+
+def _inside(folder: Path, name: str, subject: Path) -> Path:
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise OneShotError(subject, f"names a file outside its folder, {name:.80}", _FETCH_AGAIN)
+    return folder / name
+
+
+def settings_in(path: Path, *, optional: bool = False) -> dict[str, Any]:
+    with blamed_on(path):
+        return {} if optional and not path.exists() else dict(json.loads(path.read_bytes()))
+
+
+@contextmanager
+def blamed_on(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OneShotError:
+        raise
+    except Exception as error:  # whatever a library makes of a damaged file
+        reason = str(error).strip().partition("\n")[0]
+        raise OneShotError(path, f"cannot be loaded ({reason:.300})", _FETCH_AGAIN) from None

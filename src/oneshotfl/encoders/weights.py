@@ -12,26 +12,8 @@ from pathlib import Path
 from oneshotfl.common.errors import OneShotError, unreadable
 from oneshotfl.common.extras import MissingExtraError, needed
 from oneshotfl.common.folders import cache_folder
-from oneshotfl.encoders.model_files import (
-    CONFIG,
-    MODULES,
-    NORMALISE,
-    PREPROCESSOR,
-    PROCESSOR,
-    SENTENCE_SETTINGS,
-    SHARDS,
-    TENSORS,
-    TOKENIZER,
-    files_of,
-    folder_of,
-    is_onnx,
-    module_files,
-    reads_text,
-    sentence_settings,
-    settings_in,
-    takes_integer_pixels,
-    tensor_files,
-)
+from oneshotfl.encoders import model_files
+from oneshotfl.encoders.model_files import CONFIG, SHARDS, TENSORS, ModelFiles
 from oneshotfl.storage.output import write_text
 
 LOCAL = "local"
@@ -47,57 +29,50 @@ _FROM_A_FOLDER = (
 
 
 @dataclass(frozen=True)
-class Weights:
+class Weights(ModelFiles):
     name: str
-    path: Path
-    """A folder, or an ONNX file."""
     fingerprint: str
     version: int
     """Of the fingerprint, which also fixes how the model is run. See `_fingerprints`."""
 
     @property
-    def folder(self) -> Path:
-        return folder_of(self.path)
-
-    @property
     def bytes(self) -> int:
-        layers = module_files(self.folder) if reads_text(self.path) else ()
-        files = {*files_of(self.path), *layers}
+        files = {*self.files(), *(self.module_files() if self.reads_text else ())}
         return sum(file.stat().st_size for file in files if file.exists())
 
 
 def is_hub_name(name: str) -> bool:
-    return _HUB_NAME.fullmatch(name) is not None and not is_onnx(Path(name))
+    return _HUB_NAME.fullmatch(name) is not None and not ModelFiles(Path(name)).is_onnx
 
 
 def is_on_disk(path: Path) -> bool:
-    return path.is_dir() or (is_onnx(path) and path.is_file())
+    return path.is_dir() or (ModelFiles(path).is_onnx and path.is_file())
 
 
-def _fingerprints(path: Path) -> Iterator[str]:
+def _fingerprints(model: ModelFiles) -> Iterator[str]:
     """Version 1, 2 and, where it differs, 3. Stored tasks hold all of them.
 
     1. The files alone. Pictures are stretched to 224 pixels, and a text's tokens are averaged.
     2. With the model's own preparation, pooling and prompt.
     3. A long text is read in windows, and an input of integer pixels gets 0 to 255.
     """
-    yield (first := _joined(*(_file_digest(file, path) for file in files_of(path))))
-    if reads_text(path):
-        own = sentence_settings(folder := folder_of(path))
-        layers = [folder / place for place in own.layers if place != NORMALISE]
+    yield (first := _joined(*(_file_digest(file, model.path) for file in model.files())))
+    if model.reads_text:
+        own = model.sentence_settings()
+        layers = [model.folder / place for place in own.layers if place != model_files.NORMALISE]
         digests = [_file_digest(one / file, one) for one in layers for file in (CONFIG, TENSORS)]
         yield (second := _joined(first, own.stated(), *digests) if own.stated() else first)
         yield _joined(second, "windows")
     else:
         yield _joined(first, "own preparation")
-        if takes_integer_pixels(path):
+        if model.takes_integer_pixels:
             yield _joined(first, "integer pixels")
 
 
 def from_disk(path: Path, fingerprint: str | None = None, name: str = LOCAL) -> Weights:
     """In the version that has this fingerprint, or else in the latest."""
-    for version, own in enumerate(_fingerprints(path), 1):
-        found = Weights(name, path, own, version)
+    for version, own in enumerate(_fingerprints(ModelFiles(path)), 1):
+        found = Weights(path, name, own, version)
         if own == fingerprint:
             break
     return found
@@ -105,8 +80,8 @@ def from_disk(path: Path, fingerprint: str | None = None, name: str = LOCAL) -> 
 
 def remember(weights: Weights) -> None:
     """Note where the weights lie, so that a model's fingerprint is enough to find them."""
-    place = weights.path.absolute() if is_onnx(weights.path) else weights.path.resolve()
-    for fingerprint in islice(_fingerprints(place), weights.version):
+    place = weights.path.absolute() if weights.is_onnx else weights.path.resolve()
+    for fingerprint in islice(_fingerprints(ModelFiles(place)), weights.version):
         write_text(_note(fingerprint), str(place))
 
 
@@ -136,7 +111,7 @@ def _copies(name: str, fingerprint: str) -> Iterator[Weights | None]:
 def from_hub(name: str) -> Weights:
     """The copy that this machine has, if it is known to be complete, or else the hub's."""
     if cached := _cached(name):
-        has_all = all((cached.folder / file).exists() for file in _wanted(cached.folder))
+        has_all = all((cached.folder / file).exists() for file in _wanted(cached))
         if has_all or _note(cached.fingerprint).exists():
             return cached
     remember(weights := from_disk(_downloaded(name), name=name))
@@ -167,13 +142,13 @@ def _downloaded(name: str, revision: str | None = None) -> Path:
     hub = needed("huggingface_hub", "pretrained", "--encoder").HfApi()
     try:
         folder = Path(hub.hf_hub_download(name, file := CONFIG, revision=revision)).parent
-        check_type(folder)
+        ModelFiles(folder).refuse_timm()
         commit, file = folder.name, "list of files"
         listed = set(hub.list_repo_files(name, revision=commit))
         if not listed & {TENSORS, SHARDS}:
             remedy = "If it has ONNX weights, download those and give the .onnx file"
             raise OneShotError(name, f"has no {TENSORS}, and pickles are never loaded", remedy)
-        for file in filter(listed.__contains__, _wanted(folder)):
+        for file in filter(listed.__contains__, _wanted(ModelFiles(folder))):
             hub.hf_hub_download(name, file, revision=commit)
     except OneShotError:
         raise
@@ -187,28 +162,19 @@ def _downloaded(name: str, revision: str | None = None) -> Path:
     return folder
 
 
-def check_type(folder: Path) -> None:
-    if "pretrained_cfg" in settings_in(folder / CONFIG):
-        raise OneShotError(
-            folder / CONFIG,
-            "describes a timm model, which transformers cannot load alone",
-            "Export it to ONNX, put this file beside it, and give the .onnx file",
-        )
-
-
-def _wanted(folder: Path) -> Iterator[str]:
+def _wanted(model: ModelFiles) -> Iterator[str]:
     """The files to fetch, if the hub has them. Those that have arrived decide on the next."""
-    for usual, other in [
-        (TENSORS, SHARDS),
-        *[(PREPROCESSOR, PROCESSOR)] * (not reads_text(folder)),
-    ]:
-        yield usual
-        if not (folder / usual).exists():
-            yield other
-    yield from (file.relative_to(folder).as_posix() for file in tensor_files(folder))
-    if reads_text(folder):
-        yield from (TOKENIZER, MODULES, *SENTENCE_SETTINGS)
-        yield from (file.relative_to(folder).as_posix() for file in module_files(folder))
+    yield TENSORS
+    if not (model.folder / TENSORS).exists():
+        yield SHARDS
+    if not model.reads_text:
+        yield model_files.PREPROCESSOR
+        if not (model.folder / model_files.PREPROCESSOR).exists():
+            yield model_files.PROCESSOR
+    yield from (file.relative_to(model.folder).as_posix() for file in model.tensor_files())
+    if model.reads_text:
+        yield from (model_files.TOKENIZER, model_files.MODULES, *model_files.SENTENCE_SETTINGS)
+        yield from (file.relative_to(model.folder).as_posix() for file in model.module_files())
 
 
 def _note(fingerprint: str) -> Path:
@@ -225,9 +191,9 @@ def _file_digest(file: Path, model: Path) -> str:
         return _digest(file.resolve(), status.st_size, status.st_ctime_ns)
     except FileNotFoundError:
         remedy = "Give a folder with all that save_pretrained writes, for the model and its input"
-        raise OneShotError(
-            model, f"has no {file.name}", "Put it beside this file" if is_onnx(model) else remedy
-        ) from None
+        if ModelFiles(model).is_onnx:
+            remedy = "Put it beside this file"
+        raise OneShotError(model, f"has no {file.name}", remedy) from None
     except OSError as error:
         raise unreadable(file, error) from None
 

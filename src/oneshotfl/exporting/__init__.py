@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.extras import needed
@@ -49,13 +48,14 @@ def export(
         check_distinct(path, card_path)
         for package in ("torch", "onnx", "onnxruntime", "onnxscript", "regex"):
             needed(package, "export", "export")
+        from oneshotfl.encoders.pretrained.onnx_file import session_of
         from oneshotfl.exporting import trial
         from oneshotfl.exporting.graph import quantise, serialised, weight_bytes
         from oneshotfl.exporting.inputs import inputs_of
         from oneshotfl.exporting.tracing import traced
 
         opened = Model(model, "cpu", Running(cached=False))
-        inputs, data = inputs_of(opened.card.task), None
+        inputs, data = inputs_of(opened), None
         if clashing := outputs_of(opened.card).keys() & inputs.names:
             raise OneShotError(
                 model,
@@ -69,8 +69,8 @@ def export(
         graph = traced(opened, inputs)
         _refuse_if_large(model, weight_bytes(graph))  # now with any pretrained encoder
         content = serialised(graph)
-        session, made_up = trial.Session(content), list(inputs.made_up(np.random.default_rng(0)))
-        compared = session.compare(opened, made_up)
+        session, made_up = session_of(content), list(inputs.made_up(np.random.default_rng(0)))
+        compared = trial.compare(session, opened, made_up)
         if compared.is_close.mean() < _LEAST_AGREEMENT:
             raise OneShotError(
                 model,
@@ -80,25 +80,25 @@ def export(
             )
         if int8:
             quantise(graph)
-            session = trial.Session(content := serialised(graph))
-        truths = None
+            session = session_of(content := serialised(graph))
+        rates = {}
         if data is not None:
             batches = data.batches("Trying the export", inputs.rows_at_once)
-            compared = session.compare(opened, (inputs.probe(data, *batch) for batch in batches))
+            probes = (inputs.probe(data, *batch) for batch in batches)
+            compared = trial.compare(session, opened, probes)
             places = np.array(positions(data.labels.classes, opened.card.classes))
-            truths = places[data.labels.indices]
+            rates = compared.rates(places[data.labels.indices])
         elif int8:
-            compared = session.compare(opened, made_up)
+            compared = trial.compare(session, opened, made_up)
         result = Export(
             path=path,
             card=card_path,
             int8=int8,
             bytes=len(content),
-            milliseconds=session.milliseconds(made_up[0][0]),
+            milliseconds=trial.milliseconds(session, made_up[0][0]),
             rows=len(compared.labels),
-            agreement=float((compared.labels == compared.own_labels).mean()),
-            **_rates("", truths, compared.labels, compared.unknown),
-            **_rates("model_", truths, compared.own_labels, compared.own_unknown),
+            agreement=float((compared.labels == compared.model_labels).mean()),
+            **rates,
         )
         if data is not None and result.agreement < _LEAST_AGREEMENT:
             remedy = "Export it without --int8" if int8 else "Use predict for such rows"
@@ -110,23 +110,6 @@ def export(
             stream.write(content)
         write_text(card_path, model_card(result, inspect(model), opened.card, inputs.described()))
         return transfers.done(result)
-
-
-def _rates(
-    whose: str,
-    truths: NDArray[np.int64] | None,
-    labels: NDArray[np.int64],
-    flags: NDArray[np.bool_],
-) -> dict[str, float | None]:
-    """A true class that the model lacks has a negative place."""
-    if truths is None:
-        return {}
-    outcomes = {
-        "accuracy": labels == truths,
-        "false_unknown_rate": flags[truths >= 0],
-        "true_unknown_rate": flags[truths < 0],
-    }
-    return {whose + name: float(of.mean()) if len(of) else None for name, of in outcomes.items()}
 
 
 def _refuse_if_large(model: PathLike, size: int) -> None:

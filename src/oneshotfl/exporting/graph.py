@@ -61,7 +61,9 @@ def quantise(model: Any) -> None:
         steps, scale = (ir.val(f"{name}.{n}", const_value=ir.tensor(x)) for n, x in parts.items())
         widened = ir.node("Cast", [steps], {"to": int(value.dtype)})
         restored = ir.node("Mul", [*widened.outputs, scale])
-        _replace(graph, value, [widened, restored])
+        widened.outputs[0].name, restored.outputs[0].name = f" {name}.Cast", f" {name}.Mul"
+        value.replace_all_uses_with(restored.outputs[0])
+        graph.insert_before(graph[0], [widened, restored])
         del graph.initializers[name]
         graph.register_initializer(steps)
         graph.register_initializer(scale)
@@ -80,14 +82,6 @@ def prepend(model: Any, reader: onnx.GraphProto, names: Sequence[str]) -> None:
     graph.inputs.extend(inputs[name] for name in names)
     graph.insert_before(graph[0], nodes)
     graph.opset_imports.update(OTHER_OPSETS)
-
-
-def _replace(graph: Any, value: Any, nodes: Sequence[Any]) -> None:
-    """Put `nodes` first, and use the last one's output wherever `value` was used."""
-    for node in nodes:
-        node.outputs[0].name = f" {value.name}.{node.op_type}"
-    value.replace_all_uses_with(nodes[-1].outputs[0])
-    graph.insert_before(graph[0], nodes)
 
 
 def weight_bytes(model: Any) -> int:

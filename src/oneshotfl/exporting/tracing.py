@@ -40,11 +40,6 @@ class _Exported(nn.Module):
 
 
 def traced(model: Model, inputs: Inputs) -> ir.Model:
-    with inputs.tracing(model):
-        return _traced(model, inputs)
-
-
-def _traced(model: Model, inputs: Inputs) -> ir.Model:
     module, reader = _Exported(inputs, model), inputs.reader()
     for part in list(module.modules()):
         if isinstance(part, StoredNetworks):
@@ -61,14 +56,7 @@ def _traced(model: Model, inputs: Inputs) -> ir.Model:
             f"cannot be traced to ONNX ({str(error).strip().partition(chr(10))[0]:.200})",
             "Distil the model into a built-in network, and export that",
         ) from None
-    weights = {name for name, weight in module.named_parameters() if weight.dim() > 1}
-    # A linear model's weights, and a pretrained encoder's, were traced as constants.
-    buffers, learned = dict(module.named_buffers()), model.scorer.matrices()
-    for name, value in result.graph.initializers.items():
-        if name not in buffers and value.const_value is not None and _is_matrix(value):
-            is_learned = any(np.array_equal(value.const_value.numpy(), own) for own in learned)
-            weights |= {name} if is_learned or model.card.task.fingerprint else set()
-    graph.compact(result, weights)
+    graph.compact(result, _weight_names(module, result, model))
     graph.name_ends(result, list(inputs.examples), inputs.free_axes, list(outputs_of(model.card)))
     if reader is not None:
         graph.prepend(result, reader, inputs.names)
@@ -79,8 +67,18 @@ def _traced(model: Model, inputs: Inputs) -> ir.Model:
     return result
 
 
-def _is_matrix(value: Any) -> bool:
-    return len(value.const_value.shape) > 1 and value.const_value.dtype == ir.DataType.FLOAT
+def _weight_names(module: nn.Module, result: ir.Model, model: Model) -> set[str]:
+    """A linear model's weights, and a pretrained encoder's, were traced as constants."""
+    names = {name for name, weight in module.named_parameters() if weight.dim() > 1}
+    buffers, learned = dict(module.named_buffers()), model.scorer.matrices()
+    for name, value in result.graph.initializers.items():
+        if name in buffers or (held := value.const_value) is None:
+            continue
+        if len(held.shape) < 2 or held.dtype != ir.DataType.FLOAT:
+            continue
+        if model.card.task.fingerprint or any(np.array_equal(held.numpy(), own) for own in learned):
+            names.add(name)
+    return names
 
 
 def _translated(module: nn.Module, inputs: Inputs) -> ir.Model:

@@ -9,12 +9,10 @@ Every coefficient either keeps or changes its sign when a picture is mirrored. A
 mirroring takes only the first kind, and so gets invariance at no cost.
 """
 
-import hashlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
-from importlib import resources
 
 import safetensors.torch
 import torch
@@ -22,15 +20,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from oneshotfl.common.devices import keep_freed_memory
-from oneshotfl.common.errors import OneShotError
-from oneshotfl.encoders.pictures import mirrored
-from oneshotfl.encoders.pictures.patches import (
-    PATCH,
-    block_sums,
-    in_chunks,
-    patch_scales,
-    square_root,
-)
+from oneshotfl.encoders.pictures import mirrored, patches
+from oneshotfl.encoders.pictures.patches import block_sums, in_chunks, patch_scales, square_root
 from oneshotfl.encoders.registry import LAYERS_SHA256
 
 CELLS, CELL = 7, 4
@@ -52,11 +43,7 @@ _MEAN_WEIGHT = 0.7
 
 @cache
 def stored_constants() -> dict[str, Tensor]:
-    stored = resources.files(__package__) / "layers-v1.safetensors"
-    content = stored.read_bytes()
-    if hashlib.sha256(content).hexdigest() != LAYERS_SHA256:
-        raise OneShotError(str(stored), "does not match its fingerprint", "Reinstall oneshotfl")
-    return safetensors.torch.load(content)
+    return safetensors.torch.load(patches.packaged("layers-v1.safetensors", LAYERS_SHA256))
 
 
 class Layers:
@@ -216,7 +203,7 @@ def _whitened(layers: Layers, places: Tensor, scales: Tensor) -> tuple[Tensor, T
 
 def cell_colours(images: Tensor) -> Tensor:
     """Centring each patch loses its brightness, which these put back."""
-    edge = PATCH // 2
+    edge = patches.PATCH // 2
     means = functional.avg_pool2d(images[..., edge:-edge, edge:-edge], CELL)
     return COLOUR_WEIGHT * means.flatten(2).mT
 

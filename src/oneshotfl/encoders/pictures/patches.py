@@ -33,13 +33,18 @@ _ROOT_FLOOR = 1e-4
 _PICTURES_IN_CACHE = 4
 
 
+def packaged(name: str, digest: str) -> bytes:
+    """A file of constants that comes with this package."""
+    stored = resources.files(__package__) / name
+    content = stored.read_bytes()
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise OneShotError(str(stored), "does not match its fingerprint", "Reinstall oneshotfl")
+    return content
+
+
 def filter_bank() -> Tensor:
     """256 × 3 × 5 × 5 zero-sum filters with the whitening folded in."""
-    stored = resources.files(__package__) / "patches-v1.npy"
-    content = stored.read_bytes()
-    if hashlib.sha256(content).hexdigest() != PATCHES_SHA256:
-        raise OneShotError(str(stored), "does not match its fingerprint", "Reinstall oneshotfl")
-    return torch.from_numpy(np.load(io.BytesIO(content)))
+    return torch.from_numpy(np.load(io.BytesIO(packaged("patches-v1.npy", PATCHES_SHA256))))
 
 
 class PatchEncoder:

@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from oneshotfl.common.devices import OnDevice, choose_device
-from oneshotfl.encoders.model_files import is_onnx, reads_text
 from oneshotfl.encoders.pictures import tiled
 from oneshotfl.encoders.pretrained.pictures import PretrainedEncoder
 from oneshotfl.encoders.pretrained.row_cache import RowCache
@@ -20,14 +19,14 @@ from oneshotfl.formats.task import Task
 def loaded(
     weights: Weights, images: Images, device: str = "cpu"
 ) -> PretrainedEncoder | SentenceEncoder:
-    if reads_text(weights.path):
-        return SentenceEncoder(weights, choose_device(device))
-    return PretrainedEncoder(weights, choose_device(device), images)
+    if weights.reads_text:
+        return SentenceEncoder(weights, device)
+    return PretrainedEncoder(weights, images, device)
 
 
 def pretrained_encoder(weights: Weights, task: Task, name: str, running: Running) -> Encoder:
     model, device = loaded(weights, task.images, name), choose_device(name)
-    if is_fast := running.fast and device.type == "cpu" and not is_onnx(weights.path):
+    if is_fast := running.fast and device.type == "cpu" and not weights.is_onnx:
         model.use_int8(weights)
     encode = RowCache(model, model.variant + "-int8" * is_fast) if running.cached else model
     if task.table is not None:

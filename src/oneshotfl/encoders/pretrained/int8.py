@@ -76,9 +76,9 @@ def _exported(module: _Traced, rows: Rows, folder: Path) -> Path:
 
 
 def _quantise(plain: Path, small: Path, rows: Rows) -> None:
-    onnx, quantization = (
-        needed(n, "export", "--fast") for n in ("onnx", "onnxruntime.quantization")
-    )
+    import onnx
+
+    quantization = needed("onnxruntime.quantization", "export", "--fast")
     model = onnx.load(plain)
     graph = model.graph
     del graph.value_info[:]  # the quantiser infers shapes anew, and trips over these

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,16 +16,20 @@ DOMAIN = "oneshotfl"
 _TYPES = {"float": "float32", "double": "float64"}
 
 
+def session_of(model: Path | bytes, threads: int = 1) -> Any:
+    runtime = needed("onnxruntime", "export", "--encoder")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    # Waiting threads would take the cores from PyTorch.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
 class OnnxFile:
     def __init__(self, path: Path, preferred: Sequence[str] = ()) -> None:
         """Of its outputs, it gives the earliest of `preferred` that it has, or else its first."""
-        runtime = needed("onnxruntime", "export", "--encoder")
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-        # Waiting threads would take the cores from PyTorch.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         with blamed_on(path):
-            self.session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self.session = session_of(path, torch.get_num_threads())
         self.path, self.inputs = path, {one.name: one for one in self.session.get_inputs()}
         outputs = [one.name for one in self.session.get_outputs()]
         self.output = next((name for name in preferred if name in outputs), outputs[0])

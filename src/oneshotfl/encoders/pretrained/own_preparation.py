@@ -11,16 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from oneshotfl.encoders.model_files import (
-    CONFIG,
-    PREPROCESSOR,
-    PROCESSOR,
-    blamed_on,
-    is_onnx,
-    processor_file,
-    settings_in,
-    takes_integer_pixels,
-)
+from oneshotfl.encoders import model_files
+from oneshotfl.encoders.model_files import CONFIG, PREPROCESSOR, PROCESSOR, blamed_on, settings_in
 from oneshotfl.encoders.pretrained.transformer_models import library, quietly
 from oneshotfl.encoders.weights import Weights
 from oneshotfl.formats.images import Images
@@ -60,21 +52,14 @@ class OwnPreparation:
 @lru_cache(maxsize=4)
 def own_preparation(weights: Weights, fixed: tuple[int, int] | None) -> OwnPreparation:
     """`fixed` is the only size that an ONNX file takes."""
-    with blamed_on(processor_file(weights.folder)):
+    with blamed_on(weights.processor_file()):
         if weights.version == 1:
             return _version_1(settings_in(weights.folder / PREPROCESSOR))
         with quietly():
             own = _of_processor(_processor(weights, fixed or (_USUAL_SIDE, _USUAL_SIDE)))
     # A model that takes integers scales them itself.
-    is_raw = weights.version > 2 and takes_integer_pixels(weights.path)
+    is_raw = weights.version > 2 and weights.takes_integer_pixels
     return replace(own, colours=255 * np.eye(3, 4)) if is_raw else own
-
-
-def is_unstated(weights: Weights) -> bool:
-    """Only an ONNX file may come without any settings."""
-    config = settings_in(weights.folder / CONFIG, optional=True)
-    has_settings = (weights.folder / PREPROCESSOR).exists() or not is_onnx(weights.path)
-    return not has_settings and "pretrained_cfg" not in config
 
 
 def _version_1(settings: dict[str, Any]) -> OwnPreparation:
@@ -87,12 +72,12 @@ def _version_1(settings: dict[str, Any]) -> OwnPreparation:
 def _processor(weights: Weights, sides: tuple[int, int]) -> Any:
     config = settings_in(weights.folder / CONFIG, optional=True)
     settings = settings_in(weights.folder / PREPROCESSOR, optional=True)
-    if not is_onnx(weights.path) and processor_file(weights.folder).name == PROCESSOR:
+    if not weights.is_onnx and weights.processor_file().name == PROCESSOR:
         settings = settings_in(weights.folder / PROCESSOR)["image_processor"]
     plain = _PLAIN | {"size": {"height": sides[0], "width": sides[1]}}
-    if not settings and "pretrained_cfg" in config:
-        settings = plain | _from_timm(config["pretrained_cfg"])
-    elif is_unstated(weights):
+    if not settings and model_files.TIMM in config:
+        settings = plain | _from_timm(config[model_files.TIMM])
+    elif weights.lacks_preparation:
         settings = plain | {"do_normalize": False}
     settings.pop("auto_map", None)
     # From a copy, so that nothing counts but what the fingerprint covers.

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from oneshotfl.common.devices import choose_device
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import MOST_FEATURES, within
-from oneshotfl.encoders.model_files import blamed_on, is_onnx
+from oneshotfl.encoders.model_files import blamed_on
 from oneshotfl.encoders.pretrained.int8 import int8_copy, sample_pictures
 from oneshotfl.encoders.pretrained.onnx_file import OnnxFile
 from oneshotfl.encoders.pretrained.own_preparation import own_preparation
@@ -25,13 +26,12 @@ _SUMMARIES = ("image_embeds", "pooler_output", "embedding", "features", "last_hi
 class PretrainedEncoder(nn.Module):
     """The model's own summary of a picture, scaled to unit length."""
 
-    def __init__(self, weights: Weights, device: torch.device, images: Images) -> None:
+    def __init__(self, weights: Weights, images: Images, device_name: str = "cpu") -> None:
         super().__init__()
+        device = choose_device(device_name)
         self.chunk = 4 if device.type == "cpu" else 128
         self.model: _Transformer | _File = (
-            _File(weights, images)
-            if is_onnx(weights.path)
-            else _Transformer(weights, device, images)
+            _File(weights, images) if weights.is_onnx else _Transformer(weights, device, images)
         )
         own = own_preparation(weights, self.model.fixed)
         self.images = images if images.preparation == "rgb224-v1" else own.applied_to(images)

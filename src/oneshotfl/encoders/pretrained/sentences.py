@@ -15,20 +15,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from oneshotfl.common.devices import choose_device
 from oneshotfl.common.extras import needed
 from oneshotfl.common.limits import MOST_TEXT_BYTES
 from oneshotfl.data.tables.ngrams import from_letters
-from oneshotfl.encoders.model_files import (
-    CONFIG,
-    NORMALISE,
-    TENSORS,
-    TOKENIZER,
-    SentenceSettings,
-    blamed_on,
-    is_onnx,
-    sentence_settings,
-    settings_in,
-)
+from oneshotfl.encoders import model_files
+from oneshotfl.encoders.model_files import TOKENIZER, SentenceSettings, blamed_on, settings_in
 from oneshotfl.encoders.pretrained.int8 import Rows, int8_copy, sample_texts
 from oneshotfl.encoders.pretrained.onnx_file import OnnxFile
 from oneshotfl.encoders.pretrained.transformer_models import loaded_model
@@ -59,10 +51,8 @@ class Windows:
 
     def __call__(self, text: str) -> list[list[int]]:
         ids = self._ids(self.prompt + text.encode()[: self.most_bytes].decode(errors="ignore"))
-        prompt, body = (
-            ids[: self.repeated],
-            ids[self.repeated : None if self.is_whole else self.length],
-        )
+        prompt = ids[: self.repeated]
+        body = ids[self.repeated : None if self.is_whole else self.length]
         count = max(math.ceil(len(body) / (self.length - self.repeated)), 1)
         edges = pairwise(turn * len(body) // count for turn in range(count + 1))
         return [self.before + prompt + body[start:stop] + self.after for start, stop in edges]
@@ -79,15 +69,16 @@ class Windows:
 
 
 class SentenceEncoder(nn.Module):
-    def __init__(self, weights: Weights, device: torch.device) -> None:
+    def __init__(self, weights: Weights, device_name: str) -> None:
         super().__init__()
-        folder, self.device, is_whole = weights.folder, device, weights.version > 2
-        own = sentence_settings(folder) if weights.version > 1 else SentenceSettings()
+        self.device = device = choose_device(device_name)
+        folder, is_whole = weights.folder, weights.version > 2
+        own = weights.sentence_settings() if weights.version > 1 else SentenceSettings()
         self.poolings = own.poolings
         tokenizers = needed("tokenizers", "pretrained", "--encoder")
         with blamed_on(folder / TOKENIZER):
             tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
-            if is_onnx(weights.path):
+            if weights.is_onnx:
                 self.file = OnnxFile(weights.path, ("sentence_embedding", "last_hidden_state"))
                 most = _USUAL_POSITIONS if is_whole else _MOST_TOKENS  # the file does not say
             else:
@@ -99,11 +90,13 @@ class SentenceEncoder(nn.Module):
         self.unpooled = 0 if own.pools_prompt else _prompt_tokens(tokenizer, own.prompt)
         self.layers = nn.Sequential(*(_layer(folder, place) for place in own.layers)).to(device)
         self.run: Callable[[Tensor, Tensor], Tensor] = self.embedded
-        self.variant, self.at_once = weights.fingerprint, 1 if is_onnx(weights.path) else _AT_ONCE
+        self.variant, self.at_once = weights.fingerprint, 1 if weights.is_onnx else _AT_ONCE
         with blamed_on(weights.path), torch.no_grad():
             self.features: int = self.embedded(*self.padded(self.windows("a b"))).shape[1]
 
     def forward(self, letters: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # the graph's inputs have put the features in their place
+            return letters
         texts = from_letters(letters.cpu().numpy())
         # A blank has no window, and stays zero. Windows of like length need little padding.
         windows = [
@@ -173,15 +166,15 @@ class _Normalise(nn.Module):
 
 
 def _layer(folder: Path, place: str) -> nn.Module:
-    if place == NORMALISE:
+    if place == model_files.NORMALISE:
         return _Normalise()
     with blamed_on(folder / place), torch.random.fork_rng([]):
-        settings = settings_in(folder / place / CONFIG)
+        settings = settings_in(folder / place / model_files.CONFIG)
         activation = settings["activation_function"].rpartition(".")[2]
         if activation not in _ACTIVATIONS or settings.get("use_residual"):
             raise ValueError("it is not a plain dense layer")
         linear = nn.Linear(settings["in_features"], settings["out_features"], settings["bias"])
         nn.ModuleDict({"linear": linear}).load_state_dict(
-            safetensors.torch.load_file(folder / place / TENSORS)
+            safetensors.torch.load_file(folder / place / model_files.TENSORS)
         )
         return nn.Sequential(linear, getattr(nn, activation)()).requires_grad_(False)

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -12,32 +11,26 @@ import torch
 
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.extras import needed
-from oneshotfl.encoders.model_files import (
-    CONFIG,
-    blamed_on,
-    reads_text,
-    settings_in,
-    tensor_files,
-)
-from oneshotfl.encoders.weights import Weights, check_type
+from oneshotfl.encoders.model_files import CONFIG, ModelFiles, blamed_on, settings_in
+from oneshotfl.encoders.weights import Weights
 
 _UNUSED = ("pooler.dense.", "text_model.", "text_projection.")
 """A dense pooler serves the task of pretraining, and many files leave it out."""
 _BUFFERS = ("num_batches", "position_ids")
 
 
-def model_class(folder: Path) -> Any:
-    check_type(folder)
-    transformers, kind = library(), settings_in(folder / CONFIG).get("model_type")
+def model_class(files: ModelFiles) -> Any:
+    files.refuse_timm()
+    transformers, kind = library(), settings_in(files.folder / CONFIG).get("model_type")
     if isinstance(kind, str) and kind in transformers.CONFIG_MAPPING and "timm" not in kind:
-        config = transformers.CONFIG_MAPPING[kind]
+        config, known = transformers.CONFIG_MAPPING[kind], transformers.MODEL_MAPPING
+        if files.reads_text and config in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
+            known = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
         # A backbone is named in the configuration, and would be fetched.
-        if not any("backbone" in name for name in config.sub_configs):
-            for known in (transformers.MODEL_FOR_TEXT_ENCODING_MAPPING, transformers.MODEL_MAPPING):
-                if config in known and (reads_text(folder) or known is transformers.MODEL_MAPPING):
-                    return found[0] if isinstance(found := known[config], tuple) else found
+        if config in known and not any("backbone" in name for name in config.sub_configs):
+            return found[0] if isinstance(found := known[config], tuple) else found
     raise OneShotError(
-        folder / CONFIG,
+        files.folder / CONFIG,
         f"describes a model of the type {kind!r:.40}, which is no encoder that transformers has, "
         "and a model's own code is never run",
         "Upgrade transformers, or export the model to ONNX and give that file",
@@ -50,10 +43,9 @@ def library() -> Any:
 
 @lru_cache(maxsize=1)
 def loaded_model(weights: Weights, device: torch.device) -> Any:
-    kind, folder = model_class(weights.folder), weights.folder
-    given = settings_in(folder / CONFIG)
-    with quietly(), blamed_on(folder), torch.random.fork_rng([]):
-        parts = map(safetensors.torch.load_file, tensor_files(folder))
+    kind, given = model_class(weights), settings_in(weights.folder / CONFIG)
+    with quietly(), blamed_on(weights.folder), torch.random.fork_rng([]):
+        parts = map(safetensors.torch.load_file, weights.tensor_files())
         model, report = kind.from_pretrained(
             None,
             config=kind.config_class(**_sizes(kind.config_class, given)),

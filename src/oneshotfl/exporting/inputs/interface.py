@@ -2,17 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from onnx import GraphProto
 from torch import Tensor, nn
 
 from oneshotfl.data import Dataset
-from oneshotfl.scoring.model import Model
 
 Prepared = tuple[Tensor, Tensor | None]
 """Rows, and a flag for those that `predict` would refuse or ONNX cannot read: unknown."""
@@ -39,10 +36,6 @@ class Inputs(nn.Module, ABC):
         """Of all inputs. Those of strings cannot be traced, and have no examples."""
         return list(self.examples)
 
-    def tracing(self, model: Model) -> AbstractContextManager[None]:
-        """Within this, the inputs may take over a part of the model."""
-        return nullcontext()
-
     def reader(self) -> GraphProto | None:
         """From the inputs of strings to tensors, which `forward` takes after the other inputs."""
         return None
@@ -61,10 +54,3 @@ class Inputs(nn.Module, ABC):
     @abstractmethod
     def probe(self, data: Dataset, rows: slice, prepared: NDArray[np.float32]) -> Probe:
         """From one batch of the data."""
-
-
-def session_of(content: bytes) -> Any:
-    """Of ONNX Runtime, on one core."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])

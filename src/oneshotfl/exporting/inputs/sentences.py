@@ -1,26 +1,25 @@
 """A table whose text goes through a pretrained sentence encoder."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import torch
 from onnx import GraphProto
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from oneshotfl.common.devices import OnDevice
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.data.tables.ngrams import from_letters
+from oneshotfl.encoders.pretrained.onnx_file import session_of
 from oneshotfl.encoders.pretrained.sentences import SentenceEncoder
 from oneshotfl.encoders.tables import TableEncoder
-from oneshotfl.exporting.inputs.interface import Example, Prepared, session_of
+from oneshotfl.exporting.inputs.interface import Example, Prepared
 from oneshotfl.exporting.inputs.tables import WORDS, TableInputs, made_up_texts
 from oneshotfl.exporting.strings.expressions import serialised
 from oneshotfl.exporting.strings.tables import table_reader
 from oneshotfl.exporting.strings.tokenizing import token_matrices
-from oneshotfl.exporting.strings.tokenizing.settings import UnsupportedError
+from oneshotfl.formats.columns import Table
 from oneshotfl.scoring.model import Model
 
 _TRIAL_TOKENS = 200
@@ -31,24 +30,18 @@ class SentenceInputs(TableInputs):
 
     rows_at_once = 8  # each is padded to the longest
 
-    @contextmanager
-    def tracing(self, model: Model) -> Iterator[None]:
-        owner = model.scorer.encode
-        assert isinstance(owner, TableEncoder)
-        sentences = owner.sentences
-        assert isinstance(sentences, OnDevice)
-        assert isinstance(sentences.function, SentenceEncoder)
-        self.encoder, self.path = sentences.function, model.file.path
-        owner.sentences = nn.Identity()
-        try:
-            yield
-        finally:
-            owner.sentences = sentences
+    def __init__(self, table: Table, model: Model) -> None:
+        super().__init__(table)
+        rows = model.scorer.encode
+        assert isinstance(rows, TableEncoder)
+        assert isinstance(rows.sentences, OnDevice)
+        assert isinstance(rows.sentences.function, SentenceEncoder)
+        self.encoder, self.path = rows.sentences.function, model.file.path
 
     def reader(self) -> GraphProto:
         try:
             reader = table_reader(self.table, partial(token_matrices, windows=self.encoder.windows))
-        except UnsupportedError as error:
+        except NotImplementedError as error:
             raise self._refusal(f"has {error}, which cannot be written in ONNX") from None
         self._check_tokens(reader)
         return reader
@@ -71,9 +64,8 @@ class SentenceInputs(TableInputs):
         feed, _ = next(self.made_up(rng))
         texts = made_up_texts(words, len(feed[name := self.table.texts[0]]), rng)
         feed, rows = self._of(feed | {name: np.array([" ".join(words * 9), *texts[1:]], object)})
-        *_, ids, mask, members = session_of(serialised(reader)).run(
-            None, {i.name: feed[i.name] for i in reader.input}
-        )
+        strings = {one.name: feed[one.name] for one in reader.input}
+        *_, ids, mask, members = session_of(serialised(reader)).run(None, strings)
         texts = from_letters(rows[:, self.table.structured_width :])
         for text, own in zip(texts, members > 0, strict=True):
             found = [ids[place][mask[place] > 0].tolist() for place in np.flatnonzero(own)]

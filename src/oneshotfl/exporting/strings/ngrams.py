@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,13 +43,18 @@ def hashed(texts: Texts, *, marks: bool) -> Array:
     texts = texts.cut(ngrams.MOST_CHARACTERS)
     words = _words_in(name_keys(texts))
     rows, keys, weights = _grams(words)
-    buckets = rows * TEXT_BUCKETS + keys // 2 % TEXT_BUCKETS
-    block = sums(texts.count * TEXT_BUCKETS, buckets, weights * (keys % 2 * 2 - 1).reals(), 0.0)
-    block = _unit(block.reshape(texts.count, TEXT_BUCKETS))
+    signed = weights * (keys % 2 * 2 - 1).reals()
+    block = _unit(_added_up(texts.count, TEXT_BUCKETS, rows, keys // 2 % TEXT_BUCKETS, signed))
     if marks:
         has_words = sums(texts.count, words.rows, 1) > 0
         block = _unit(block + _marks(texts) * has_words.reals().column())
     return block
+
+
+def _added_up(height: Array, width: int, rows: Array, columns: Any, values: Any) -> Array:
+    """A matrix, with each value added at its row and column."""
+    places = (rows * width + columns).reshape(-1)
+    return sums(height * width, places, values, 0.0).reshape(height, width)
 
 
 def _unit(block: Array) -> Array:
@@ -57,7 +63,7 @@ def _unit(block: Array) -> Array:
 
 def _words_in(texts: Texts) -> _Words:
     is_letter = texts.has(str.isalnum) | texts.is_in("_")
-    stretches = Runs(~(is_letter & previous(is_letter, False)))
+    stretches = Runs.joining(is_letter)
     is_kept = ~(texts.has(str.isspace) | texts.is_end)
     runs = Runs((stretches.places % ngrams.LONGEST_WORD).equals(0).only(is_kept))
     rows = texts.rows.owners.only(is_kept)[runs.starts]
@@ -116,7 +122,7 @@ def _marks(texts: Texts) -> Array:
         runs.all(letters.has(test)) for test in (str.isalnum, str.isalpha, str.isdigit)
     )
     is_digit = texts.has(str.isdecimal)
-    digits = Runs(~(is_digit & previous(is_digit, False))).so_far(is_digit)
+    digits = Runs.joining(is_digit).so_far(is_digit)
     powers = 2 ** np.arange(ngrams.MOST_CHARACTERS.bit_length())
     bits = op("ReduceSum", (texts.stripped().lengths.column() >= powers).ints(), [1], keepdims=0)
 
@@ -128,17 +134,12 @@ def _marks(texts: Texts) -> Array:
 
     kinds, signs, marks_of_kinds = _signs()
     kind = where(runs.lengths.equals(1), kinds[letters.codes[runs.starts]], 0)
-    held = sums(
-        texts.count * len(marks_of_kinds), words.rows * len(marks_of_kinds) + kind, 1
-    ).reals()
-    has_sign = op("MatMul", held.reshape(texts.count, len(marks_of_kinds)), marks_of_kinds) > 0.0
+    held = _added_up(texts.count, len(marks_of_kinds), words.rows, kind, 1.0)
+    has_sign = op("MatMul", held, marks_of_kinds) > 0.0
     present = joined(*(one.column() for one in found.values()), has_sign, axis=1).reals()
     buckets, weights = ngrams.spread_marks([*found, *signs])
-    places = arange(texts.count).column() * TEXT_BUCKETS + buckets
-    block = sums(
-        texts.count * TEXT_BUCKETS, places.reshape(-1), (present * weights).reshape(-1), 0.0
-    )
-    return block.reshape(texts.count, TEXT_BUCKETS)
+    rows = arange(texts.count).column()
+    return _added_up(texts.count, TEXT_BUCKETS, rows, buckets, (present * weights).reshape(-1))
 
 
 @cache

@@ -61,10 +61,8 @@ class Replacements:
     def __init__(self, changes: Mapping[str, str]) -> None:
         self.entries = table_of({old: n for n, old in enumerate(changes, 1) if len(old) == 1})
         lengths = np.array([1, *map(len, changes.values())], np.int32)
-        self.lengths, self.starts = (
-            constant(lengths),
-            constant(np.int32(lengths.cumsum() - lengths)),
-        )
+        self.lengths = constant(lengths)
+        self.starts = constant(np.int32(lengths.cumsum() - lengths))
         self.codes = constant(np.array([0, *codes_of("".join(changes.values()))], np.int32))
 
 
@@ -138,10 +136,12 @@ class Texts:
         codes = put(self.codes, nonzero(counts).only(is_final), ord("ς"))
         return Texts(codes).replaced(replacements_by(str.lower))
 
-    def stripped(self) -> "Texts":
-        rows, is_solid = self.rows, ~(self.has(str.isspace) | self.is_end)
-        seen = rows.so_far(is_solid)
-        return self.only(is_solid | ((seen > 0) & (seen < rows.sum(is_solid)[rows.owners])))
+    def stripped(
+        self, is_space: Callable[[str], bool] = str.isspace, left: bool = True, right: bool = True
+    ) -> "Texts":
+        rows, is_solid = self.rows, ~(self.has(is_space) | self.is_end)
+        seen, solid = rows.so_far(is_solid), rows.sum(is_solid)[rows.owners]
+        return self.only(is_solid | ~((seen.equals(0) & left) | (seen.equals(solid) & right)))
 
     def squeezed(self) -> "Texts":
         """As `" ".join(text.split())`."""

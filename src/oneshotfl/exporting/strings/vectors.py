@@ -109,6 +109,11 @@ class Runs:
 
     is_start: Array
 
+    @staticmethod
+    def joining(mask: Array) -> "Runs":
+        """Marked neighbours make one run, and every other element is a run alone."""
+        return Runs(~(mask & previous(mask, False)))
+
     @property
     def starts(self) -> Array:
         return nonzero(self.is_start)

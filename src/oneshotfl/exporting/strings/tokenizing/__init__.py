@@ -1,7 +1,8 @@
 """A Hugging Face tokenizer, step by step as the library `tokenizers` runs it.
 
 Each step cuts the texts into more pieces. A piece ends with `END` if it is its text's last, with
-`BREAK`, or with a token that has been settled.
+`BREAK`, or with a token that has been settled. A part that is not written here raises
+`NotImplementedError` with its name.
 """
 
 import json
@@ -11,10 +12,9 @@ from oneshotfl.encoders.pretrained.sentences import Windows
 from oneshotfl.exporting.strings.expressions import Array, op
 from oneshotfl.exporting.strings.hashing import utf8_lengths
 from oneshotfl.exporting.strings.texts import END, Texts
-from oneshotfl.exporting.strings.tokenizing.matching import TOKEN, Trie, reached
+from oneshotfl.exporting.strings.tokenizing.matching import TOKEN, Settings, Trie, reached
 from oneshotfl.exporting.strings.tokenizing.models import tokens_of
 from oneshotfl.exporting.strings.tokenizing.normalizers import normalized
-from oneshotfl.exporting.strings.tokenizing.settings import Settings, UnsupportedError
 from oneshotfl.exporting.strings.tokenizing.splitters import split
 from oneshotfl.exporting.strings.vectors import Runs, arange, is_one_of, previous, repeated, where
 
@@ -65,7 +65,7 @@ def _with_added(texts: Texts, added: dict[str, Settings]) -> Texts:
     if not added:
         return texts
     if any(one["single_word"] for one in added.values()):
-        raise UnsupportedError("added tokens that match only whole words")
+        raise NotImplementedError("added tokens that match only whole words")
     lengths, ids = Trie({text: one["id"] for text, one in added.items()}).longest(texts)
     is_start = reached(arange(lengths.size) + op("Max", lengths, 1))
     texts = Texts(where(lengths > 0, ids + TOKEN, texts.codes).only(is_start))
@@ -75,7 +75,7 @@ def _with_added(texts: Texts, added: dict[str, Settings]) -> Texts:
         return is_one_of(texts.codes, [-1, *chosen])
 
     is_space = texts.has(str.isspace)
-    gaps = Runs(~(is_space & previous(is_space, False)))
+    gaps = Runs.joining(is_space)
     is_before = strips("lstrip")[op("Min", gaps.ends, is_space.size - 1)]
     is_after = previous(strips("rstrip"), False)[gaps.starts][gaps.owners]
     return texts.only(~(is_space & (is_before | is_after)))

@@ -1,19 +1,16 @@
 """Finding a vocabulary's entries at every place at once."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from oneshotfl.exporting.strings.expressions import Array, constant, loop, op
 from oneshotfl.exporting.strings.texts import END, Texts
-from oneshotfl.exporting.strings.vectors import (
-    arange,
-    filled,
-    joined,
-    put,
-    translated,
-)
+from oneshotfl.exporting.strings.vectors import arange, filled, joined, put, translated
 
+Settings = dict[str, Any]
+"""A part of a `tokenizer.json`."""
 BREAK, TOKEN = END + 1, END + 2
 """A settled token's code is `TOKEN` plus its id."""
 

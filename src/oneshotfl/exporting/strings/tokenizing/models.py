@@ -4,12 +4,7 @@ import numpy as np
 
 from oneshotfl.exporting.strings.expressions import Array, constant, loop, op
 from oneshotfl.exporting.strings.texts import END, Texts
-from oneshotfl.exporting.strings.tokenizing.matching import TOKEN, Trie, reached
-from oneshotfl.exporting.strings.tokenizing.settings import (
-    Settings,
-    UnsupportedError,
-    refuse_options,
-)
+from oneshotfl.exporting.strings.tokenizing.matching import TOKEN, Settings, Trie, reached
 from oneshotfl.exporting.strings.vectors import (
     arange,
     filled,
@@ -28,15 +23,20 @@ _NEVER = 2**30
 def tokens_of(words: Texts, model: Settings) -> Array:
     kinds = {"WordLevel": _word_level, "WordPiece": _word_piece, "Unigram": _unigram, "BPE": _bpe}
     if model["type"] not in kinds:
-        raise UnsupportedError(f"the model {model['type']}")
-    refuse_options(model, "byte_fallback")
+        raise NotImplementedError(f"the model {model['type']}")
+    _refuse_options(model, "byte_fallback")
     ids = kinds[model["type"]](words, model)
     return where(words.is_end, words.codes, where(ids < 0, -1, ids + TOKEN))
 
 
+def _refuse_options(model: Settings, *names: str) -> None:
+    if used := [name for name in names if model.get(name)]:
+        raise NotImplementedError(f"{model['type']} with {used[0]}")
+
+
 def _unknown_id(model: Settings) -> int:
     if model["unk_token"] not in model["vocab"]:
-        raise UnsupportedError("a vocabulary without a token for unknown words")
+        raise NotImplementedError("a vocabulary without a token for unknown words")
     return int(model["vocab"][model["unk_token"]])
 
 
@@ -61,7 +61,7 @@ def _word_piece(words: Texts, model: Settings) -> Array:
 def _unigram(words: Texts, model: Settings) -> Array:
     """The likeliest pieces, by Viterbi's algorithm. Of equals, the longest last piece wins."""
     if (unknown := model["unk_id"]) is None:
-        raise UnsupportedError("a vocabulary without a token for unknown words")
+        raise NotImplementedError("a vocabulary without a token for unknown words")
     pieces, own_scores = zip(*model["vocab"], strict=True)
     starts, lengths, ids = Trie({text: n for n, text in enumerate(pieces)}).matches(words)
     size, width = words.codes.size, max(map(len, pieces))
@@ -90,7 +90,7 @@ def _unigram(words: Texts, model: Settings) -> Array:
 def _bpe(words: Texts, model: Settings) -> Array:
     """In each turn, each word merges the pair that was learned first."""
     options = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
-    refuse_options(model, *options, "fuse_unk")
+    _refuse_options(model, *options, "fuse_unk")
     vocabulary = model["vocab"]
     merges = [pair.split(" ") if isinstance(pair, str) else pair for pair in model["merges"]]
     ranks = {vocabulary[a] * TOKEN + vocabulary[b]: rank for rank, (a, b) in enumerate(merges)}

@@ -7,8 +7,8 @@ from tokenizers import normalizers
 
 from oneshotfl.exporting.strings.normal_forms import NormalForms
 from oneshotfl.exporting.strings.texts import Replacements, Texts, replacements_by
+from oneshotfl.exporting.strings.tokenizing.matching import Settings
 from oneshotfl.exporting.strings.tokenizing.precompiled import precompiled
-from oneshotfl.exporting.strings.tokenizing.settings import Settings, UnsupportedError
 from oneshotfl.exporting.strings.vectors import following, previous
 
 
@@ -38,16 +38,14 @@ def normalized(texts: Texts, settings: Settings | None) -> Texts:
         case {"type": "Precompiled", "precompiled_charsmap": table}:
             return precompiled(texts, table)
         case {"type": "Strip", "strip_left": left, "strip_right": right}:
-            rows, is_solid = texts.rows, ~(texts.has(_is_space) | texts.is_end)
-            seen, solid = rows.so_far(is_solid), rows.sum(is_solid)[rows.owners]
-            return texts.only(is_solid | ~((seen.equals(0) & left) | (seen.equals(solid) & right)))
+            return texts.stripped(_is_space, left, right)
         case {"type": "Replace", "pattern": {"String": old}, "content": new} if len(old) == 1:
             return texts.replaced(Replacements({old: new}))
         case {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": new} if len(new) == 1:
             is_space = texts.is_in(" ")
             texts = texts.overwritten(is_space & following(is_space, False), new)
             return texts.only(~(is_space & previous(is_space, False)))
-    raise UnsupportedError(f"the normalizer {settings['type']}")
+    raise NotImplementedError(f"the normalizer {settings['type']}")
 
 
 def _is_space(character: str) -> bool:

@@ -8,16 +8,8 @@ from tokenizers import pre_tokenizers
 from oneshotfl.exporting.strings.expressions import Array, constant, op
 from oneshotfl.exporting.strings.hashing import utf8
 from oneshotfl.exporting.strings.texts import Texts, alphabet, table_of
-from oneshotfl.exporting.strings.tokenizing.matching import BREAK, Trie, reached
-from oneshotfl.exporting.strings.tokenizing.settings import Settings, UnsupportedError
-from oneshotfl.exporting.strings.vectors import (
-    Paged,
-    Runs,
-    arange,
-    following,
-    previous,
-    where,
-)
+from oneshotfl.exporting.strings.tokenizing.matching import BREAK, Settings, Trie, reached
+from oneshotfl.exporting.strings.vectors import Paged, Runs, arange, following, previous, where
 
 _JOINED, _APART, _DROPPED = range(3)
 _CONTRACTIONS = ("'s", "'t", "'re", "'ve", "'m", "'ll", "'d")
@@ -46,7 +38,7 @@ def split(texts: Texts, settings: Settings | None) -> Texts:
         case {"type": "ByteLevel", "add_prefix_space": adds_space, "use_regex": splits}:
             texts = _starting_with(texts, " ") if adds_space else texts
             return _as_bytes(texts.inserted(_gpt2_starts(texts), [BREAK]) if splits else texts)
-    raise UnsupportedError(f"the pre-tokenizer {settings['type']}")
+    raise NotImplementedError(f"the pre-tokenizer {settings['type']}")
 
 
 def _starting_with(texts: Texts, mark: str) -> Texts:
