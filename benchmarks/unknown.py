@@ -12,7 +12,7 @@ KNOWN = range(6)
 SETTINGS = {
     "ridge": {},
     "fedadav": {"method": "fedadav"},
-    "monoclass": {"method": "monoclass", "preset": "remedied"},
+    "monoclass": {"method": "monoclass"},
     "ridge-dinov2": {"encoder": "facebook/dinov2-small"},
     "fedov-dinov2": {"encoder": "facebook/dinov2-small", "method": "fedov"},
     "monoclass-dinov2": {"encoder": "facebook/dinov2-small", "method": "monoclass"},

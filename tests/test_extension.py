@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -13,11 +14,24 @@ from oneshotfl.lab.keys import key_of
 from oneshotfl.networks import BODIES
 
 GUIDE = Path(__file__).parents[1] / "docs" / "extending.md"
+METHOD_EXAMPLE, RECIPE_EXAMPLE, _ = re.findall(
+    r"```python\n(.*?)```", GUIDE.read_text("utf-8"), re.S
+)
+
+
+def test_the_guides_method_runs_in_a_simulation_without_exact(cli, digits):
+    Path("mine.py").write_text(METHOD_EXAMPLE)
+    for name, (x, y) in (("train", digits.train(0, 1, 2)), ("test", digits.test(0, 1, 2))):
+        np.savez(name, x=x.reshape(len(x), -1) / 255, y=y)
+    line = "--plugin mine.py simulate --train train.npz --test test.npz --partition classes:1"
+    code, out, messages = cli(*line.split(), "--sites", 3, "--method", "medians", "--json")
+    assert code == 0, messages
+    assert json.loads(out)["accuracy"] > 0.8
 
 
 @pytest.mark.slow
 def test_the_guides_example_trains_and_only_its_network_is_needed_later(cli, digits):
-    Path("mine.py").write_text(re.search(r"```python\n(.*?)```", GUIDE.read_text("utf-8"), re.S)[1])
+    Path("mine.py").write_text(RECIPE_EXAMPLE)
     x, y = digits.train(0, 1)
     np.savez("data.npz", x=x, y=y)
     for network in ("mlp", "lenet"):

@@ -120,6 +120,7 @@ def _load_libraries(tasks: Sequence[Task]) -> None:
 
 def _unusable_options(family: Family) -> set[str]:
     unusable = set(family.ignored_settings)
+    unusable |= set() if family.sends_sums else {"secure", "helpers"}
     unusable |= set() if family.takes_outside else {"outside"}
     return unusable | (set() if family.can_be_private else {"epsilon", "delta"})
 
@@ -141,7 +142,7 @@ def _options_for(method: str, methods: Sequence[str], options: Options, folder: 
 def _task_for(method: str, task: Task) -> Task:
     """Another method takes from a task how data is read, but not how the task's method trains."""
     family = family_of(method)
-    dropped = _unusable_options(family) | {"secure", "helpers"}
+    dropped = _unusable_options(family)
     if task.method not in (None, method):
         dropped |= set(_OF_ONE_METHOD)
     if family.trains_networks and not family_of(task.method).trains_networks:

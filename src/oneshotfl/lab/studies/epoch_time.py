@@ -34,7 +34,7 @@ def plan(protocol: Protocol, data: StudyData) -> Experiment:
                 found.records.append(
                     {
                         "method": federation.design.task.method,
-                        "classes": len(job.share.rows_by_class()),
+                        "classes": len(job.share.labels.classes),
                         "rows": len(job.share.rows),
                         "seed": job.seed,
                         "seconds_per_epoch": statistics.median(seconds[1:]),

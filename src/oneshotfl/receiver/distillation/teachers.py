@@ -36,7 +36,8 @@ class TeacherEnsemble:
     def __init__(self, models: Sequence[Model]) -> None:
         _check_together(models)
         self.models = models
-        self.classes = join_names(name for model in models for name in model.card.classes)
+        names = (name for model in models for name in model.card.classes)
+        self.classes = join_names(names, models[0].card.task.classes)
         self.columns = [positions(model.card.classes, self.classes) for model in models]
 
     @property
