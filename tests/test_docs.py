@@ -94,7 +94,7 @@ def test_the_api_example_prints_what_it_says(capsys):
 
 def test_the_example_encoder_needs_no_other_edit(digits, monkeypatch):
     monkeypatch.setitem(ENCODERS, "pixels-v1", None)  # so that it is taken out again
-    exec(blocks("extending.md", "python")[1], dict(vars(registry)))
+    exec(blocks("extending.md", "python")[-1], dict(vars(registry)))
     site = oneshotfl.train(digits.train(0, 1), "site", encoder="pixels-v1")
     assert oneshotfl.evaluate(oneshotfl.combine(site, "model"), digits.test(0, 1)).accuracy > 0.9
 
@@ -159,7 +159,7 @@ def test_every_source_file_that_is_named_exists(page):
         ("methods.md", TeacherRecipe.model_fields),
         ("students.md", StudentRecipe.model_fields),
         ("encoders.md", ENCODERS),
-        ("simulation.md", [*built_in_studies(), *Protocol.model_fields]),
+        ("papers.md", [*built_in_studies(), *Protocol.model_fields]),
     ],
 )
 def test_the_reference_leaves_nothing_out(page, names):
