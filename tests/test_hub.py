@@ -195,7 +195,9 @@ def test_only_what_a_request_needs_is_downloaded(bucket, downloads):
     for name, classes in {"a": (0, 1), "b": (1, 2), "c": (3, 4)}.items():
         oneshotfl.publish(site(name, *classes, **options), bucket)
     assert (len(oneshotfl.catalog(bucket).offers), downloads) == (3, [])
-    assert oneshotfl.combine(bucket, "model", classes="1,3").sources.keys() == {"a", "c"}
+    # Which of two barely trained teachers is "best" is a matter of their noise.
+    model = oneshotfl.combine(bucket, "model", classes="1,3", teachers="first")
+    assert model.sources.keys() == {"a", "c"}
     assert downloads == ["a", "c"]
     with pytest.raises(OneShotError, match="no site offers 9"):
         oneshotfl.combine(bucket, "model", classes="1,9")

@@ -20,13 +20,12 @@ _METHOD = (
     "sums. Distance is that of pixel correlation, which forgives brightness and contrast."
 )
 _PICTURES, _STEPS, _RATE, _MOMENTUM = 20, 200, 0.015, 0.9
-_FIRST_SMOOTHING, _LAST_SMOOTHING = 1.0, 0.1
+_LAST_SMOOTHING = 0.1
 _REPULSION = 0.3
 """Whitened by Σ φφᵀ, true rows are orthogonal. Guesses are kept so, or all would find one row."""
-_FALLOFF = 0.8
-"""Steps shrink with spatial frequency by this power, much as photographs' spectra do."""
-_COLOUR = 0.3
-"""The step in colour, beside that in brightness."""
+_PRIORS = [(0.3, 0.8, 1.0, 0.5), (0.0, 0.4, 0.3, 0.1)]
+"""For photographs, and for grey scans and digits: the step in colour beside that in brightness, the
+power by which steps shrink with spatial frequency, the first smoothing and the first brightness."""
 
 
 def rebuild_pictures(
@@ -42,11 +41,11 @@ def rebuild_pictures(
 
 def _descend(statistics: Statistics, count: int, steps: int, random: torch.Generator) -> Tensor:
     values, span = _span(statistics, random)
-    # Every other picture starts dark and stays grey, which suits scans and digits.
-    is_grey = (torch.arange(count) % 2 == 1)[:, None, None, None]
-    colour = torch.where(is_grey, 0, _COLOUR)
-    noise = _filtered(torch.randn(count, *SHAPE, generator=random), colour)
-    pictures = (torch.where(is_grey, 0.1, 0.5) + 0.1 * noise).clamp(0, 1)
+    colour, falloff, first_smoothing, start = torch.tensor(_PRIORS * (count // 2)).T[
+        ..., None, None, None
+    ]
+    noise = _filtered(torch.randn(count, *SHAPE, generator=random), colour, falloff)
+    pictures = (start + 0.1 * noise).clamp(0, 1)
     velocity = torch.zeros_like(pictures)
     with working("Rebuilding pictures", steps) as advance, torch.enable_grad():
         for step in range(steps):
@@ -58,11 +57,11 @@ def _descend(statistics: Statistics, count: int, steps: int, random: torch.Gener
             loss = (outside + 1e-9).log().sum() + _REPULSION * overlaps
             (fit,) = torch.autograd.grad(loss, pictures)
             (roughness,) = torch.autograd.grad(_total_variation(pictures), pictures)
-            smoothing = _FIRST_SMOOTHING * (_LAST_SMOOTHING / _FIRST_SMOOTHING) ** done
+            smoothing = first_smoothing * (_LAST_SMOOTHING / first_smoothing) ** done
             velocity.lerp_(
-                _unit(_filtered(_unit(fit) + smoothing * roughness, colour)), 1 - _MOMENTUM
+                _unit(_filtered(_unit(fit) + smoothing * roughness, colour, falloff)), 1 - _MOMENTUM
             )
-            move = _RATE * min(1, 2 * (1 - done)) * _filtered(_unit(velocity), colour)
+            move = _RATE * min(1, 2 * (1 - done)) * _filtered(_unit(velocity), colour, falloff)
             pictures = (pictures.detach() - move).clamp(0, 1)
             advance(1)
     return pictures
@@ -80,13 +79,13 @@ def _span(statistics: Statistics, random: torch.Generator) -> tuple[Tensor, Tens
     return values[-kept:].clamp(min=floor).float(), basis @ vectors[:, -kept:].float()
 
 
-def _filtered(pictures: Tensor, colour: Tensor) -> Tensor:
+def _filtered(pictures: Tensor, colour: Tensor, falloff: Tensor) -> Tensor:
     """With fine detail and colour weakened, as pictures usually have them."""
     frequencies = torch.fft.fftfreq(SIDE, 1 / (2 * SIDE))
-    gains = (torch.hypot(frequencies[:, None], frequencies) + 3) ** -_FALLOFF
+    gains = (torch.hypot(frequencies[:, None], frequencies) + 3) ** -falloff
     brightness = pictures.mean(1, keepdim=True)
     spectrum = torch.fft.fft2(brightness + colour * (pictures - brightness))
-    smooth: Tensor = torch.fft.ifft2(spectrum * gains / gains.square().mean().sqrt()).real
+    smooth: Tensor = torch.fft.ifft2(spectrum * _unit(gains)).real
     return smooth
 
 

@@ -119,7 +119,9 @@ def _matched_rows(
     sites = effort * max(1, _RESTART_BUDGET // (rows * width))
     guesses = space.random(sites * rows, random).requires_grad_()
     kept = slice(0, width, max(1, width // _MOST_FEATURES))  # some fix the rows as well as all do
-    values, axes = torch.linalg.eigh(statistics.gram[kept, kept])
+    values, axes = (
+        part.float() for part in torch.linalg.eigh(statistics.gram[kept, kept].double())
+    )
     class_sums = statistics.class_sums[:, kept] @ axes
     optimiser = torch.optim.Adam([guesses], betas=(0.9, 0.99))
     with working("Matching the sums", _STEPS) as advance, torch.enable_grad():

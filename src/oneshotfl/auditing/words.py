@@ -113,7 +113,8 @@ def _evidence(statistics: Statistics, table: Table, words: Sequence[str]) -> Ten
 
 def _flattened(gram: Tensor, cap: float) -> Tensor:
     """Common words would drown rare ones, so large eigenvalues are capped, then large entries."""
-    values, axes = torch.linalg.eigh(gram)
+    # In float32, LAPACK may fail on a small site's many zero eigenvalues.
+    values, axes = (part.float() for part in torch.linalg.eigh(gram.double()))
     flat: Tensor = (axes * (values / (1 + values.clamp(min=0) / cap))) @ axes.T
     most = 4.5 * max(float(flat.abs().median()), 1e-6)
     return flat.div_(most).tanh_().mul_(most)
