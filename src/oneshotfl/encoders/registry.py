@@ -99,7 +99,7 @@ ENCODERS = {
 
 
 _RETIRED = ("patches", "layers-small", "table-v2", "table-linear", "table-small")
-"""Stored files and tasks may name these, but others do better on the scoreboard."""
+"""Prefixes of ids that stored files may name, though others do better on the scoreboard."""
 
 
 def ids_for(form: Form) -> list[str]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.extras import silenced
 from oneshotfl.exporting import graph
-from oneshotfl.exporting.inputs import Inputs
+from oneshotfl.exporting.inputs.interface import Inputs
 from oneshotfl.exporting.model_card import outputs_of
 from oneshotfl.exporting.strings.expressions import IR_VERSION, OPSET
 from oneshotfl.methods.stored_networks import StoredNetworks

@@ -121,7 +121,6 @@ class Pictures(Modality):
         from oneshotfl.data.pictures import files
 
         if is_list:
-            return files.from_list(
-                source, lists.list_at(source, path, labelled=labelled), self.task
-            )
+            listed = lists.list_at(source, path, labelled=labelled)
+            return files.from_list(source, listed, self.task)
         return files.from_picture(source, path, self.task)

@@ -25,7 +25,7 @@ _COUNTS = ("PT", "NM")
 """Their few highest values are the finding."""
 _IN_SLICES = ("CT", "MR", "PT")
 """Others, such as breast tomosynthesis, make sense only in the plane in which they are stored."""
-_SAME = 0.01
+_TOLERANCE = 0.01
 _POSITION = "PlanePositionSequence", "ImagePositionPatient"
 _ORIENTATION = "PlaneOrientationSequence", "ImageOrientationPatient"
 _SPACING = "PixelMeasuresSequence", "PixelSpacing"
@@ -110,27 +110,24 @@ def _frames(file: Any, settings: Images, order: list[int], places: Sequence[int]
 
 
 def _values(file: Any, settings: Images, index: int, stored: NDArray[Any]) -> NDArray[Any]:
-    """Of one frame, in the unit of its scale."""
-    from pydicom.pixels.processing import apply_color_lut
+    """Of one frame, in the unit of its scale. Padding, outside the scanned field, is NaN."""
+    from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 
     if (scale := _scale(file, settings)) is None:
         return np.asarray(apply_color_lut(stored, file))
-    is_ct = _is_ct(file, settings)
-    is_rescaled = is_ct or settings.pixel_range or scale.bounds is None
-    values = _rescaled(stored, _rescaling(file, index)) if is_rescaled else stored
-    values = np.where(_padding(file, stored), np.nan, values.astype(np.float64))
+    values, is_ct = stored.astype(np.float64), _is_ct(file, settings)
+    if is_ct or settings.pixel_range or scale.bounds is None:
+        tags = _rescaling(file, index)
+        if tags.get("ModalityLUTSequence"):
+            values = apply_modality_lut(stored, tags).astype(np.float64)
+        else:  # an empty or absent slope is 1, and such an intercept is 0
+            values *= float(tags.get("RescaleSlope") or 1)
+            values += float(tags.get("RescaleIntercept") or 0)
+    if isinstance(padding := file.get("PixelPaddingValue"), int):
+        low, high = sorted((padding, file.get("PixelPaddingRangeLimit", padding)))
+        values[(stored >= low) & (stored <= high)] = np.nan
     # Many scanners pad with a value far below air's, and do not declare it.
     return np.atleast_3d(np.fmax(values, _AIR) if is_ct and settings.is_second else values)
-
-
-def _rescaled(stored: NDArray[Any], tags: Any) -> NDArray[Any]:
-    """An empty or absent slope is 1, and such an intercept is 0."""
-    from pydicom.pixels.processing import apply_modality_lut
-
-    if tags.get("ModalityLUTSequence"):
-        return np.asarray(apply_modality_lut(stored, tags))
-    slope, intercept = tags.get("RescaleSlope") or 1, tags.get("RescaleIntercept") or 0
-    return stored.astype(np.float64) * float(slope) + float(intercept)
 
 
 def _rescaling(file: Any, index: int) -> Any:
@@ -139,20 +136,10 @@ def _rescaling(file: Any, index: int) -> Any:
     return _group(file, index, "PixelValueTransformationSequence") or file
 
 
-def _padding(file: Any, stored: NDArray[Any]) -> NDArray[np.bool_]:
-    """What lies outside the scanned field, and is no measurement."""
-    value = file.get("PixelPaddingValue")
-    if not isinstance(value, int):
-        return np.zeros(stored.shape, bool)
-    low, high = sorted((value, file.get("PixelPaddingRangeLimit", value)))
-    return np.asarray((stored >= low) & (stored <= high))
-
-
 def _group(file: Any, frame: int, name: str) -> Any:
     """The frame's own functional group of this name, or the one that all share, or nothing."""
-    own, shared = map(
-        file.get, ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence")
-    )
+    own = file.get("PerFrameFunctionalGroupsSequence")
+    shared = file.get("SharedFunctionalGroupsSequence")
     holders = [own[frame] if own else {}, shared[0] if shared else {}]
     return next((found[0] for holder in holders if (found := holder.get(name))), {})
 
@@ -168,13 +155,14 @@ def _placed(file: Any, count: int, path: Path) -> tuple[list[int], NDArray[Any] 
         return order, None
     heights = np.array(positions, float) @ unit_steps[0]
     gaps = np.diff(np.sort(heights))
-    if np.ptp(np.array(turns, float), axis=0).max() > _SAME or gaps.min() < _SAME <= gaps.max():
+    is_turned = np.ptp(np.array(turns, float), axis=0).max() > _TOLERANCE
+    if is_turned or gaps.min() < _TOLERANCE <= gaps.max():
         raise OneShotError(
             path,
             "holds several volumes, such as times, echoes or planes",
             "Export the one that matters, or each to a file of its own",
         )
-    if gaps.max() < _SAME:
+    if gaps.max() < _TOLERANCE:
         return order, None
     return np.argsort(heights).tolist(), _steps(file, float(np.median(gaps)))
 

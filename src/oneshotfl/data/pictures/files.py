@@ -17,7 +17,7 @@ from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.groups import Groups, likely_patterns
 from oneshotfl.data.pictures.decoding import decode, is_dicom, is_picture_file
 from oneshotfl.data.pictures.dicom import patient_of
-from oneshotfl.data.pictures.lists import People, PictureList, cells_of, list_in, write_list
+from oneshotfl.data.pictures.lists import NamingTable, PictureList, list_in, write_list
 from oneshotfl.data.pictures.preparation import prepare
 from oneshotfl.data.pictures.segmentations import without_masks
 from oneshotfl.data.source import SKIP, DataSource
@@ -32,53 +32,46 @@ def from_folder(source: DataSource, folder: Path, task: Task, *, labelled: bool)
     others = [name for name, is_one in is_picture.items() if not is_one]
     if not ids:
         raise OneShotError(folder, "holds no pictures (PNG, JPEG, TIFF, DICOM...)", folders.LAYOUT)
-    listed, people = list_in(source, folder, ids, others) if labelled else (None, None)
-    labels = None
-    if listed is None:
-        source.refuse_columns(name_of(folder))
-        ids = without_masks(source, folder, ids)
-        labels = folders.folder_labels(folder, ids, task) if labelled else None
-    else:
-        others.remove(listed.path.name)
+    listed, table = list_in(source, folder, ids, others) if labelled else (None, None)
+    if listed is not None:
+        title = listed.table.path.name
+        folders.warn_of_others(folder, [name for name in others if name != title], "a picture")
+        if unlisted := sorted(set(ids) - set(listed.files) - listed.faulty):
+            count = counted(len(unlisted), "picture")
+            warn(f"{folder}: left out {count} that {title} does not list: {listing(unlisted, 5)}.")
+        return from_list(source, listed, task)
+    source.refuse_columns(name_of(folder))
+    ids = without_masks(source, folder, ids)
+    labels = folders.folder_labels(folder, ids, task) if labelled else None
     folders.warn_of_others(folder, others, "a picture")
-    if listed is None:
-        chosen = folders.chosen_files(source, name_of(folder), ids, labels, task)
-        found = _Files(source, name_of(folder), folder, task.images).dataset(*chosen)
-        # A copy is read without the option, and without the list.
-        if people or source.spelling.masks == "keep":
-            found = _with_list(found, people)
-        return replace(found, findings=partial(folders.empty_classes, folder, ids))
-    if unlisted := sorted(set(ids) - set(listed.files) - listed.faulty):
-        warn(
-            f"{folder}: left out {counted(len(unlisted), 'picture')} that {listed.path.name} does "
-            f"not list: {listing(unlisted, 5)}."
-        )
-    return from_list(source, listed, task)
+    chosen = folders.chosen_files(source, name_of(folder), ids, labels, task)
+    found = _Files(source, name_of(folder), folder, task.images).dataset(*chosen)
+    # A copy is read without the option, and without the table.
+    if table or source.spelling.masks == "keep":
+        found = _with_list(found, table)
+    return replace(found, findings=partial(folders.empty_classes, folder, ids))
 
 
 def from_list(source: DataSource, listed: PictureList, task: Task) -> Dataset:
-    labels, folder = None, listed.path.parent
+    labels, table, name = None, listed.table, name_of(listed.table.path)
     if listed.labels is not None:
         names, indices = np.unique(np.array(listed.labels, object), return_inverse=True)
         labels = Labels.joined(names.tolist(), indices, task)
         if listed.groups is not None:
             labels = labels.grouped(Groups.of(str(source.group or task.group), listed.groups))
-    ids, labels, faults = folders.chosen_files(
-        source, name_of(listed.path), listed.files, labels, task
-    )
-    files = _Files(source, name_of(listed.path), folder, task.images)
+    ids, labels, faults = folders.chosen_files(source, name, listed.files, labels, task)
+    files = _Files(source, name, table.path.parent, task.images)
     found = files.dataset(ids, labels, [*listed.faults, *faults])
-    column = partial(cells_of, source, listed.path, list(map(str, found.ids)))
     return replace(
-        _with_list(found, listed.people),
-        column=column,
-        likely_groups=lambda: listed.likely_groups() or found.likely_groups(),
+        _with_list(found, table),
+        column=partial(table.cells_of, list(map(str, found.ids))),
+        likely_groups=lambda: table.likely_groups() or found.likely_groups(),
     )
 
 
-def _with_list(found: Dataset, people: People | None) -> Dataset:
-    """With the identifiers of a list, and with a list in every copy."""
-    listed = cache(lambda: people and people(list(map(str, found.ids))))
+def _with_list(found: Dataset, table: NamingTable | None) -> Dataset:
+    """With the table's identifiers, and with a list in every copy."""
+    listed = cache(lambda: table.people_of(list(map(str, found.ids))) if table else None)
 
     def named_people() -> Groups | None:
         own = listed()

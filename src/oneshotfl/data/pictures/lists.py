@@ -2,9 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -12,12 +11,12 @@ import numpy as np
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import is_name, name_key
 from oneshotfl.common.wording import listing
-from oneshotfl.data.dataset import Labels
+from oneshotfl.data.dataset import Indices, Labels
 from oneshotfl.data.folders import walk
 from oneshotfl.data.groups import Groups, is_pattern
 from oneshotfl.data.pictures.decoding import is_picture, is_picture_file, stem_of
 from oneshotfl.data.source import DataSource
-from oneshotfl.data.tables.cells import Cell, Cells, is_missing, text_of
+from oneshotfl.data.tables.cells import Cells, is_missing, text_of
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import is_table, read_sheet
 from oneshotfl.data.tables.identifiers import columns_for, identifier_in
@@ -29,29 +28,55 @@ from oneshotfl.storage.transfers import fetch_neighbours
 _FILES = re.compile("file|image|img|path|picture|photo|scan", re.I)
 _PREDICTIONS = ["id", "label", "confidence", "unknown"]
 
-People = Callable[[Sequence[str]], Groups | None]
-"""From the names of pictures to the person whom a list gives for each."""
+
+@dataclass(frozen=True)
+class NamingTable:
+    """A table in which one column names pictures."""
+
+    path: Path
+    sheet: Sheet
+    column: int
+    matches: list[set[str]]
+    """For each row, the pictures that its cell could mean."""
+    label_title: str = ""
+
+    def cells_of(self, files: Sequence[str], name: str) -> list[str]:
+        """Another column, for each of these pictures."""
+        cells = self.sheet.column(name)
+        return [text_of(cells[row]) for row in self._rows(files)]
+
+    def people_of(self, files: Sequence[str]) -> Groups | None:
+        # A last row of blanks stands for the pictures that are not listed.
+        columns = [Cells.of([*cells, None]) for cells in self.sheet.columns]
+        taken = [self.sheet.header[self.column], self.label_title]
+        return identifier_in(replace(self.sheet, columns=columns), self._rows(files), taken, {})
+
+    def likely_groups(self) -> list[Groups]:
+        taken = [self.sheet.header[self.column], self.label_title]
+        return likely_columns(self.sheet, np.arange(len(self.sheet)), taken, {})
+
+    def _rows(self, files: Sequence[str]) -> Indices:
+        """The row that names each of these unambiguously, or else -1."""
+        rows = {min(found): row for row, found in enumerate(self.matches) if len(found) == 1}
+        return np.array([rows.get(file, -1) for file in files], np.int64)
 
 
 @dataclass(frozen=True)
 class PictureList:
-    path: Path
+    table: NamingTable
     files: list[str]
     labels: list[str] | None
+    groups: list[str] | None
     faults: list[str]
     faulty: set[str]
     """Pictures that are listed, but with a fault."""
-    groups: list[str] | None = None
-    likely_groups: Callable[[], list[Groups]] = list
-    people: People = lambda _: None
 
 
 def list_in(
     source: DataSource, folder: Path, pictures: Sequence[str], others: Sequence[str]
-) -> tuple[PictureList | None, People | None]:
-    """The folder's table that labels its pictures, or the people of one that does not."""
-    people: People | None = None
-    finder, found = _Finder(pictures), {}
+) -> tuple[PictureList | None, NamingTable | None]:
+    """The folder's table that labels its pictures, or else one that only names them."""
+    finder, found, unlabelled = _Finder(pictures), [], None
     has_class_folders = len({name.partition("/")[0] for name in pictures if "/" in name}) > 1
     for name in (name for name in others if "/" not in name and is_table(name)):
         try:
@@ -60,7 +85,7 @@ def list_in(
             if has_class_folders and source.label is None:
                 continue
             raise
-        if sheet.header == _PREDICTIONS or (column := finder.column_in(sheet, source)) is None:
+        if sheet.header == _PREDICTIONS or not (table := finder.read(folder / name, sheet, source)):
             continue
         is_unlabelled = source.label is None and not any(map(sheet.has, LABEL_NAMES))
         if has_class_folders and is_unlabelled and not _has_only_groups(sheet, source):
@@ -68,16 +93,13 @@ def list_in(
                 f"{folder}: its folders are taken as the classes, although {name} lists the "
                 f"pictures. To take a column of that ({listing(sheet.header)}), give --label."
             )
-            people = partial(_people, sheet, column, finder, [])
+            unlabelled = table
         else:
-            found[name] = sheet, column
+            found.append(table)
     if len(found) > 1:
-        raise OneShotError(
-            folder, f"has several lists of its pictures ({listing(found)})", "Give one as the data"
-        )
-    for name, (sheet, column) in found.items():
-        return _resolved(source, folder / name, sheet, column, finder, labelled=True), None
-    return None, people
+        cause = f"has several lists of its pictures ({listing(one.path.name for one in found)})"
+        raise OneShotError(folder, cause, "Give one as the data")
+    return (_resolved(source, found[0], labelled=True), None) if found else (None, unlabelled)
 
 
 def _group_place(sheet: Sheet, source: DataSource) -> int | None:
@@ -120,44 +142,21 @@ def list_at(source: DataSource, path: Path, *, labelled: bool) -> PictureList:
     if source.id_column is not None:
         raise OneShotError("--id", "does not apply to pictures, whose id is a path", "Leave it out")
     fetch_neighbours(path)
-    return _resolved(source, path, *_opened(source, path), labelled=labelled)
-
-
-def _opened(source: DataSource, path: Path) -> tuple[Sheet, int, "_Finder"]:
-    """The list, its column of files, and the pictures that lie beside it."""
     sheet, folder = _sheet(source, path), path.parent
     finder = _Finder([name for name in walk(folder) if is_picture_file(folder / name)])
-    if (column := finder.column_in(sheet, source)) is None:
+    if (table := finder.read(path, sheet, source)) is None:
         raise OneShotError(
             path,
             "names no picture in its own folder or below it",
             "Put the list beside its pictures, and give their paths from there",
         )
-    return sheet, column, finder
-
-
-def cells_of(source: DataSource, path: Path, files: Sequence[str], name: str) -> list[str]:
-    """Another column of the list, for each of these pictures."""
-    sheet, column, finder = _opened(source, path)
-    cells = sheet.columns[sheet.places([name], "Name one of those")[0]]
-    rows = finder.rows_in(sheet.columns[column])
-    return [text_of(cells[rows[file]]) for file in files]
+    return _resolved(source, table, labelled=labelled)
 
 
 def write_list(folder: Path, files: Sequence[str], labels: Labels, people: Groups | None) -> None:
     columns = {"file": files, "label": [labels.classes[index] for index in labels.indices]}
     columns |= columns_for(labels.groups, people)
     write_rows(folder / "labels.csv", list(columns), zip(*columns.values(), strict=True))
-
-
-def _people(
-    sheet: Sheet, column: int, finder: "_Finder", taken: list[str], files: Sequence[str]
-) -> Groups | None:
-    places = finder.rows_in(sheet.columns[column])
-    # A last row of blanks stands for the pictures that are not listed.
-    blank = replace(sheet, columns=[Cells.of([*cells, None]) for cells in sheet.columns])
-    rows = np.array([places.get(file, -1) for file in files])
-    return identifier_in(blank, rows, [sheet.header[column], *taken], {})
 
 
 def _sheet(source: DataSource, path: Path, most_rows: int | None = None) -> Sheet:
@@ -198,12 +197,13 @@ class _Finder:
         ends = ("/".join(parts[start:]) for start in starts)
         return next((self._loose[end] for end in ends if end in self._loose), set())
 
-    def rows_in(self, cells: Iterable[Cell]) -> dict[str, int]:
-        """The row of each picture that one of these cells names unambiguously."""
-        found = (self.find(text_of(cell)) for cell in cells)
-        return {min(own): row for row, own in enumerate(found) if len(own) == 1}
+    def read(self, path: Path, sheet: Sheet, source: DataSource) -> NamingTable | None:
+        if (column := self._column_in(sheet, source)) is None:
+            return None
+        matches = [self.find(text_of(cell)) for cell in sheet.columns[column]]
+        return NamingTable(path, sheet, column, matches)
 
-    def column_in(self, sheet: Sheet, source: DataSource) -> int | None:
+    def _column_in(self, sheet: Sheet, source: DataSource) -> int | None:
         """The column that names the pictures. Row numbers can name 1.png and 2.png too."""
         if source.spelling.files is not None:
             return sheet.places([source.spelling.files], "Name another with --read files=")[0]
@@ -228,23 +228,22 @@ class _Finder:
         return places[0] if places else None
 
 
-def _resolved(
-    source: DataSource, path: Path, sheet: Sheet, column: int, finder: _Finder, *, labelled: bool
-) -> PictureList:
-    names, by = [""] * len(sheet), _group_place(sheet, source)
-    titles = [source.label or "label"]
+def _resolved(source: DataSource, table: NamingTable, *, labelled: bool) -> PictureList:
+    sheet, group_place = table.sheet, _group_place(table.sheet, source)
+    title, row_labels = source.label or "label", [""] * len(sheet)
     if labelled and source.label is None and _has_only_groups(sheet, source):
-        paths = (min(finder.find(text_of(cell)), default="") for cell in sheet.columns[column])
-        names = [path.partition("/")[0] * ("/" in path) for path in paths]
+        paths = (min(found, default="") for found in table.matches)
+        row_labels = [path.partition("/")[0] if "/" in path else "" for path in paths]
     elif labelled:
-        place = _label_place(sheet, source, column, by)
-        names, titles = list(map(text_of, sheet.columns[place])), [sheet.header[place]]
-    owners = [""] * len(sheet) if by is None else list(map(text_of, sheet.columns[by]))
+        place = _label_place(sheet, source, table.column, group_place)
+        title, row_labels = sheet.header[place], list(map(text_of, sheet.columns[place]))
+    is_grouped = group_place is not None
+    row_groups = [""] * len(sheet) if group_place is None else sheet.columns[group_place]
     labels: dict[str, str] = {}
     groups: dict[str, str] = {}
     faults, faulty = list(sheet.faults.values()), set()
-    for row, (cell, label) in enumerate(zip(sheet.columns[column], names, strict=True)):
-        found, fault = finder.find(text_of(cell)), None
+    rows = zip(table.matches, row_labels, map(text_of, row_groups), strict=True)
+    for row, (found, label, group) in enumerate(rows):
         if row in sheet.faults:
             continue
         if len(found) != 1:
@@ -253,17 +252,17 @@ def _resolved(
             fault = "has no label"
         elif name_key(labels.setdefault(min(found), label)) != name_key(label):
             fault = "is listed before, with another label"
-        elif by is not None and is_missing(owners[row]):
+        elif is_grouped and is_missing(group):
             fault = "has no group"
-        elif groups.setdefault(min(found), key := category_key(owners[row])) != key:
+        elif groups.setdefault(min(found), key := category_key(group)) != key:
             fault = "is listed before, in another group"
-        if fault:
-            faults.append(f"{sheet.place(row)}: '{text_of(cell):.200}' {fault}")
-            faulty |= found
-    kept = {name: label for name, label in labels.items() if name not in faulty}
-    classes = list(kept.values()) if labelled else None
-    own = None if by is None else [groups[name] for name in kept]
-    taken = [sheet.header[column], *titles]
-    likely = partial(likely_columns, sheet, np.arange(len(sheet)), taken, {})
-    people = partial(_people, sheet, column, finder, titles)
-    return PictureList(path, list(kept), classes, faults, faulty, own, likely, people)
+        else:
+            continue
+        written = text_of(sheet.columns[table.column][row])
+        faults.append(f"{sheet.place(row)}: '{written:.200}' {fault}")
+        faulty |= found
+    files = [name for name in labels if name not in faulty]
+    own_labels = [labels[name] for name in files] if labelled else None
+    own_groups = [groups[name] for name in files] if is_grouped else None
+    table = replace(table, label_title=title)
+    return PictureList(table, files, own_labels, own_groups, faults, faulty)

@@ -47,9 +47,8 @@ class Scale:
         if self.bounds is None:
             return _by_own_values(-values if self.is_inverted else values, is_padding, self.tail)
         black, white = self.bounds
-        values = np.where(
-            is_padding, black, values.clip(black, white) if self.is_window else values
-        )
+        values = values.clip(black, white) if self.is_window else values
+        values = np.where(is_padding, black, values)
         if values.min() < black or values.max() > white:
             raise OneShotError(
                 path,

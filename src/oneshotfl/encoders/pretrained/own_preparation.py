@@ -42,9 +42,8 @@ class OwnPreparation:
                 own["shorter_side"] = max(height, side)
             elif (margin := round((1 - self.sides[0] / height) / 2, 4)) > 0:
                 own["crop"] = (margin, margin, round(1 - margin, 4), round(1 - margin, 4))
-        tiled = images.in_tiles_of(
-            images.side // (images.tiles or 1) if images.resolution else side
-        )
+        tile_side = images.side // (images.tiles or 1) if images.resolution else side
+        tiled = images.in_tiles_of(tile_side)
         settings = own | tiled.plain() | {"preparation": "rgb-v2", "resolution": tiled.side}
         return Images.checked(settings, "--tiles", "Give fewer tiles, or a smaller --resolution")
 

@@ -30,18 +30,20 @@ class PretrainedEncoder(nn.Module):
         super().__init__()
         device = choose_device(device_name)
         self.chunk = 4 if device.type == "cpu" else 128
-        self.model: _Transformer | _File = (
-            _File(weights, images) if weights.is_onnx else _Transformer(weights, device, images)
-        )
-        own = own_preparation(weights, self.model.fixed)
+        self.model: _TransformersModel | _OnnxModel
+        if weights.is_onnx:
+            self.model = _OnnxModel(weights, images)
+        else:
+            self.model = _TransformersModel(weights, device, images)
+        own = own_preparation(weights, self.model.fixed_sides)
         self.images = images if images.preparation == "rgb224-v1" else own.applied_to(images)
         self.variant = weights.fingerprint + f"-stages-{images.stages}" * bool(images.stages)
         self.colours = torch.tensor(own.colours, dtype=torch.float32, device=device)
         self.side = self.images.side // (self.images.tiles or 1)
-        if (fixed := self.model.fixed) and self.side != max(SIDE, *fixed):
+        if (fixed := self.model.fixed_sides) and self.side != max(SIDE, *fixed):
             cause = f"that encoder takes only a resolution of {max(fixed)}, and not {self.side}"
             raise OneShotError("--resolution", cause, "Give that for each tile")
-        self.sides = self.model.fixed or (own.sides if self.side == max(own.sides) else None)
+        self.sides = self.model.fixed_sides or (own.sides if self.side == max(own.sides) else None)
         self.run: Callable[[Tensor], Tensor] = self._encoded
         black = torch.zeros(1, 3, self.side, self.side, device=device)
         try:
@@ -74,8 +76,8 @@ class PretrainedEncoder(nn.Module):
         return torch.cat(parts, 1).div(len(parts) ** 0.5)
 
 
-class _Transformer(nn.Module):
-    fixed = None
+class _TransformersModel(nn.Module):
+    fixed_sides = None
 
     def __init__(self, weights: Weights, device: torch.device, images: Images) -> None:
         super().__init__()
@@ -101,12 +103,11 @@ class _Transformer(nn.Module):
         return [summary, *map(_quarters, earlier[-self.stages :])]
 
 
-class _File:
+class _OnnxModel:
     def __init__(self, weights: Weights, images: Images) -> None:
         if images.stages:
-            raise OneShotError(
-                "--stages", "the stages inside an ONNX file cannot be read", "Leave it out"
-            )
+            cause = "the stages inside an ONNX file cannot be read"
+            raise OneShotError("--stages", cause, "Leave it out")
         self.file = OnnxFile(weights.path, _SUMMARIES)
         shapes = [one.shape for one in self.file.inputs.values()]
         if [len(shape) for shape in shapes] != [4]:
@@ -116,15 +117,15 @@ class _File:
                 "Export the picture encoder alone",
             )
         self.is_channels_last = shapes[0][3] in (1, 3)
-        channels, *sides = (
-            shapes[0][axis] for axis in ((3, 1, 2) if self.is_channels_last else (1, 2, 3))
-        )
+        axes = (3, 1, 2) if self.is_channels_last else (1, 2, 3)
+        channels, *sides = (shapes[0][axis] for axis in axes)
         self.is_grey = channels == 1
         self.rounds = weights.version > 2  # since a cast to integers would round down
         if self.rounds and next(iter(self.file.inputs.values())).type == "tensor(int8)":
             cause = "takes signed 8-bit pixels, whose scale it does not state"
             raise OneShotError(weights.path, cause, "Export it with an input of floats or uint8")
-        self.fixed = (sides[0], sides[1]) if all(isinstance(n, int) for n in sides) else None
+        is_fixed = all(isinstance(side, int) for side in sides)
+        self.fixed_sides = (sides[0], sides[1]) if is_fixed else None
 
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         pixels = pixels.mean(1, keepdim=True) if self.is_grey else pixels
@@ -146,7 +147,6 @@ def _quarters(stage: Tensor) -> Tensor:
     """The mean of each quarter of a map, which keeps rough positions, or the mean of tokens."""
     if stage.dim() == 3:
         return stage.mean(1)
-    sides = stage.shape[2:]
-    return functional.avg_pool2d(
-        stage, [(n + 1) // 2 for n in sides], [max(1, n // 2) for n in sides]
-    )
+    window = [(side + 1) // 2 for side in stage.shape[2:]]
+    stride = [max(1, side // 2) for side in stage.shape[2:]]
+    return functional.avg_pool2d(stage, window, stride)

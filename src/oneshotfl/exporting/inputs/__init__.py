@@ -6,8 +6,6 @@ from oneshotfl.exporting.inputs.sentences import SentenceInputs
 from oneshotfl.exporting.inputs.tables import TableInputs
 from oneshotfl.scoring.model import Model
 
-__all__ = ["Inputs", "inputs_of"]
-
 
 def inputs_of(model: Model) -> Inputs:
     task = model.card.task
