@@ -111,9 +111,10 @@ def _class_means(
     centre, offsets = axes @ shrunk.centre, shrunk.offsets @ axes.T
     # That prior is too tight for a rare value, which may multiply a risk many times.
     errors = noise[:, None] + covariance.diagonal() / rows[:, None]
-    is_rare = covariance.diagonal() < _RARE
-    offsets += is_rare * chance_of_a_gap(means, errors) * (means - centre - offsets)
-    return centre, offsets, shrunk.kept.sum(1)
+    restored = (covariance.diagonal() < _RARE) * chance_of_a_gap(means, errors)
+    offsets += restored * (means - centre - offsets)
+    kept = shrunk.kept @ np.square(axes).T
+    return centre, offsets, (kept + restored * (1 - kept)).sum(1)
 
 
 def _class_covariances(pool: Pool, places: Indices, common: Floats) -> tuple[Floats, Floats]:
