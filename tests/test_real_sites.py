@@ -265,3 +265,22 @@ def test_a_patient_who_is_known_by_an_identifier_is_held_back_whole():
     result = oneshotfl.simulate(visits, partition="column:ward", baselines=False)
     assert [run.combined.evaluation.rows for run in result.runs] == [40] * 4
     assert np.ptp(result.by_site[0].own["shared"].accuracy_interval) > 0.3  # as from 20 people
+
+
+@may_warn(PROPOSED)
+def test_each_run_has_its_own_figures_by_site_and_so_have_its_rows_of_the_csv():
+    result = oneshotfl.simulate(wards(120, [0.4, 0.6]), partition="column:ward", baselines=False)
+    each = [run.by_site[0] for run in result.runs]
+    assert [site.test_rows for site in each] == [15] * 4
+    assert len({site.joined for site in each}) > 1
+    assert np.mean([site.joined for site in each]) == pytest.approx(result.by_site[0].joined)
+    rows = [row for row in result.records() if row["model"] == "ward 0"]
+    assert [row["joined"] for row in rows] == [site.joined for site in each]
+
+
+def test_a_site_with_a_reversed_outcome_is_named_once():
+    rows = wards(1800, [0.5] * 3)
+    rows.loc[rows["ward"] == "ward 1", "label"] ^= 1
+    said = told(oneshotfl.simulate, rows, partition="column:ward", baselines=False)
+    (line,) = [line for line in said if "the other way round" in line]
+    assert line.startswith("ward 1: ")

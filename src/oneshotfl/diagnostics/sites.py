@@ -41,10 +41,9 @@ def compare_sites(given: Sequence[StoredFile], classes: Sequence[str]) -> list[f
     if len(files) > 1 and family_for(files[0]).sends_sums:
         means = ClassMeans.of(files, classes)
         distances = means.distances()
-        if not (len(classes) == 2 and _warn_of_reversed(means, classes)):
-            with each_warning_once():
-                for message in _odd_columns(means, classes):
-                    warn(message)
+        with each_warning_once():
+            for message in miscodings(means, classes):
+                warn(message)
     if len(files) == len(given) > 1:  # masks also hide who holds what
         _warn_of_confounding(files, classes, distances)
     pairs = zip(files, distances, strict=True)
@@ -52,18 +51,24 @@ def compare_sites(given: Sequence[StoredFile], classes: Sequence[str]) -> list[f
     return [found.get(id(file)) for file in given]
 
 
-def _warn_of_reversed(means: ClassMeans, classes: Sequence[str]) -> bool:
-    fewer, more = ([means.files[site] for site in side] for side in means.reversed_sites())
-    if fewer:
-        others = listing((f"{file.path}" for file in more), 3)
-        doubt = ", though the files cannot tell which side is right" * (len(fewer) == len(more))
-        warn(
-            f"{listing(f'{file.path}' for file in fewer)}: seems to code the outcome the other way "
-            f"round{doubt}. Its rows of {classes[0]} are like those of {classes[1]} in {others}, "
-            "which spoils the model. Have the site check its labels and train again, or leave it "
-            "out with --without."
-        )
-    return bool(fewer)
+def _name(file: StoredFile) -> str:
+    """A simulated site's path is only a digest."""
+    return file.as_source().title if file.card.is_simulated else f"{file.path}"
+
+
+def miscodings(means: ClassMeans, classes: Sequence[str]) -> list[str]:
+    """Warnings of a reversed outcome, which makes every column look odd, or else of odd columns."""
+    sides = means.reversed_sites() if len(classes) == 2 else ([], [])
+    fewer, more = ([_name(means.files[site]) for site in side] for side in sides)
+    if not fewer:
+        return list(_odd_columns(means, classes))
+    tie = ", though the files cannot tell which side is right" * (len(fewer) == len(more))
+    return [
+        f"{listing(fewer)}: seems to code the outcome the other way round{tie}. Its rows of "
+        f"{classes[0]} are like those of {classes[1]} in {listing(more, 3)}, which spoils the "
+        "model. Have the site check its labels and train again, or leave it out with "
+        "combine --without."
+    ]
 
 
 def _odd_columns(means: ClassMeans, classes: Sequence[str]) -> Iterator[str]:
@@ -99,11 +104,11 @@ def _odd_columns(means: ClassMeans, classes: Sequence[str]) -> Iterator[str]:
         spread = _VALUE_SPREAD if words == far else _SHARE_SPREAD
         for site, column, gap in among.odd_sites(chosen, spread, least, above_only=words != far):
             told.add(column)
-            others = f"{files[1 - site].path}" if len(files) == 2 else "the other sites"
+            others = _name(files[1 - site]) if len(files) == 2 else "the other sites"
             sign = words.format("above" if gap > 0 else "below", others)
             yield (
-                f"{files[site].path}: its column '{names[column]}' has {sign}. A site can map its "
-                "own to the task's with --read map=FILE."
+                f"{_name(files[site])}: its column '{names[column]}' has {sign}. A site can map "
+                "its own to the task's with --read map=FILE."
             )
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from oneshotfl.common.arrays import generator
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.extras import need_torch
-from oneshotfl.common.progress import working
 from oneshotfl.data.dataset import Indices
 from oneshotfl.evaluation.evaluating import evaluate
 from oneshotfl.evaluation.figures import Evaluation
@@ -20,6 +20,7 @@ from oneshotfl.lab.jobs import Job, Outside, Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import partition_rows, site_names
 from oneshotfl.lab.run_cache import RunCache
+from oneshotfl.lab.site_figures import SiteFigures
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Choices
 
@@ -58,6 +59,7 @@ class Run:
     """The student's network, trained on the receiver's rows with their labels."""
     fold: int
     """Which quarter of their rows the sites held back, where they take turns."""
+    by_site: list[SiteFigures] = field(default_factory=list)
 
     @property
     def outcomes(self) -> dict[str, Outcome]:
@@ -140,7 +142,6 @@ class Federation:
         return {name: rows[own] for name, own in zip(site_names(len(shares)), shares, strict=True)}
 
     def run(self, cache: RunCache) -> Run:
-        cache.expect(self.every_job)
         combined = self._measured(cache, *self.model(cache))
         pooled = student = supervised = None
         if self.design.baselines:
@@ -158,11 +159,8 @@ class Federation:
         self, cache: RunCache, jobs: Sequence[Job] = (), choices: Choices | None = None
     ) -> tuple[Path, float]:
         """Of all the sites, or of `jobs`. One with `choices` of its own is not calibrated."""
-        jobs, options, files = jobs or self.jobs, asdict(choices or self.choices), []
-        with working(f"Sites, seed {self.seed}", len(jobs)) as advance:
-            for job in jobs:
-                files.append(cache.site_file(job))
-                advance(1)
+        jobs, options = jobs or self.jobs, asdict(choices or self.choices)
+        files = cache.site_files(jobs)
         rows = None if choices else self.design.calibration
         options["reject"] = None if choices else self.design.reject
         key = key_of([job.key for job in jobs], options, rows and rows.key)
@@ -177,28 +175,17 @@ class Federation:
         from oneshotfl.methods.student import supervised_task
         from oneshotfl.receiver.distillation import distill
 
-        model, epochs, recipe = (
-            self.model(cache)[0],
-            self.design.student_epochs,
-            self.design.student_recipe,
-        )
+        model, design = self.model(cache)[0], self.design
+        options: dict[str, Any] = {"epochs": design.student_epochs, "recipe": design.student_recipe}
 
         def make(path: Path) -> None:
             with self.receiver.on_its_own() as data:
-                distill(
-                    model,
-                    data,
-                    path,
-                    epochs=epochs,
-                    recipe=recipe,
-                    seed=self.seed,
-                    device=cache.device,
-                )
+                distill(model, data, path, seed=self.seed, device=cache.device, **options)
 
-        key = key_of(model.stem, self.receiver.key, self.seed, epochs, recipe)
+        key = key_of(model.stem, self.receiver.key, self.seed, options)
         path, seconds = cache.made("students", key, make)
         student = self._measured(cache, path, seconds)
-        if not self.design.supervised:
+        if not design.supervised:
             return student, None
         reference = Job("receiver", self.receiver, supervised_task(open_file(path)), self.seed)
         return student, self._of_one_site(cache, reference, Choices())
@@ -206,9 +193,8 @@ class Federation:
     def _measured(self, cache: RunCache, model: Path, seconds: float) -> Outcome:
         def work() -> Outcome:
             with self.test.on_its_own() as data:
-                return Outcome(
-                    evaluate(model, data, device=cache.device), model.stat().st_size, seconds
-                )
+                figures = evaluate(model, data, device=cache.device)
+            return Outcome(figures, model.stat().st_size, seconds)
 
         return cache.remembered(Outcome, key_of(model.stem, self.test.key), work)
 

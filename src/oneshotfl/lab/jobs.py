@@ -1,6 +1,5 @@
 """Rows for a simulated site, and its training."""
 
-import hashlib
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -80,7 +79,7 @@ class Outside:
     @classmethod
     def of(cls, source: Data, task: Task) -> "Outside":
         digests = b"".join(open_outside(source, task).row_digests())
-        return cls(source, hashlib.sha256(digests).hexdigest())
+        return cls(source, key_of(np.frombuffer(digests, np.uint8)))
 
 
 @dataclass(frozen=True)
@@ -174,6 +173,10 @@ class Trained:
     has_small_classes: bool
 
 
+def write_task(task: Task, path: Path) -> None:
+    path.write_text(tomli_w.dumps(task.model_dump(mode="json", exclude_none=True)), "utf-8")
+
+
 def train_site(
     data: Data,
     output: Path,
@@ -187,9 +190,7 @@ def train_site(
     """As `train` does it, from a real task file. No such file is sent, so small classes may be."""
     with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder:
         task_file, started = Path(folder, "task.toml"), time.perf_counter()
-        task_file.write_text(
-            tomli_w.dumps(task.model_dump(mode="json", exclude_none=True)), "utf-8"
-        )
+        write_task(task, task_file)
         options = Options(
             task_file,
             epsilon=task.epsilon,

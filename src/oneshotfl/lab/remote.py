@@ -1,12 +1,12 @@
 """Simulated sites on a cluster. Each gets its own rows as bytes, and gives its file back so."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 
 from oneshotfl.common.cluster import Cluster
+from oneshotfl.common.progress import working
 from oneshotfl.data import Data, sourced
 from oneshotfl.data.folders import walk
 from oneshotfl.data.source import DataSource
@@ -14,7 +14,6 @@ from oneshotfl.formats.task import Task
 from oneshotfl.lab.jobs import Job, Trained, train_site
 from oneshotfl.methods.plugins import Plugins
 from oneshotfl.site.training import Sender
-from oneshotfl.storage.output import replacing
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,8 @@ class _PackedData:
         for name, content in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
-        return (
-            replace(self.source, content=folder / self.source.content)
-            if self.files
-            else self.source
-        )
+        content = folder / self.source.content if self.files else self.source.content
+        return replace(self.source, content=content)
 
 
 def can_travel(job: Job) -> bool:
@@ -47,40 +43,22 @@ def can_travel(job: Job) -> bool:
     return len(job.share.pieces()) < 2
 
 
-class RemoteSites:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._plugins = cluster, cluster.shared(Plugins.registered())
-        self._waiting: dict[str, Job] = {}
-        self._started: dict[str, Callable[[], tuple[Trained, bytes]]] = {}
-        self._outsides: dict[str, object] = {}
+def train_at(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[tuple[Job, Trained, bytes]]:
+    """Each job with its file. Its rows are packed only when a worker is nearly free."""
+    plugins = cluster.shared(Plugins.registered())
+    sources = {job.outside.key: job.outside.source for job in jobs if job.outside}
+    outsides = {key: cluster.shared(_PackedData.of(source)) for key, source in sources.items()}
 
-    def expect(self, jobs: Iterable[Job]) -> None:
-        self._waiting |= {job.key: job for job in jobs if job.key not in self._started}
-
-    def train(self, job: Job, output: Path) -> Trained:
-        room = max(0, self._cluster.window - len(self._started))
-        for coming in [job, *islice(self._waiting.values(), room)]:
-            self._waiting.pop(coming.key, None)
-            if coming.key not in self._started:
-                self._started[coming.key] = self._start(coming)
-        trained, content = self._started.pop(job.key)()
-        with replacing(output) as stream:
-            stream.write(content)
-        return trained
-
-    def _start(self, job: Job) -> Callable[[], tuple[Trained, bytes]]:
-        if job.outside and job.outside.key not in self._outsides:
-            self._outsides[job.outside.key] = self._cluster.shared(
-                _PackedData.of(job.outside.source)
-            )
+    def arguments(job: Job) -> tuple[object, ...]:
         with tempfile.TemporaryDirectory(prefix="oneshotfl-") as folder:
-            rows = _PackedData.of(
-                job.share.pool.dataset.save_rows(job.share.rows, Path(folder, "rows"))
-            )
-        outside = job.outside and self._outsides[job.outside.key]
-        return self._cluster.submit(
-            _at_a_node, self._plugins, rows, outside, job.task, job.sender, job.fast
-        )
+            saved = job.share.pool.dataset.save_rows(job.share.rows, Path(folder, "rows"))
+            outside = job.outside and outsides[job.outside.key]
+            return plugins, _PackedData.of(saved), outside, job.task, job.sender, job.fast
+
+    with working("Sites on the cluster", len(jobs)) as advance:
+        for job, result in zip(jobs, cluster.map(_at_a_node, map(arguments, jobs)), strict=True):
+            yield job, *result
+            advance(1)
 
 
 def _at_a_node(

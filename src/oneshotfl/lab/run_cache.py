@@ -2,9 +2,11 @@
 run finds what it had done, runs that need the same file share it, and nothing stale is ever used.
 """
 
+import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +14,11 @@ from pydantic import TypeAdapter
 
 from oneshotfl.common.cluster import Cluster
 from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.progress import working
 from oneshotfl.formats.container import open_file
 from oneshotfl.lab.jobs import Job, Trained, train_site
-from oneshotfl.lab.remote import RemoteSites, can_travel
-from oneshotfl.storage.output import write_text
+from oneshotfl.lab.remote import can_travel, train_at
+from oneshotfl.storage.output import replacing, write_text
 
 Kept = TypeVar("Kept")
 
@@ -24,7 +27,7 @@ class RunCache:
     def __init__(self, folder: Path, device: str, cluster: Cluster | None = None) -> None:
         self.folder = folder
         self.device = device
-        self._remote = RemoteSites(cluster) if cluster else None
+        self._cluster = cluster
 
     def path(self, kind: str, key: str, suffix: str = ".safetensors") -> Path:
         return self.folder / kind / f"{key}{suffix}"
@@ -52,25 +55,33 @@ class RunCache:
         return path, seconds
 
     def trained(self, job: Job) -> Trained:
-        return self.remembered(Trained, job.key, lambda: self.train(job))
+        return self.remembered(Trained, job.key, lambda: self.train_here(job))
+
+    def site_files(self, jobs: Sequence[Job]) -> list[Path]:
+        """Any that is missing is trained first."""
+        self.expect(jobs)
+        paths = [self.path("sites", job.key) for job in jobs]
+        with working(f"Sites, seed {jobs[0].seed}", len(jobs)) as advance:
+            for job, path in zip(jobs, paths, strict=True):
+                self.trained(job)
+                if not _is_intact(path):
+                    self.train_here(job)
+                advance(1)
+        return paths
 
     def site_file(self, job: Job) -> Path:
-        self.trained(job)
-        path = self.path("sites", job.key)
-        if not _is_intact(path):
-            self.train(job)
-        return path
+        return self.site_files([job])[0]
 
     def expect(self, jobs: Iterable[Job]) -> None:
-        """On a cluster, these are trained ahead of being asked for."""
-        if self._remote is not None:
-            waiting = (job for job in jobs if not self._record(Trained, job.key).exists())
-            self._remote.expect(filter(can_travel, waiting))
-
-    def train(self, job: Job) -> Trained:
-        if self._remote is None or not can_travel(job):
-            return self.train_here(job)
-        return self._remote.train(job, self.path("sites", job.key))
+        """With a cluster, those that have no file yet are trained there now, side by side."""
+        if self._cluster is None:
+            return
+        distinct = {job.key: job for job in jobs if can_travel(job)}
+        missing = [job for key, job in distinct.items() if not _is_intact(self.path("sites", key))]
+        for job, trained, content in train_at(self._cluster, missing) if missing else ():
+            with replacing(self.path("sites", job.key)) as stream:
+                stream.write(content)
+            write_text(self._record(Trained, job.key), json.dumps(asdict(trained)))
 
     def train_here(self, job: Job, epoch_seconds: list[float] | None = None) -> Trained:
         output, outside = self.path("sites", job.key), job.outside.source if job.outside else None

@@ -13,6 +13,9 @@ from oneshotfl.common.wording import listing
 from oneshotfl.data import Data, Grouping
 from oneshotfl.data.groups import UNGROUPED
 from oneshotfl.data.overlap import warn_of_overlap
+from oneshotfl.diagnostics.class_means import ClassMeans
+from oneshotfl.diagnostics.sites import miscodings
+from oneshotfl.formats.container import open_file
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.comparison import compare
 from oneshotfl.lab.datasets import by_name
@@ -21,10 +24,12 @@ from oneshotfl.lab.helper import with_simulated_helpers
 from oneshotfl.lab.jobs import Outside
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.real_sites import Layout, SiteSources, new_rows
+from oneshotfl.lab.run_cache import RunCache
 from oneshotfl.lab.running import hardware, keep_results, run_cache, task_facts
 from oneshotfl.lab.simulation_page import simulation_page
-from oneshotfl.lab.site_figures import site_trials
+from oneshotfl.lab.site_trials import site_trials
 from oneshotfl.lab.summary import Simulation
+from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Choices
 from oneshotfl.report import Outputs
 from oneshotfl.scoring.calibration import checked_rate
@@ -108,10 +113,8 @@ def simulate(
             fast=fast,
             group=group,
         )
-        layout, choices = (
-            Layout.of(train, test, partition, transfers.input),
-            Choices(score, rule, normalise, teachers, priors, cap),
-        )
+        layout = Layout.of(train, test, partition, transfers.input)
+        choices = Choices(score, rule, normalise, teachers, priors, cap)
         calibrate, output = transfers.input(calibrate), transfers.output(output, is_folder=True)
         inputs = *layout.inputs, options.task, options.outside, calibrate
         outputs = Outputs.checked(transfers.output(report), transfers.output(csv), *inputs)
@@ -124,9 +127,10 @@ def simulate(
         design = replace(design, reject=checked_rate(reject), leave_one_out=leave_one_out)
 
         def run(own: Options, choices: Choices) -> Simulation:
+            is_helped = helper and (own is options or family_of(own.method).sends_sums)
             with each_warning_once():
                 federations = _federations(
-                    layout, own, replace(design, choices=choices), seeds, calibrate, helper
+                    layout, own, replace(design, choices=choices), seeds, calibrate, is_helped
                 )
             return _simulated(federations, own, output, ray)
 
@@ -192,6 +196,10 @@ def _simulated(
     with run_cache(output, key, options.device, ray) as cache:
         cache.expect(job for federation in federations for job in federation.every_job)
         results = [(one.run(cache), list(site_trials(one, cache))) for one in federations]
+        faults = _miscodings(federations[0], cache)
+    with each_warning_once():
+        for message in faults:
+            warn(message)
     has_small_classes = any(site.has_small_classes for run, _ in results for site in run.sites)
     if has_small_classes and not options.allow_small_classes:
         warn(
@@ -200,6 +208,15 @@ def _simulated(
         )
     facts = _facts(federations) | {"Hardware": hardware(options.device, ray)}
     return Simulation.of(design.task.method or "", design.partition, results, facts)
+
+
+def _miscodings(federation: Federation, cache: RunCache) -> list[str]:
+    """What `combine` would say of real sites, once for all the runs. Masks would hide it."""
+    task, jobs = federation.task, federation.jobs
+    if not (federation.real and jobs[1:] and family_of(task.method).sends_sums) or task.helpers:
+        return []
+    classes = open_file(federation.model(cache)[0]).card.classes
+    return miscodings(ClassMeans.of(list(map(open_file, cache.site_files(jobs))), classes), classes)
 
 
 def _facts(federations: list[Federation]) -> dict[str, str]:

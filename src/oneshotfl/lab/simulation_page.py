@@ -102,10 +102,8 @@ def _summary(result: Simulation) -> Table:
     for name in result.runs[0].outcomes:
         outcomes = [run.outcomes[name] for run in result.runs]
         accuracy = getattr(result, name, Spread(result.accuracy, result.accuracy_deviation))
-        sent, seconds = (
-            size(result.bytes_sent) * (name == "combined"),
-            mean((o.seconds for o in outcomes), ".1f"),
-        )
+        sent = size(result.bytes_sent) if name == "combined" else ""
+        seconds = mean((own.seconds for own in outcomes), ".1f")
         loss = mean((own.evaluation.log_loss for own in outcomes), ".3f")
         area = mean((own.evaluation.roc_auc for own in outcomes), ".2f")
         rows.append((_MODELS[name], accuracy.as_percent(), loss, area, sent, f"{seconds} s"))
@@ -125,14 +123,10 @@ def _constant(figures: Evaluation) -> tuple[float, float]:
 
 def run_blocks(run: Run) -> list[Block]:
     figures = run.combined.evaluation
+    models = {name: own.evaluation for name, own in run.outcomes.items()}
     bars = [
-        Bar(
-            _MODELS[name],
-            own.evaluation.accuracy,
-            own.evaluation.accuracy_interval,
-            name == "combined",
-        )
-        for name, own in run.outcomes.items()
+        Bar(_MODELS[name], own.accuracy, own.accuracy_interval, is_main=name == "combined")
+        for name, own in models.items()
     ]
     return [
         Bars("Accuracy", bars, f"With 95% intervals, from {counted(figures.rows, 'test row')}."),

@@ -2,12 +2,12 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from oneshotfl.common.wording import percent
-from oneshotfl.evaluation.figures import interval_columns
+from oneshotfl.evaluation.figures import interval_columns, mean
 from oneshotfl.lab.federation import Run
 from oneshotfl.lab.site_figures import Performance, SiteFigures, SiteTrial, performances
 
@@ -61,10 +61,11 @@ class Simulation:
         results: Sequence[tuple[Run, list[SiteTrial]]],
         facts: dict[str, str],
     ) -> "Simulation":
-        runs, trials = [_with_alone(*result) for result in results], defaultdict(list)
-        for trial in (trial for _, own in results for trial in own):
-            trials[trial.name].append(trial)
-        by_site = list(map(SiteFigures.of, trials.values()))
+        runs = [_with_trials(*result) for result in results]
+        trials = [trial for _, own in results for trial in own]
+        by_name = defaultdict(list)
+        for trial in trials:
+            by_name[trial.name].append(trial)
         by_seed: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         for run in runs:
             figures = {name: own.evaluation.accuracy for name, own in run.outcomes.items()}
@@ -89,50 +90,47 @@ class Simulation:
             supervised=spreads.get("supervised"),
             facts=facts,
             runs=runs,
-            by_site=by_site,
-            all_sites=performances(
-                [t for own in trials.values() for t in own if "alone" in t.scores]
-            ),
+            by_site=list(map(SiteFigures.of, by_name.values())),
+            all_sites=performances([trial for trial in trials if "alone" in trial.losses]),
         )
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def records(self) -> list[dict[str, object]]:
-        """CSV rows: each run's models and sites, with the site's figures over all the runs."""
-        records: list[dict[str, object]] = []
-        for run in self.runs:
-            start = {"method": self.method, "partition": self.partition, "seed": run.seed}
-            rows = [
-                (n, o.evaluation.accuracy, o.bytes or None, o.seconds)
-                for n, o in run.outcomes.items()
-            ]
-            records += [start | _record(*row, run.fold) for row in rows]
-            costs = {
-                site.name: (site.accuracy_alone, site.bytes, site.seconds) for site in run.sites
-            }
-            sites = {site.name: _columns(site) for site in self.by_site}
-            for name in costs | sites:
-                own = _record(name, *costs.get(name, (None,) * 3), run.fold)
-                records.append(start | own | sites.get(name, {}))
-        return records
+        """A CSV row for each run's models and sites. Columns MODEL:FIGURE are over all the runs."""
+        overall = {site.name: _own_columns(site) for site in self.by_site}
+        return [
+            {"method": self.method, "partition": self.partition, "seed": run.seed, "model": name}
+            | columns
+            | overall.get(name, {})
+            for run in self.runs
+            for name, columns in _run_columns(run)
+        ]
 
 
-def _record(*values: object) -> dict[str, object]:
-    return dict(zip(("model", "accuracy", "bytes_sent", "seconds", "fold"), values, strict=True))
+def _run_columns(run: Run) -> Iterator[tuple[str, dict[str, object]]]:
+    def columns(accuracy: float | None, sent: int | None, seconds: float | None) -> dict[str, Any]:
+        return {"accuracy": accuracy, "bytes_sent": sent, "seconds": seconds, "fold": run.fold}
+
+    for name, own in run.outcomes.items():
+        yield name, columns(own.evaluation.accuracy, own.bytes or None, own.seconds)
+    sites = {own.name: columns(own.accuracy_alone, own.bytes, own.seconds) for own in run.sites}
+    for site in run.by_site:  # one may test without having trained
+        figures = {name: value for name, value in vars(site).items() if name not in ("name", "own")}
+        sites[site.name] = sites.get(site.name, columns(None, None, None)) | figures
+    yield from sites.items()
 
 
-def _columns(site: SiteFigures) -> dict[str, object]:
-    columns = {name: value for name, value in vars(site).items() if name not in ("name", "own")}
-    for model, own in site.own.items():
-        figures = interval_columns(own, "log_loss", "gain", "roc_auc", "accuracy")
-        columns |= {f"{model}:{name}": value for name, value in figures.items()}
-    return columns
-
-
-def _with_alone(run: Run, trials: list[SiteTrial]) -> Run:
-    key = "alone", "everyone"
-    alone = {
-        trial.name: float(trial.is_right[key].mean()) for trial in trials if key in trial.is_right
+def _own_columns(site: SiteFigures) -> dict[str, object]:
+    return {
+        f"{model}:{name}": value
+        for model, own in site.own.items()
+        for name, value in interval_columns(own, "log_loss", "gain", "roc_auc", "accuracy").items()
     }
-    return replace(run, sites=[replace(s, accuracy_alone=alone.get(s.name)) for s in run.sites])
+
+
+def _with_trials(run: Run, trials: list[SiteTrial]) -> Run:
+    alone = {one.name: mean(one.is_right["alone"]) for one in trials if "alone" in one.is_right}
+    sites = [replace(site, accuracy_alone=alone.get(site.name)) for site in run.sites]
+    return replace(run, sites=sites, by_site=[SiteFigures.of([trial]) for trial in trials])
