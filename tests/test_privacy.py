@@ -180,6 +180,7 @@ def test_a_class_that_the_list_lacks_is_refused_at_every_level(options):
         oneshotfl.train(vectors(60, 6), "site", task=write_task(LISTED), **options)
 
 
+@may_warn("is not UTF-8, and was read as")
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
@@ -321,10 +322,11 @@ def test_terms_that_mean_nothing_are_refused(options):
         oneshotfl.train(vectors(), "site", **options)
 
 
-def test_a_private_voter_sends_one_table_and_joins_plain_ones(federation, digits):
+def test_a_private_voter_sends_only_the_tables_of_its_vote_and_joins_plain_ones(federation, digits):
     file = oneshotfl.train(digits.train(5), "site", method="fedadav", epochs=1, epsilon=8)
     assert [name for name in safetensors.numpy.load_file(file.path) if "table" in name] == [
-        "table.rotation"
+        "table.rotation",
+        "table.weighted",
     ]
     assert len(oneshotfl.combine([*federation("fedadav").files, file], "model").classes) == 6
     with pytest.raises(OneShotError, match="table only of the score rotation"):

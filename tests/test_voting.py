@@ -74,8 +74,10 @@ def fedadav_site(name, known, *, rows=1, rotates=True, **settings):
         card["details"]["recipe"].update(settings.get("stored", {}))
         if not rotates:
             card["details"].update(rotation_kept=False, bar=None)
-            for table in [key for key in tensors if key.startswith("table.") and "rot" in key]:
-                del tensors[table]
+            for name in ("rotpred", "rotation", "msp-rotation", "weighted"):
+                tensors.pop(f"table.{name}", None)
+        if "stored" in settings:
+            tensors.pop("table.weighted", None)
 
     task = write_task(f"classes = []\n[recipe]\nrotation_check = 9\n{settings.get('recipe', '')}")
     options = {"method": "fedadav", "epochs": 1, "exact": True, "preset": settings.get("preset")}
@@ -113,7 +115,7 @@ def test_holders_of_a_class_weigh_by_the_root_of_their_rows():
 
 def test_familiarity_takes_both_the_unknown_output_and_the_rotation_loss():
     model = oneshotfl.combine(fedadav_site("a", 0.8), "model")
-    assert oneshotfl.predict(model, noise(1)).familiarity[0] == pytest.approx(0.8 - log(4))
+    assert oneshotfl.predict(model, noise(1)).familiarity[0] == pytest.approx(0.8 / 4)
 
 
 def test_train_says_when_a_site_drops_rotation():

@@ -107,7 +107,9 @@ class Voting(Family):
             tables: Shapes = {f"table.{name}": (TABLE_SIZE,) for name in voter.tables()}
             return tables | _network_shapes(file, voter, file.card.classes, NETWORK_PREFIX)
         members, sources = file.details(Ensemble).members, file.card.sources
-        if len(members) != len(sources) or any(m.score not in m.voter.scores() for m in members):
+        if len(members) != len(sources) or any(
+            m.score not in [*m.voter.scores(), *[WEIGHTED] * m.voter.rotation_kept] for m in members
+        ):
             raise file.refusal("its voters do not match its sites")
         shapes: Shapes = {}
         for index, (member, source) in enumerate(zip(members, sources, strict=True)):
@@ -188,7 +190,9 @@ def _member(
         member = Member(
             voter=voter, score=familiarity, bar=None, mean=0, deviation=1, shares=shares
         )
-        return member, tables[familiarity].floors() if familiarity in tables else None
+        # A file that was trained for another rule has this score at most, which is a lower bound.
+        known = tables.get(familiarity) or tables.get("msp-rotation")
+        return member, None if known is None else known.floors().clip(min=0)
     if not {gate, familiarity} <= tables.keys():
         raise OneShotError(
             file.path,

@@ -150,12 +150,11 @@ class VotingScorer(NetworkScorer):
         requested = _grouped(ungated * (self.places < self.classes), self.owners, len(sites))
         is_sure = requested >= _LEAST_CLAIM * whole.where(self.is_gate_alone, 1)
         claims = torch.stack([site.passes for site in sites], 1) & is_sure
-        familiarities = requested
+        familiarities, share = requested, (requested + _TINY) / (whole + _TINY)
         if self.ensemble.rule == WEIGHTED:
-            familiarities = scores - (whole - requested)
+            familiarities = scores * share
         elif self.ensemble.rule != "confidence":
             standardised = [m.standardised(s.score) for m, s in zip(members, sites, strict=True)]
-            share = (requested + _TINY) / (whole + _TINY)
             familiarities = torch.stack(standardised, 1) + _UNREQUESTED * share.log()
         return Scores(
             probabilities=shares / shares.sum(1, keepdim=True),

@@ -82,7 +82,7 @@ class Score:
     needs_unknown: bool = False
     needs_rotation: bool = False
     on_request: bool = False
-    """Only a recipe that names it gives it, since the first release's files have no table of it."""
+    """Only a recipe that names it gives it, since earlier releases' files have no table of it."""
     without_rotation: str | None = None
     """What gates a site that dropped rotation. None lets it always vote."""
     most_rotation_loss: float | None = None
@@ -120,6 +120,14 @@ SCORES = {
         needs_rotation=True,
         most_rotation_loss=_MOST_BITS * math.log(2),
         edges=_BELOW_ONE,
+    ),
+    # The site's weight under that rule. A difference, as above, would let a known picture whose
+    # rotation is unclear fall far below one that the network calls unknown.
+    WEIGHTED: Score(
+        lambda seen: seen.class_probabilities.sum(1) * (-seen.rotation_loss).exp(),
+        needs_rotation=True,
+        on_request=True,
+        edges=_PROBABILITIES,
     ),
     "authors": Score(
         _authors_gate, needs_rotation=True, on_request=True, least_threshold=-2, edges=_BELOW_ONE

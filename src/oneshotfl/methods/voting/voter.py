@@ -75,7 +75,7 @@ class Voter(Record):
 
     def tables(self) -> list[str]:
         """The scores whose tables the site's file holds."""
-        return list(self.only_tables or self.scores())
+        return list(self.only_tables or dict.fromkeys([*self.scores(), *self.own_tables()]))
 
     def own_tables(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.tables_read(self.recipe.score, self.recipe.rule)))
@@ -84,7 +84,7 @@ class Voter(Record):
         """For the gate, and for the expected familiarity."""
         gate = self.gating_score(score) or "msp"
         if rule == WEIGHTED and self.rotation_kept:
-            return gate, "msp-rotation"
+            return gate, WEIGHTED
         if rule not in ("confidence", WEIGHTED):
             return gate, gate
         return gate, "known" if self.recipe.has_unknown else "msp"
