@@ -120,7 +120,7 @@ def more_masked_sites(sites: int, folder: Path, features: int) -> None:
 
     with mock.patch.dict(os.environ, ONESHOTFL_STATE=str(folder / "state")):
         for name, small in works("small").items():
-            grow(name, [small, works("large")[name]], is_flat=name != "combine")
+            grow(name, [small, works("large")[name]], is_flat=True)
 
 
 if __name__ == "__main__":
