@@ -181,6 +181,13 @@ def test_labels_that_look_missing_are_named(labels, blank):
     assert f'--without "{blank}"' in said
 
 
+@pytest.mark.parametrize("title", ["PTID", "eid", "subjid"])
+def test_a_title_by_which_people_are_grouped_is_never_an_input(title):
+    task, _ = proposed(patients().assign(**{title: np.arange(ROWS) // 8}))
+    assert title not in task.table.columns
+    assert len(opened("table.csv", task).named_people()) == ROWS // 8
+
+
 def test_a_record_over_several_rows_is_named_even_where_rows_may_be_skipped():
     frame = patients().assign(record_id=range(ROWS))
     parts = frame[["record_id", "age", "label"]], frame[["record_id", "marker"]]

@@ -19,10 +19,9 @@ from tables import HEADER, ROWS, TASK, contents, opened, saved, text_of
 
 from oneshotfl import OneShotError, OneShotWarning
 from oneshotfl.data.source import Spelling
-from oneshotfl.data.tables.cells import Cells
+from oneshotfl.data.tables.cells import Cells, number_readings
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import read_sheet
-from oneshotfl.data.tables.numbers import number_readings
 from oneshotfl.formats.task import Task
 
 CLEAN = text_of()
@@ -128,7 +127,7 @@ GUESSED = "is not UTF-8, and was read as"
 
 @may_warn(GUESSED)
 @pytest.mark.parametrize(
-    ("word", "encoding"), [("Łódź", "cp1250"), ("Αθήνα", "cp1253"), ("東京", "cp932")]
+    ("word", "encoding"), [("Łódź", "cp1250"), ("חיפה", "cp1255"), ("東京", "cp932")]
 )
 @pytest.mark.parametrize("role", ["column", "value", "class"])
 def test_a_wrong_guess_shows_as_a_name_that_the_task_lacks(word, encoding, role):
@@ -144,7 +143,13 @@ def test_a_wrong_guess_shows_as_a_name_that_the_task_lacks(word, encoding, role)
 @may_warn(GUESSED)
 @pytest.mark.parametrize(
     ("label", "encoding", "rows"),
-    [("crème", "cp1252", 1), ("£5", "cp1252", 1), ("Москва", "cp1251", 100)],
+    [
+        ("crème", "cp1252", 1),
+        ("£5", "cp1252", 1),
+        ("Москва", "cp1251", 100),
+        ("γυναίκα", "cp1253", 100),
+        ("kadın", "cp1254", 100),
+    ],
 )
 def test_one_word_among_much_ascii_is_read_rightly(label, encoding, rows):
     table = saved("v,label\n" + "1.5,ok\n" * 300 + f"2,{label}\n" * rows, encoding=encoding)

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from bisect import bisect_right
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator, model_serializer, model_validator
 
@@ -16,7 +16,6 @@ from oneshotfl.common.validation import Name, Record
 TEXT_BUCKETS = 4096
 UNLISTED_BITS = 16
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:[.,]0{1,2})?")
-
 _MOST_CODES = 100
 
 Figure = Annotated[float, Field(strict=True)]
@@ -73,6 +72,7 @@ class _Declared(Record):
 
 
 class Number(_Declared):
+    width: ClassVar[int] = 2
     type: Literal["number"] = "number"
     centre: Figure
     scale: Scale
@@ -87,21 +87,14 @@ class Number(_Declared):
             raise ValueError("its levels must differ by about its scale")
         return self
 
-    @property
-    def width(self) -> int:
-        return 2
-
 
 class Date(_Declared):
+    width: ClassVar[int] = 8
     type: Literal["date"] = "date"
     centre: datetime.date
     scale: Scale
     """In days."""
     range: tuple[datetime.date, datetime.date] | None = None
-
-    @property
-    def width(self) -> int:
-        return 8
 
 
 class Category(_Declared):

@@ -43,7 +43,7 @@ colluding = {colluding}
 # Check each key with its site, by another channel than the one that brought this file.
 {keys}
 """
-_PRESETS = "default is short; paper is as published. Voting also has authors, monoclass remedied."
+_PRESETS = "default is the best that we know; paper is as published. Voting also has authors."
 _RECIPE = """
 [recipe]
 # Changes to the method's recipe, for every site.

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import class_key, is_name
@@ -23,16 +24,19 @@ from oneshotfl.data.tables.decoding import NAME_ENCODING
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import read_sheet
 from oneshotfl.data.tables.findings import LEAST_LISTED, findings, warn_of_misfits
-from oneshotfl.data.tables.grouping import groups_in
-from oneshotfl.data.tables.identifiers import columns_for, identifier_in
+from oneshotfl.data.tables.identifiers import columns_for, groups_in, identifier_in, likely_columns
 from oneshotfl.data.tables.outcomes import cut_labels
-from oneshotfl.data.tables.people import likely_columns
 from oneshotfl.data.tables.preparation import prepared_batches
-from oneshotfl.data.tables.sheet import LABEL_NAMES, Sheet
+from oneshotfl.data.tables.sheet import (
+    LABEL_NAMES,
+    TOTALS_NOTE,
+    Sheet,
+    is_summary,
+    rows_before_totals,
+)
 from oneshotfl.data.tables.site_map import map_of, mapped
-from oneshotfl.data.tables.totals import LEFT_OUT, is_summary, rows_before_totals
 from oneshotfl.data.tables.values import Values, present, read_values
-from oneshotfl.formats.columns import Category, Date, Number, Table
+from oneshotfl.formats.columns import Category, Column, Date, Table
 from oneshotfl.formats.task import Task
 
 
@@ -72,7 +76,11 @@ def tidied(source: DataSource, sheet: Sheet, table: Table) -> Sheet:
 
 
 def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) -> Dataset:
-    table, saved = _table_of(task, sheet), sheet
+    table, saved = task.table, sheet
+    if table is None:
+        cause = f"is a table, and the task or model is for {task.form}"
+        remedy = "Give data of that form or, if it lists pictures, its folder"
+        raise OneShotError(sheet.name, cause, remedy)
     if not len(sheet):
         raise OneShotError(sheet.name, "has a header, but no rows", "Give a table with rows")
     sheet = tidied(source, saved, table)
@@ -89,10 +97,12 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
         _refuse_wrong_encoding(sheet, map(class_key, task.classes), map(class_key, names))
     for name, column in table.columns.items():
         _refuse_wrong_encoding(sheet, getattr(column, "values", ()), values[name])
-    totals = _totals_among(faults, saved) if source.path else []
+    # Subtotals would only be refused. But where most rows look like totals, they are data.
+    totals = [row for row in sorted(faults) if is_summary([own[row] for own in saved.columns])]
+    totals = totals if source.path and len(totals) < len(saved) / 2 else []
     is_used[totals] = False
     if places := [saved.place(row) for row in (*totals, *range(len(sheet), len(saved)))]:
-        warn(f"{sheet.name}: {LEFT_OUT.format(listing(places, 3))}")
+        warn(f"{sheet.name}: {TOTALS_NOTE.format(listing(places, 3))}")
     causes = [faults[row] for row in sorted(faults) if is_used[row]]
     skipped = source.settle(sheet.name, causes, "row", int(is_used.sum()))
     is_used[list(faults)] = False
@@ -111,15 +121,22 @@ def from_sheet(source: DataSource, sheet: Sheet, task: Task, *, labelled: bool) 
     def write(chosen: Indices, own: Labels, path: Path) -> Path:
         path = path.with_name(f"{path.name}.csv")
         if table.columns:
+            columns = {n: _spelled(values[n][chosen], of) for n, of in table.columns.items()}
+            columns[table.label or "label"] = [own.classes[index] for index in own.indices]
             groups = columns_for(own.groups, (people := named_people()) and people.at(chosen))
-            _write_values(path, table, {n: of[chosen] for n, of in values.items()}, own, groups)
+            rows = zip(*columns.values(), *groups.values(), strict=True)
+            write_rows(path, [*columns, *groups], rows)
         else:
-            _write_cells(path, saved, kept[chosen], _own_label(saved, sheet, label), own.groups)
+            place = None if sheet.given_labels else sheet.label_place(label)
+            _write_cells(path, saved, kept[chosen], place, own.groups)
         return path
 
+    ids = range(len(sheet)) if is_used.all() else list(map(str, kept.tolist()))
+    if source.id_column is not None:
+        ids = sheet.column(source.id_column, "Name another with --id")[kept].texts()
     return Dataset(
         sheet.name,
-        _ids(sheet, source.id_column, kept),
+        ids,
         partial(prepared_batches, values, table),
         write,
         labels,
@@ -205,82 +222,33 @@ def _refuse_wrong_encoding(sheet: Sheet, listed: Iterable[str], held: Iterable[A
             raise OneShotError(sheet.name, f"{cause} '{meant:.40}'", NAME_ENCODING)
 
 
-def _totals_among(faulty: Collection[int], sheet: Sheet) -> list[int]:
-    """Such as subtotals, which would only be refused. Where most rows look so, they are data."""
-    totals = [row for row in sorted(faulty) if is_summary([own[row] for own in sheet.columns])]
-    return totals if len(totals) < len(sheet) / 2 else []
-
-
-def _own_label(saved: Sheet, sheet: Sheet, label: str | None) -> str | None:
-    return None if sheet.given_labels else saved.header[sheet.label_place(label)]
-
-
-def _table_of(task: Task, sheet: Sheet) -> Table:
-    if task.table is None:
-        raise OneShotError(
-            sheet.name,
-            f"is a table, and the task or model is for {task.form}",
-            "Give data of that form or, if it lists pictures, its folder",
-        )
-    return task.table
-
-
-def _ids(sheet: Sheet, column: str | None, kept: Indices) -> Sequence[str] | range:
-    if column is not None:
-        return sheet.column(column, "Name another with --id")[kept].texts()
-    return range(len(sheet)) if len(kept) == len(sheet) else list(map(str, kept.tolist()))
-
-
-def _write_values(
-    path: Path,
-    table: Table,
-    values: Mapping[str, Values],
-    labels: Labels,
-    groups: dict[str, list[str]],
-) -> None:
+def _spelled(values: Values, column: Column) -> list[str]:
     """In spellings that have one meaning, since a few rows may not tell their convention."""
-
-    def spelled(value: Any, column: object) -> str:
-        if not isinstance(column, Number | Date):
-            return str(value)
-        if math.isnan(value):
-            return ""
-        return repr(value) if isinstance(column, Number) else moment_of(value).isoformat()
-
-    columns = [
-        [spelled(v, of) for v in values[name].tolist()] for name, of in table.columns.items()
-    ]
-    names = [labels.classes[index] for index in labels.indices]
-    header = [*table.columns, table.label or "label"]
-    write_rows(path, [*header, *groups], zip(*columns, names, *groups.values(), strict=True))
-
-
-def _in_full(cell: Cell) -> str:
-    """`text_of` shortens a number that float32 can hold."""
-    text = text_of(cell)
-    return repr(cell) if isinstance(cell, float) and float(text) != cell else text
-
-
-def _has_bare_codes(cells: Cells) -> bool:
-    """Then it holds measurements, of which only a few have a label."""
-    kinds = set(map(type, cells.distinct[0]))
-    return Coded in kinds and not kinds.isdisjoint((int, float))
-
-
-def _as_code(cell: Cell) -> str:
-    return _in_full(cell.code if isinstance(cell, Coded) else cell)
+    if isinstance(column, Date):
+        return ["" if math.isnan(days) else moment_of(days).isoformat() for days in values.tolist()]
+    return ["" if value != value else str(value) for value in values.tolist()]
 
 
 def _write_cells(
-    path: Path, sheet: Sheet, rows: Indices, label: str | None, groups: Groups | None
+    path: Path, sheet: Sheet, rows: Indices, label: int | None, groups: Groups | None
 ) -> None:
-    header, columns = sheet.header, sheet.columns
-    if sheet.given_labels:
-        header, columns = [*header, "label"], [*columns, Cells.of(sheet.given_labels)]
-    # A label keeps the name that it has here.
-    spellings = [_as_code if _has_bare_codes(cells) else _in_full for cells in columns]
-    spellings[-1 if sheet.given_labels else sheet.label_place(label)] = text_of
-    texts = [own[rows].mapped(spell) for spell, own in zip(spellings, columns, strict=True)]
+    """As they were saved. `label` is the place of the labels, unless they were given apart."""
+    header, texts = list(sheet.header), [_as_saved(cells, rows) for cells in sheet.columns]
+    if label is None:
+        header, texts = [*header, "label"], [*texts, sheet.labels(None).mapped(text_of)[rows]]
+    else:  # a label keeps the name that it has here
+        texts[label] = sheet.columns[label].mapped(text_of)[rows]
     if groups and not groups.is_inferred and not sheet.has(groups.setting):
         header, texts = [*header, groups.setting], [*texts, groups.names[groups.indices]]
     write_rows(path, header, zip(*texts, strict=True), sheet.separator or ",")
+
+
+def _as_saved(cells: Cells, rows: Indices) -> NDArray[np.object_]:
+    """Where only some numbers have a label, they are measurements, and all stay numbers."""
+    has_numbers = any(type(cell) in (int, float) for cell in cells.distinct[0])
+
+    def in_full(cell: Cell) -> str:  # `text_of` shortens a number that float32 can hold
+        text = text_of(cell := cell.code if has_numbers and isinstance(cell, Coded) else cell)
+        return repr(cell) if isinstance(cell, float) and float(text) != cell else text
+
+    return cells[rows].mapped(in_full)

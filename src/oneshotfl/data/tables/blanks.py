@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oneshotfl.data.tables.cells import LETTERED, text_of
+from oneshotfl.data.tables.cells import ANY, LETTERED, number_readings, text_of
 from oneshotfl.data.tables.dates import date_readings, days_of, moment_of
-from oneshotfl.data.tables.numbers import ANY, number_readings
 from oneshotfl.formats.columns import Column, Date, Number, category_key
 
 _NINES = [10.0**digits - 1 for digits in range(2, 10)] + [99.9, 99.99, 999.9, 999.99, 9999.9]

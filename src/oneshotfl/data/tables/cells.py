@@ -1,4 +1,4 @@
-"""A cell, which is text or a typed value, and a column of them.
+"""A cell, which is text or a typed value, the number that it may hold, and a column of cells.
 
 Python is slow for each cell, so a column does its work in NumPy or once for each distinct cell.
 """
@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, overload
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from oneshotfl.common.arrays import Floats
 from oneshotfl.common.names import unguarded
+from oneshotfl.data.dataset import Indices
 
-Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
@@ -59,6 +60,19 @@ _POWERS = np.array([float(10**power) for power in range(_MOST_DIGITS + 1)])
 _FEW = 32
 """Comparing with so many values is quicker than searching among them."""
 _ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")
+
+Readings = dict[str, float]
+"""What a cell means under each convention that fits it. Under `ANY`, what it means under all."""
+
+ANY = "any"
+_CONVENTIONS = {
+    name: re.compile(
+        rf"(?P<whole>[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{grouping}'’ ][0-9]{{3}})+))"
+        rf"(?:[{mark}](?P<fraction>[0-9]*))?(?P<exponent>(?:[eE][+-]?[0-9]+)?)(?P<percent> ?%)?"
+    )
+    for name, mark, grouping in (("point", ".", ","), ("comma", ",", "."))
+}
+_LIMIT = re.compile(r"\s*(?:[<>＜＞]=?|[≤≥≦≧⩽⩾])")
 
 
 def cell_of(value: object) -> Cell:
@@ -110,6 +124,34 @@ def is_no_quantity(cell: Cell) -> bool:
     """In a category, "none" and "unknown" are answers. Among numbers and dates they are blanks."""
     is_sign = isinstance(cell, str) and cell.strip().lower() in _NO_QUANTITY
     return cell is None or is_sign or is_no_answer(cell)
+
+
+def is_limit(cell: Cell) -> bool:
+    """As a laboratory writes what lies beyond its reach: <0.5."""
+    return isinstance(cell, str) and _LIMIT.match(cell) is not None
+
+
+def number_readings(cell: Cell) -> Readings:
+    """A number as people write it. A limit is read as the number after its sign."""
+    if isinstance(cell, Coded):
+        return number_readings(cell.code)
+    if not isinstance(cell, str):
+        return {ANY: float(cell)} if isinstance(cell, int | float) and abs(cell) < 1e300 else {}
+    text = (cell[sign.end() :] if (sign := _LIMIT.match(cell)) else cell).strip()
+    if not text.isascii():  # NFKC would make 10² into 102
+        plain = (c if c.isdigit() and not c.isdecimal() else normalize("NFKC", c) for c in text)
+        text = re.sub("[−–]", "-", "".join(plain))
+    if text.lower() in ("true", "false"):
+        return {ANY: float(text.lower() == "true")}
+    readings = {}
+    for name, pattern in _CONVENTIONS.items():
+        if (parts := pattern.fullmatch(text)) and (parts["whole"].strip("+-") or parts["fraction"]):
+            whole = re.sub("[^0-9+-]", "", parts["whole"])
+            value = float(f"{whole}.{parts['fraction'] or ''}{parts['exponent']}")
+            if math.isfinite(value):
+                readings[name] = value / 100 if parts["percent"] else value
+    is_same = len(readings) == 2 and readings["point"] == readings["comma"]
+    return {ANY: readings["point"]} if is_same else readings
 
 
 def from_csv(field: bytes) -> str:

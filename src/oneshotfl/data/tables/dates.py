@@ -7,8 +7,7 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import cache
 
-from oneshotfl.data.tables.cells import Cell, text_of
-from oneshotfl.data.tables.numbers import ANY, Readings
+from oneshotfl.data.tables.cells import ANY, Cell, Readings, text_of
 
 _EPOCH = datetime(1970, 1, 1)
 _NUMERIC = re.compile(r"([0-9]{1,4})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{1,4})\.?(?:[T, ]+(\d.*))?")

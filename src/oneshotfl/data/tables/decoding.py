@@ -20,8 +20,12 @@ from oneshotfl.data.source import Spelling
 
 PACKED = (".gz", ".bz2", ".xz", ".zip")
 NAME_ENCODING = "Save it as UTF-8, or name its encoding, as in --read encoding=cp1250"
-_OFFERED = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251")
-"""Offered more, the detector misreads tables that are mostly ASCII: it makes £5 into Ł5."""
+_OFFERED = "utf-8 utf-16 utf-16-le utf-16-be utf-32 cp1251 cp1252 cp1253 cp1254"
+"""Any other Windows code page spoils Western tables that are mostly ASCII.
+
+Offered the Central European one, the detector makes £5 into Ł5. Offered an East Asian one, it
+makes the öß of a German header into an ideograph.
+"""
 _CHUNK = 2**22
 
 
@@ -54,7 +58,7 @@ def _encoding_of(content: bytes) -> str:
     import chardet  # it is slow to load, and most files are UTF-8
 
     found = chardet.detect(
-        content, max_bytes=len(content) + 1, include_encodings=_OFFERED, compat_names=False
+        content, max_bytes=len(content) + 1, include_encodings=_OFFERED.split(), compat_names=False
     )
     return found["encoding"] or "utf-8"
 

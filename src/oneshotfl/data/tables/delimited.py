@@ -16,15 +16,16 @@ from numpy.typing import NDArray
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.limits import MOST_COLUMNS, within
 from oneshotfl.common.names import guarded, unguarded
+from oneshotfl.data.dataset import Indices
 from oneshotfl.data.source import Spelling
-from oneshotfl.data.tables.cells import Cells, Indices, from_csv, unescaped
+from oneshotfl.data.tables.cells import Cells, from_csv, unescaped
 from oneshotfl.data.tables.sheet import (
     TOP_ROWS,
+    Grid,
     Row,
-    RowGrid,
     Sheet,
     find_header,
-    gathered,
+    sheet_of_grid,
     width_of,
 )
 from oneshotfl.storage.output import write_text
@@ -59,12 +60,12 @@ def sheet_of_text(
         text = re.sub(r'\\"(?=[^\r\n]*")', '""', text)
     is_plain = most_rows is None and separator != _SPACE and (is_quoted or '"' not in text)
     if is_plain and (grid := _ByteGrid(text.encode(), ord(separator))).is_standard:
-        return gathered(name, grid, sought, separator, spelling)
+        return sheet_of_grid(name, grid, sought, separator, spelling)
     rows = islice(_rows(name, text, separator, strict=True, is_quoted=is_quoted), most_rows)
-    return gathered(name, RowGrid(name, rows), sought, separator, spelling)
+    return sheet_of_grid(name, Grid(name, rows), sought, separator, spelling)
 
 
-class _ByteGrid:
+class _ByteGrid(Grid):
     """A file that keeps to RFC 4180, divided by NumPy many times faster than by the csv module.
 
     It works through the file a block at a time, so that its arrays stay in the processor's cache.
@@ -162,16 +163,16 @@ def _top(text: str, separator: str, is_quoted: bool) -> list[Row]:
 
 def _separator(text: str, sought: Sequence[str], is_quoted: bool) -> str:
     """`csv.Sniffer` finds none where a title has a comma, and cannot tell a single column."""
-    merit = cache(lambda mark: _merit(_top(text, mark, is_quoted), sought))
-    merits = {m: merit(m if m in text else _NO_SEPARATOR) for m in (*_SEPARATORS, _SPACE)}
-    separator = max(_SEPARATORS, key=merits.__getitem__)
-    matches, is_divided, fitting, _ = merits[_SPACE]
-    if (matches, is_divided) > merits[separator][:2] and fitting > 0.5:
+    score = cache(lambda mark: _score(_top(text, mark, is_quoted), sought))
+    scores = {m: score(m if m in text else _NO_SEPARATOR) for m in (*_SEPARATORS, _SPACE)}
+    separator = max(_SEPARATORS, key=scores.__getitem__)
+    matches, is_divided, fitting, _ = scores[_SPACE]
+    if (matches, is_divided) > scores[separator][:2] and fitting > 0.5:
         return _SPACE
-    return separator if merits[separator][1] else _NO_SEPARATOR
+    return separator if scores[separator][1] else _NO_SEPARATOR
 
 
-def _merit(top: list[Row], sought: Sequence[str]) -> tuple[int, bool, float, int]:
+def _score(top: list[Row], sought: Sequence[str]) -> tuple[int, bool, float, int]:
     """Sought names in the header, whether it is divided at all, and how well the rows fit it."""
     if not top:
         return 0, False, 0, 0

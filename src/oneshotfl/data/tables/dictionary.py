@@ -1,8 +1,9 @@
 """A table's columns from a data dictionary, so that a task needs no rows."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from oneshotfl.data.tables.cells import Cells, is_empty, is_missing, text_of
 from oneshotfl.data.tables.dates import moment_of
 from oneshotfl.data.tables.files import is_table, read_sheet
 from oneshotfl.data.tables.frames import is_frame, sheet_of_frame
-from oneshotfl.data.tables.proposal import Proposal, group_column, without_rows
+from oneshotfl.data.tables.proposal import Proposal, without_rows
 from oneshotfl.data.tables.scales import ANY_DATE, ANY_NUMBER, is_placeholder, rounded
 from oneshotfl.data.tables.sheet import Sheet
 from oneshotfl.data.tables.values import read_values
@@ -51,20 +52,13 @@ _RANGE = re.compile(r"(-?[\d.,]+) ?[-–] ?(-?[\d.,]+)|(\S+?) ?(?: to |\.\.|–)
 _YES = ("y", "yes", "true", "1", "x")
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """One row of a dictionary."""
+class _Entry(defaultdict[str, str]):
+    """One row of a dictionary: its fields, of which any may be blank."""
 
-    sheet: Sheet
-    row: int
-    fields: Mapping[str, str]
-
-    def __getitem__(self, field: str) -> str:
-        return self.fields.get(field, "")
-
-    @property
-    def subject(self) -> str:
-        return f"{self.sheet.name}, {self.sheet.place(self.row)}"
+    def __init__(self, sheet: Sheet, row: int, fields: Mapping[str, str]) -> None:
+        super().__init__(str, fields)
+        self.sheet = replace(sheet, lines=[sheet.lines[row]])
+        self.subject = f"{sheet.name}, {sheet.place(row)}"
 
     @property
     def kind(self) -> str | None:
@@ -72,21 +66,19 @@ class _Entry:
         if self["identifier"].lower() in _YES:
             return "identifier"
         # What follows the word, as in int64, varchar(20) or date_ymd, is about storage.
-        word = column_key(re.split(r"[_(\d]", self["type"])[0])
-        if self["type"] and word not in _TYPE_OF:
+        kind = _TYPE_OF.get(column_key(re.split(r"[_(\d]", self["type"])[0]))
+        if self["type"] and kind is None:
             cause = f"'{self['name']}' has the unknown type '{self['type']:.60}'"
             raise OneShotError(self.subject, cause, f"Choose from {listing(_TYPES)}")
-        kind = _TYPE_OF.get(word)
         if kind in (None, "text", "flag") and self["values"]:
             return "number" if kind is None and _RANGE.fullmatch(self["values"]) else "category"
         return kind
 
-    def figure(self, field: str, text: str, like: Number | Date, spelling: Spelling) -> float:
-        lines = [self.sheet.lines[self.row]]
-        cell = replace(self.sheet, header=[field], columns=[Cells.of([text])], lines=lines)
+    def figure(self, field: str, like: Number | Date, spelling: Spelling) -> float:
+        cell = replace(self.sheet, header=[field], columns=[Cells.of([self[field]])])
         figure = float(read_values(cell, {field: like}, spelling)[0][field][0])
         if np.isnan(figure):
-            cause = f"the {field} of '{self['name']}', '{text:.60}', is not a {like.type}"
+            cause = f"the {field} of '{self['name']}', '{self[field]:.60}', is not a {like.type}"
             raise OneShotError(self.subject, cause, "Mend it, or leave it blank")
         return figure
 
@@ -106,10 +98,8 @@ def from_dictionary(source: DataSource, outcome: Outcome | None) -> Proposal:
     names = [entry["name"] for entry in entries]
     header = Sheet(subject, names, [Cells.of([]) for _ in names], range(0))
     header.places(names, "")  # refuses a name that is there twice
-    label, group = entries[header.label_place(source.label)], group_column(source, header)
-    if label["name"] == group:
-        cause = f"its label, '{group}', cannot be the group too"
-        raise OneShotError(subject, cause, "Name another column")
+    label = entries[header.label_place(source.label)]
+    group = source.group_setting and names[header.group_place(source.group_setting, source.label)]
     others = [entry for entry in entries if entry["name"] not in (label["name"], group)]
     reasons = {"unused": "has a type that is not used", "identifier": "may identify people"}
     left_out = {entry["name"]: reasons[entry.kind] for entry in others if entry.kind in reasons}
@@ -173,13 +163,11 @@ def _column(entry: _Entry, spelling: Spelling) -> Column:
 
 def _figures(entry: _Entry, like: Number | Date, spelling: Spelling) -> dict[str, Any]:
     """A range stands in for a centre and a scale: it is taken to span four scales."""
-    texts = {field: entry[field] for field in ("min", "max", "centre", "scale")}
     if span := _RANGE.fullmatch(entry["range"] or entry["values"]):
-        texts["min"], texts["max"] = filter(None, span.groups())
+        entry["min"], entry["max"] = filter(None, span.groups())
+    kinds = {"min": like, "max": like, "centre": like, "scale": ANY_NUMBER}
     given = {
-        field: entry.figure(field, text, ANY_NUMBER if field == "scale" else like, spelling)
-        for field, text in texts.items()
-        if text
+        field: entry.figure(field, of, spelling) for field, of in kinds.items() if entry[field]
     }
 
     def spelled(figure: float) -> object:

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from oneshotfl.common.errors import warn
 from oneshotfl.common.names import lookalikes
 from oneshotfl.common.wording import counted, listing
+from oneshotfl.data.dataset import Indices
 from oneshotfl.data.tables.blanks import are_plain_codes, lettered_codes, likely_codes, shown
-from oneshotfl.data.tables.cells import Cells, Indices, factorized, text_of
-from oneshotfl.data.tables.numbers import is_limit
+from oneshotfl.data.tables.cells import Cells, factorized, is_limit, text_of
 from oneshotfl.data.tables.preparation import bounds_of, in_scales
 from oneshotfl.data.tables.scales import LEAST_PEOPLE, MOST_LISTED, is_placeholder
 from oneshotfl.data.tables.sheet import Sheet

@@ -15,9 +15,8 @@ from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.dataset import Dataset, Labels
 from oneshotfl.data.source import Spelling
 from oneshotfl.data.tables.blanks import are_plain_codes, likely_codes, shown
-from oneshotfl.data.tables.cells import Cells, is_missing, is_no_answer, text_of
-from oneshotfl.data.tables.numbers import number_readings
-from oneshotfl.data.tables.people import plain_title
+from oneshotfl.data.tables.cells import Cells, is_missing, is_no_answer, number_readings, text_of
+from oneshotfl.data.tables.identifiers import is_titled
 from oneshotfl.data.tables.scales import ANY_NUMBER
 from oneshotfl.data.tables.sheet import Sheet
 from oneshotfl.data.tables.values import kept_apart, present, read_values
@@ -33,12 +32,12 @@ _ENDPOINT = (
     "fu|follow ?up|surv(ival)?|os|[prde]fs|dss|[dp]fi|cens(or(ed|ing)?)?|event|death|relapse|"
     "recur(rence)?|progression"
 )
-_BARE_TIME = re.compile(r"[a-z]? ?time|days|weeks|months|years|duration|t")
-_FOLLOW_UP = re.compile(
+_BARE_TIME = "[a-z]? ?time|days|weeks|months|years|duration|t"
+_FOLLOW_UP = (
     rf"(overall )?({_ENDPOINT}) ?({_UNIT})( ({_UNIT}))?|({_UNIT}) ((to|until|of) )?(last )?"
     rf"({_ENDPOINT})|follow ?up|survival|lenfol|tte"
 )
-_STATUS = re.compile(
+_STATUS = (
     rf"((vital|{_ENDPOINT}) ?)?(stat(us)?|event|ind(icator)?)|fstat|{_ENDPOINT}|dead|died|deceased|"
     "relapsed|delta"
 )
@@ -52,10 +51,8 @@ def cut_labels(alone: Sheet, outcome: Outcome, spelling: Spelling) -> tuple[Cell
     classes = {name_key(one): one for one in outcome.classes}
     column = Number(centre=0, scale=1, missing=outcome.missing)
     is_named = cells.where(lambda cell: name_key(text_of(cell)) in classes)  # a name will do too
-    measured = np.where(is_named, np.zeros_like(cells.array), cells.array)
-    values, faults = read_values(
-        replace(alone, columns=[Cells(measured)]), {title: column}, spelling
-    )
+    measured = Cells(np.where(is_named, np.zeros_like(cells.array), cells.array))
+    values, faults = read_values(replace(alone, columns=[measured]), {title: column}, spelling)
     figures = np.where(is_named, np.nan, values[title])
     if codes := likely_codes(figures[present(figures)], column):
         spelled = ", ".join(shown(code, column) for code in codes)
@@ -72,19 +69,18 @@ def cut_labels(alone: Sheet, outcome: Outcome, spelling: Spelling) -> tuple[Cell
 
 
 def follow_up_times(
-    subject: str, label: str, numbers: Iterable[str], with_few_values: Iterable[str]
+    subject: str, label: str, numbers: Iterable[str], with_few_values: Sequence[str]
 ) -> list[str]:
     """The `numbers` that say how long each person was followed for the label.
 
     Such a time is refused as the label, where one of the other columns says who was censored.
     """
-    few = list(with_few_values)
-    statuses = [name for name in few if _STATUS.fullmatch(plain_title(name))]
+    statuses = [name for name in with_few_values if is_titled(name, _STATUS)]
     times = [
         name
         for name in numbers
-        if _FOLLOW_UP.fullmatch(title := plain_title(name))
-        or (_BARE_TIME.fullmatch(title) and label in (name, *statuses))
+        if is_titled(name, _FOLLOW_UP)
+        or (is_titled(name, _BARE_TIME) and label in (name, *statuses))
     ]
     if label in times and (others := [name for name in statuses if name != label]):
         raise OneShotError(
@@ -96,14 +92,13 @@ def follow_up_times(
             f"who were censored before then, and take that as the label. If '{others[0]}' means "
             "something else, rename it",
         )
-    return [name for name in times if name != label] if label in few else []
+    return [name for name in times if name != label] if label in with_few_values else []
 
 
 def unsupported_labels(data: Dataset, task: Task) -> Iterator[str]:
     labels, table = data.labels, task.table
     if table and table.label and not table.outcome and len(labels.classes) <= MOST_STATUSES:
-        numbers = [name for name, of in table.columns.items() if isinstance(of, Number)]
-        numbers = [name for name in numbers if not getattr(table.columns[name], "levels", None)]
+        numbers = [n for n, of in table.columns.items() if isinstance(of, Number) and not of.levels]
         for name in follow_up_times(data.name, table.label, numbers, [table.label]):
             yield (
                 f"The column '{name}' looks like follow-up time, which is known only once the "

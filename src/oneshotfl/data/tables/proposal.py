@@ -19,13 +19,15 @@ from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables import tidied
 from oneshotfl.data.tables.blanks import lettered_codes, likely_codes, shown
 from oneshotfl.data.tables.cells import Cells, text_of
-from oneshotfl.data.tables.column_types import guessed
+from oneshotfl.data.tables.column_types import are_names, guessed, people_by_value
 from oneshotfl.data.tables.findings import is_identifier, is_the_label
-from oneshotfl.data.tables.grouping import groups_in
-from oneshotfl.data.tables.identifiers import identifier_in
+from oneshotfl.data.tables.identifiers import (
+    groups_in,
+    has_identifying_title,
+    identifier_in,
+    identifies_people,
+)
 from oneshotfl.data.tables.outcomes import MOST_STATUSES, follow_up_times
-from oneshotfl.data.tables.people import identifies_people
-from oneshotfl.data.tables.proper_names import are_names, people_by_value
 from oneshotfl.data.tables.scales import (
     ANY_NUMBER,
     LEAST_PEOPLE,
@@ -40,7 +42,7 @@ from oneshotfl.data.tables.values import Values, kept_apart, present, read_value
 from oneshotfl.formats.columns import Category, Column, Date, Number, Outcome, Table, Text
 from oneshotfl.formats.task import Task
 
-FOLLOW_UP = "is follow-up time, which is known only once the outcome is"
+_FOLLOW_UP = "is follow-up time, which is known only once the outcome is"
 _MOST_LENGTH = 200
 
 
@@ -60,7 +62,8 @@ def propose(source: DataSource, sheet: Sheet, outcome: Outcome | None = None) ->
     label = None if sheet.given_labels else sheet.header[sheet.label_place(source.label)]
     named = {n: cells for n, cells in zip(sheet.header, sheet.columns, strict=True) if n != label}
     left_out = {"": "has no name"} if named.pop("", None) else {}
-    named.pop(group_column(source, sheet), None)
+    if source.group_setting is not None:
+        named.pop(sheet.header[sheet.group_place(source.group_setting, label)], None)
     if not len(sheet):  # only a number refuses what is not of its type
         sheet.places(list(named), "")
         lack = "has no rows to show the columns' types and scales, and each is taken for a number"
@@ -70,14 +73,14 @@ def propose(source: DataSource, sheet: Sheet, outcome: Outcome | None = None) ->
         raise sheet.refusal("has no header", "Add one")
     labels = _labels(sheet.labels(label))
     guesses = {n: guessed(n, cells, has_serials=sheet.has_serials) for n, cells in named.items()}
-    drafts = {name: _with_twins(guess.column, named[name]) for name, guess in guesses.items()}
+    drafts = {name: _with_twins(column, named[name]) for name, (column, _) in guesses.items()}
     values, _ = read_values(sheet, drafts, source.spelling)
     times = _follow_up_times(sheet, label, values)
     for name, draft in drafts.items():
         if not present(values[name]).any():
             left_out[name] = "is blank in the sample"
         elif name in times:
-            left_out[name] = FOLLOW_UP
+            left_out[name] = _FOLLOW_UP
         elif all(str(value).startswith("[") for value in values[name][:20]):
             left_out[name] = "holds lists, which can be given as an array of embeddings"
         elif not isinstance(draft, Date) and is_identifier(name, values[name]):
@@ -104,7 +107,7 @@ def propose(source: DataSource, sheet: Sheet, outcome: Outcome | None = None) ->
             words = tuple(word for word in words if holders[str(word)] >= LEAST_PEOPLE)
         changes = {"missing": column.missing + words, "optional": 2 * int(is_held.sum()) < len(own)}
         fitted[name] = column = column.model_copy(update=changes)
-        if note := guesses[name].note:
+        if note := guesses[name][1]:
             warn(f"{sheet.name}: the column '{name}' {note}.")
         if column.missing and not isinstance(column, Category):
             warn(
@@ -112,7 +115,7 @@ def propose(source: DataSource, sheet: Sheet, outcome: Outcome | None = None) ->
                 "looks like a code for missing, and the task declares it so. If it is a real "
                 "value, take it out there."
             )
-    table = table_of(sheet.name, label, fitted, left_out, outcome)
+    table = _table_of(sheet.name, label, fitted, left_out, outcome)
     classes = () if outcome else _classes(labels, owners)
     return Proposal(table, left_out, _unfilled(fitted, values, people), classes)
 
@@ -128,23 +131,14 @@ def without_rows(
     titles = [*columns, label or ""]
     numbers = [name for name, of in columns.items() if isinstance(of, Number) and not of.levels]
     times = follow_up_times(subject, label or "", [*numbers, label or ""], titles)
-    personal = [
-        name for name in columns if identifies_people(name, ANY_NUMBER, {name: np.empty(0)})
-    ]
-    reasons = dict.fromkeys(personal, "may identify people") | dict.fromkeys(times, FOLLOW_UP)
+    personal = filter(has_identifying_title, columns)
+    reasons = dict.fromkeys(personal, "may identify people") | dict.fromkeys(times, _FOLLOW_UP)
     reasons = dict(left_out) | reasons
     kept = {name: column for name, column in columns.items() if name not in reasons}
-    return Proposal(table_of(subject, label, kept, reasons, outcome), reasons, has_rows=False)
+    return Proposal(_table_of(subject, label, kept, reasons, outcome), reasons, has_rows=False)
 
 
-def group_column(source: DataSource, sheet: Sheet) -> str:
-    """Its name in the header, or a blank."""
-    if source.group_setting is None:
-        return ""
-    return sheet.header[sheet.places([source.group_setting], "Name another with --group")[0]]
-
-
-def table_of(
+def _table_of(
     subject: str,
     label: str | None,
     columns: Mapping[str, Column],

@@ -5,9 +5,8 @@ Every figure is a rounded mean of neighbours in rank, and the highest and lowest
 
 import datetime
 import math
-from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,48 +37,25 @@ def count_people(owners: Indices) -> int:
     return len(np.unique(owners))
 
 
-@dataclass(frozen=True)
-class _Ranking:
-    """Values in rising order, where each person's rows share one place."""
+class _Quantiles:
+    """Of values in rising order, where each person's rows share one place in the ranking."""
 
-    levels: NDArray[np.float64]
-    places: NDArray[np.float64]
-    """How many places each level takes."""
-    people: int
-
-    @classmethod
-    def of(cls, held: NDArray[Any], owners: Indices) -> Self:
-        levels, indices = np.unique(held, return_inverse=True)
-        places = np.bincount(indices, 1 / np.bincount(owners)[owners])
-        return cls(levels, places.astype(np.float64), count_people(owners))
-
-    @property
-    def trimmed(self) -> float:
-        """The places at each end that enter no figure."""
-        return min(max(self.people / 10, _LEAST_TRIMMED), LEAST_PEOPLE)
-
-    @property
-    def width(self) -> float:
-        """Of one mean. In a small sample, the lower and the upper one meet in the middle."""
-        return min(LEAST_PEOPLE, self.people / 2 - self.trimmed)
-
-    @property
-    def outermost(self) -> float:
-        """The least share of people that can lie beyond a mean's middle."""
-        return (self.trimmed + self.width / 2) / self.people
-
-    @property
-    def usual(self) -> float:
-        return float(self.levels[self.places.argmax()])
-
-    @property
-    def usual_share(self) -> float:
-        return min(float(self.places.max()) / self.people, 1)
+    def __init__(self, held: NDArray[Any], owners: Indices) -> None:
+        self.people = people = count_people(owners)
+        self.levels, indices = np.unique(held, return_inverse=True)
+        self.places = np.bincount(indices, 1 / np.bincount(owners)[owners])
+        self.mode = float(self.levels[self.places.argmax()])
+        self.mode_share = min(float(self.places.max()) / people, 1)
+        # The places at each end enter no figure. In a small sample, the lowest and the highest
+        # window then meet in the middle.
+        trimmed = min(max(people / 10, _LEAST_TRIMMED), LEAST_PEOPLE)
+        self.window = min(LEAST_PEOPLE, people / 2 - trimmed)
+        self.least_share = (trimmed + self.window / 2) / people
 
     def at(self, share: float) -> float:
-        """A quantile, as the mean of the places around it."""
-        start = share * self.people - self.width / 2
-        ends = np.cumsum(np.append(0, self.places)).clip(start, start + self.width)
+        """The mean of the window of places around that share of the people."""
+        start = share * self.people - self.window / 2
+        ends = np.cumsum(np.append(0, self.places)).clip(start, start + self.window)
         weights = np.diff(ends).round(6)  # or a rounding error would let an extreme in
         return float(weights @ self.levels / weights.sum())
 
@@ -87,7 +63,7 @@ class _Ranking:
 def fitted_date(held: NDArray[Any], owners: Indices) -> Date:
     if count_people(owners) < LEAST_PEOPLE:
         return ANY_DATE
-    ranking = _Ranking.of(held, owners)
+    ranking = _Quantiles(held, owners)
     spread = max(_spread(ranking, held, owners), 30)
     return Date(centre=moment_of(ranking.at(0.5)).date().replace(day=1), scale=rounded(spread))
 
@@ -98,14 +74,12 @@ def fitted_number(held: NDArray[Any], owners: Indices, *, with_range: bool) -> N
     held = held.clip(-1e100, 1e100)
     if flag := _flag(held, owners, with_range=with_range):
         return flag
-    ranking = _Ranking.of(held, owners)
+    ranking = _Quantiles(held, owners)
     median, spread = ranking.at(0.5), _spread(ranking, held, owners)
     if spread <= 1e-9 * abs(median):
-        return _rounded_number(ranking.usual, abs(ranking.usual) / 4 or 1)
+        return _rounded_number(ranking.mode, abs(ranking.mode) / 4 or 1)
     column = _rounded_number(median, spread)
-    if not with_range:
-        return column
-    return column.model_copy(update={"range": _wide_range(ranking, column)})
+    return column.model_copy(update={"range": _wide_range(ranking, column) if with_range else None})
 
 
 def rounded(value: float) -> float:
@@ -117,19 +91,19 @@ def _rounded_number(centre: float, spread: float) -> Number:
     return Number(centre=round(centre, -math.floor(math.log10(scale))) + 0.0, scale=scale)
 
 
-def _spread(ranking: _Ranking, held: NDArray[Any], owners: Indices) -> float:
+def _spread(ranking: _Quantiles, held: NDArray[Any], owners: Indices) -> float:
     """A standard deviation, from two quantiles. Zero where too few people differ from the rest."""
-    share = max(_ONE_DEVIATION, ranking.outermost)
+    share = max(_ONE_DEVIATION, ranking.least_share)
     spread = (ranking.at(1 - share) - ranking.at(share)) / 2 / NormalDist().inv_cdf(1 - share)
-    if (usual_share := ranking.usual_share) <= 0.5:
+    if (mode_share := ranking.mode_share) <= 0.5:
         return spread
     # Where most have one value, only the others can give a spread, and the quantiles may miss them.
-    distances = np.abs(held - ranking.usual)
+    distances = np.abs(held - ranking.mode)
     others = distances > 0
     if count_people(owners[others]) < LEAST_PEOPLE:
         return 0
-    distance = _Ranking.of(distances[others], owners[others]).at(0.5)
-    return max(spread, 0.3 * distance * math.sqrt(usual_share * (1 - usual_share)))
+    distance = _Quantiles(distances[others], owners[others]).at(0.5)
+    return max(spread, 0.3 * distance * math.sqrt(mode_share * (1 - mode_share)))
 
 
 def _flag(held: NDArray[Any], owners: Indices, *, with_range: bool) -> Number | None:
@@ -150,11 +124,11 @@ def _flag(held: NDArray[Any], owners: Indices, *, with_range: bool) -> Number | 
     return Number(centre=centre, scale=1, levels=levels, range=levels if is_bounded else None)
 
 
-def _wide_range(ranking: _Ranking, column: Number) -> tuple[float, float] | None:
+def _wide_range(ranking: _Quantiles, column: Number) -> tuple[float, float] | None:
     """Far wider than the sample. None where the inner values say little of the tails."""
-    if ranking.people < _LEAST_FOR_RANGE or ranking.usual_share > 0.5:
+    if ranking.people < _LEAST_FOR_RANGE or ranking.mode_share > 0.5:
         return None
-    inner = np.array([ranking.at(ranking.outermost), ranking.at(1 - ranking.outermost)])
+    inner = np.array([ranking.at(ranking.least_share), ranking.at(1 - ranking.least_share)])
     # Three times as far in asinh, which is about the cube for a long tail; more for a small sample.
     below, above = np.sinh(3 * np.arcsinh(np.abs(in_scales(inner, column)))).tolist()
     least = 10 + 500 / ranking.people

@@ -1,33 +1,33 @@
-"""A table's cells under its header, wherever they came from."""
+"""A table's cells under its header, and how they are told from titles and totals around them."""
 
 import difflib
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import Protocol
 
 import numpy as np
 
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.limits import MOST_CELLS, MOST_COLUMNS, within
-from oneshotfl.common.names import positions
+from oneshotfl.common.names import name_key, positions
 from oneshotfl.common.wording import counted, listing
+from oneshotfl.data.dataset import Indices
 from oneshotfl.data.source import Spelling
 from oneshotfl.data.tables.cells import (
     Cell,
     Cells,
-    Indices,
     Uncomputed,
     is_empty,
+    is_no_quantity,
+    number_readings,
     text_of,
     unescaped,
 )
 from oneshotfl.data.tables.decoding import NAME_ENCODING
-from oneshotfl.data.tables.numbers import number_readings
-from oneshotfl.data.tables.totals import LEFT_OUT, is_summary
 from oneshotfl.formats.columns import column_key
 
 LABEL_NAMES = ("label", "class")
@@ -37,6 +37,15 @@ _LEAST_NAMED_ROWS = 5
 
 Row = tuple[int, Sequence[Cell]]
 """A line's number, and its cells."""
+TOTALS_NOTE = "left out {}, which sums up other rows."
+_TOTAL = re.compile(
+    r"(grand |sub-? ?|overall )?(totals?|sum|mean|average|avg|median|count)( \(.*\))?"
+    r"|(gesamt)?summe|gesamt(ergebnis)?|insgesamt|mittelwert|somme|moyenne|total g[eé]n[eé]ral"
+    r"|total[et]|totaal|suma|soma|summa|razem|celkem|toplam|yhteensä|итого|всего|σ"
+    r"|[合総总總小][計计]|平均|합계|총계"
+)
+_MOST_AT_THE_END = 4
+_LEAST_SUMMED = 5
 
 
 @dataclass(frozen=True)
@@ -99,15 +108,13 @@ class Sheet:
             header = listing(f"{name:.40}" for name in self.header)
             cause = f"has no column {listing(map(repr, missing))} (its header is {header})"
             raise self.refusal(cause, remedy)
-        for cells in (self.columns[alike[at]] for at in found):
-            for cell in cells.distinct[0] if cells.array.dtype == object else ():
-                if isinstance(cell, Uncomputed):
-                    raise OneShotError(
-                        self.name,
-                        f"has a formula without a result, in {cell.reference}: it was never "
-                        "computed",
-                        "Open it in a spreadsheet program, recalculate all, and save it again",
-                    )
+        typed = (own for at in found if (own := self.columns[alike[at]]).array.dtype == object)
+        for cell in (c for own in typed for c in own.distinct[0] if isinstance(c, Uncomputed)):
+            raise OneShotError(
+                self.name,
+                f"has a formula without a result, in {cell.reference}: it was never computed",
+                "Open it in a spreadsheet program, recalculate all, and save it again",
+            )
         return [alike[at] for at in found]
 
     def label_place(self, label: str | None) -> int:
@@ -124,6 +131,13 @@ class Sheet:
                 "a row may have several, make a task for each",
             )
         return self.places([label or usual[0]], "Name the label's column with --label")[0]
+
+    def group_place(self, group: str, label: str | None) -> int:
+        place = self.places([group], "Name the column of groups with --group")[0]
+        if self.given_labels is None and place == self.label_place(label):
+            cause = f"its label, '{group}', cannot be the group too"
+            raise OneShotError(self.name, cause, "Name another column")
+        return place
 
     def labels(self, label: str | None) -> Cells:
         given = self.given_labels
@@ -162,19 +176,9 @@ def check_size(rows: int, columns: int, name: str) -> None:
         raise OneShotError(name, "is empty", "Save it again, with a header and rows")
 
 
-class Grid(Protocol):
+class Grid:
     """A file's rows, which may differ in length, before its header is known."""
 
-    lines: Indices
-    lengths: Indices
-
-    def row(self, row: int) -> Sequence[Cell]: ...
-
-    def columns(self, places: range, rows: Indices) -> list[Cells]:
-        """Blank for the row -1, and for a row that is too short."""
-
-
-class RowGrid:
     def __init__(self, name: str, rows: Iterable[Row]) -> None:
         self._rows: list[Sequence[Cell]] = []
         lines, size = [], 0
@@ -182,13 +186,14 @@ class RowGrid:
             within(size := size + len(cells), MOST_CELLS, "cells or more", name, "Divide it")
             self._rows.append(cells)
             lines.append(line)
-        self.lines = np.array(lines, np.int64)
-        self.lengths = np.array(list(map(len, self._rows)), np.int64)
+        self.lines: Indices = np.array(lines, np.int64)
+        self.lengths: Indices = np.array(list(map(len, self._rows)), np.int64)
 
     def row(self, row: int) -> Sequence[Cell]:
         return self._rows[row]
 
     def columns(self, places: range, rows: Indices) -> list[Cells]:
+        """Blank for the row -1, and for a row that is too short."""
         held = [self._rows[row] if row >= 0 else () for row in rows.tolist()]
         return [Cells.of(own[at] if at < len(own) else None for own in held) for at in places]
 
@@ -206,14 +211,14 @@ def find_header(top: Sequence[Row], sought: Iterable[str]) -> tuple[int, int]:
     keys = set(map(_key, sought)) - {""}
     filled = [sum(not is_empty(cell) for cell in cells) for _, cells in top]
     usual = _commonest(filled)
-    merits = []
+    scores = []
     for (_, cells), count in zip(top, filled, strict=True):
         matches = len(keys.intersection(map(column_key, map(text_of, cells)))) if keys else 0
-        merits.append((matches, count > usual / 2, count >= usual - 1))
-        if merits[-1] == (len(keys), True, True):  # no later row could do better
+        scores.append((matches, count > usual / 2, count >= usual - 1))
+        if scores[-1] == (len(keys), True, True):  # no later row could do better
             break
-    best = merits.index(max(merits))
-    return best, merits[best][0]
+    best = scores.index(max(scores))
+    return best, scores[best][0]
 
 
 def _is_header(cells: Sequence[Cell], keys: list[str], place: str, name: str) -> bool:
@@ -249,7 +254,7 @@ def _has_row_names(name: str, width: int, body: Sequence[Sequence[Cell]], separa
     return True
 
 
-def gathered(
+def sheet_of_grid(
     name: str, grid: Grid, sought: Sequence[str], separator: str | None, spelling: Spelling
 ) -> Sheet:
     """Titles, empty rows and repeats of the header are passed over.
@@ -283,10 +288,8 @@ def gathered(
     # Only a row that may be empty, a header or out of shape needs a look of its own.
     is_odd = grid.lengths[rows] != longest + is_named
     is_odd |= columns[-1].where(is_empty) & columns[0].where(is_empty)
-    is_title = columns[-1].where(lambda cell: column_key(text_of(cell)) in keys)
-    is_odd |= is_title | np.isin(
-        columns[-1].plain_numbers[0], [*number_readings(keys[-1]).values()]
-    )
+    is_odd |= columns[-1].where(lambda cell: column_key(text_of(cell)) in keys)
+    is_odd |= np.isin(columns[-1].plain_numbers[0], [*number_readings(keys[-1]).values()])
     for extra in grid.columns(range(is_named + widest, is_named + longest), rows):
         is_odd |= ~extra.where(is_empty)
     is_kept, faults = np.ones(len(rows), bool), {}
@@ -299,7 +302,7 @@ def gathered(
         if not separator or (len(header) <= len(cells) <= longest and width_of(cells) <= widest):
             continue
         if len(cells) < len(header) and is_summary(cells):
-            warn(f"{name}: {LEFT_OUT.format(line)}")
+            warn(f"{name}: {TOTALS_NOTE.format(line)}")
             is_kept[at] = False
             continue
         count = counted(len(cells), "cell") + " after its name" * is_named
@@ -316,3 +319,53 @@ def gathered(
 
 def _commonest(counts: Iterable[int]) -> int:
     return Counter(counts).most_common(1)[0][0]
+
+
+def is_summary(cells: Sequence[Cell]) -> bool:
+    """By the row alone: its one word is such as Total, and the rest are numbers or blank."""
+    words = [cell for cell in cells if not _is_figure(cell)]
+    return len(words) == 1 and bool(_TOTAL.fullmatch(name_key(text_of(words[0])).rstrip(".: ")))
+
+
+def rows_before_totals(columns: Sequence[Sequence[Cell]]) -> int:
+    """How many rows are left once those of totals are taken off the end."""
+    rows = first = len(columns[0])
+    while first > max(2, rows - _MOST_AT_THE_END) and is_summary([c[first - 1] for c in columns]):
+        first -= 1
+    tried = range(first, rows) if first < rows else range(max(_LEAST_SUMMED, rows - 1), rows)
+    return next((row for row in tried if _sums_up(columns, row)), rows)
+
+
+def _sums_up(columns: Sequence[Sequence[Cell]], row: int) -> bool:
+    """Total is also a kind of surgery and a brand of fuel, so the word alone is not enough."""
+    cells = [column[row] for column in columns]
+    filled = [column for column in columns if not is_no_quantity(column[row])]
+    leaves_out = (
+        is_no_quantity(column[row]) and not any(map(is_no_quantity, column[:row]))
+        for column in columns
+    )
+    if not is_summary(cells):
+        are_figures = bool(filled) and all(map(_is_figure, cells))
+        return are_figures and any(leaves_out) and all(_is_sum(column, row) for column in filled)
+    (worded,) = (column for column in columns if not _is_figure(column[row]))
+    if worded[row] in worded[:row]:
+        return False
+    is_among_figures = _is_figure(worded[0]) and all(map(_is_figure, worded[:row]))
+    return is_among_figures or any(leaves_out) or any(_is_sum(column, row) for column in filled)
+
+
+def _is_figure(cell: Cell) -> bool:
+    return is_no_quantity(cell) or isinstance(cell, Uncomputed) or bool(number_readings(cell))
+
+
+def _is_sum(column: Sequence[Cell], row: int) -> bool:
+    """Of several numbers above it, under either convention, and but for rounding."""
+    if not (totals := number_readings(column[row])):
+        return isinstance(column[row], Uncomputed)
+    readings = [ways for ways in map(number_readings, column[:row]) if ways]
+    for convention in ("point", "comma"):
+        total, *parts = (ways.get(convention, max(ways.values())) for ways in (totals, *readings))
+        is_of_several = sum(map(bool, parts)) > 2 and min(parts) >= 0
+        if is_of_several and math.isclose(sum(parts), total, rel_tol=2e-3):
+            return True
+    return False

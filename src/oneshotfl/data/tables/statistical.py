@@ -52,38 +52,30 @@ _SPSS_CLOCKS: dict[str, Clock] = {
 
 def sheet_of_package(path: Path, spelling: Spelling, most_rows: int | None) -> Sheet:
     library = needed("pyreadstat", "tables", path)
-    read = getattr(library, READERS[path.suffix.lower()])
+    read = getattr(library, READERS[suffix := path.suffix.lower()])
     options = {"output_format": "dict"}
     if spelling.encoding:
         options["encoding"] = spelling.encoding
     _, facts = read(str(path), metadataonly=True, **options)
-    width = facts.number_columns
-    check_size(facts.number_rows or _estimated_rows(path, facts), width, name_of(path))
+    rows, width = facts.number_rows or 1, facts.number_columns
+    if suffix == ".xpt":  # it does not count its rows, but they are all of one length
+        rows = path.stat().st_size // max(1, sum(facts.variable_storage_width.values()))
+    check_size(rows, width, name_of(path))
     most_rows = most_rows or MOST_CELLS // width + 1
     data, facts = read(str(path), row_limit=most_rows, disable_datetime_conversion=True, **options)
     check_size(rows := len(data[facts.column_names[0]]), width, name_of(path))
     labels = facts.value_labels
-    if catalogue := _catalogue_of(path):
+    # SAS keeps value labels in a file of their own.
+    beside = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
+    if suffix == ".sas7bdat" and (catalogue := next(filter(Path.is_file, beside), None)):
         labels = library.read_sas7bcat(str(catalogue), **options)[1].value_labels
-    clocks = _SPSS_CLOCKS if path.suffix.lower() in (".sav", ".zsav", ".por") else _CLOCKS
+    clocks = _SPSS_CLOCKS if suffix in (".sav", ".zsav", ".por") else _CLOCKS
     columns = []
     for name, values in data.items():
         shown_as = facts.original_variable_types.get(name) or ""
         clock = next((clocks[one] for one in clocks if re.fullmatch(one, shown_as)), None)
         columns.append(_labelled(values, labels.get(facts.variable_to_label.get(name), {}), clock))
     return Sheet(name_of(path), list(data), columns, range(1, rows + 1), has_serials=False)
-
-
-def _estimated_rows(path: Path, facts: Any) -> int:
-    """A transport file does not count its rows, but they are all of one length."""
-    length = sum(facts.variable_storage_width.values()) if path.suffix.lower() == ".xpt" else 0
-    return max(1, path.stat().st_size // length) if length else 1
-
-
-def _catalogue_of(path: Path) -> Path | None:
-    """SAS keeps value labels in a file of their own."""
-    beside = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
-    return next(filter(Path.is_file, beside), None) if path.suffix.lower() == ".sas7bdat" else None
 
 
 def _labelled(values: Any, labels: dict[Any, str], clock: Clock | None) -> Cells:

@@ -7,8 +7,7 @@ the table, and otherwise only the user can.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,24 +18,25 @@ from oneshotfl.common.names import TRUTHS, ambiguous_keys
 from oneshotfl.data.source import Spelling
 from oneshotfl.data.tables.blanks import blank_figures, blank_words
 from oneshotfl.data.tables.cells import (
+    ANY,
     Cell,
     Cells,
     Coded,
     Mask,
     is_missing,
     is_no_quantity,
+    number_readings,
     text_of,
     unescaped,
 )
 from oneshotfl.data.tables.dates import date_readings
-from oneshotfl.data.tables.numbers import ANY, Readings, number_readings
 from oneshotfl.data.tables.sheet import Sheet
 from oneshotfl.formats.columns import Category, Column, Date, Number, Text, cased_key, category_key
 
 Values = NDArray[np.float64] | NDArray[np.object_]
 """Numbers and dates, with NaN for a blank; or categories and texts, with "" for one."""
 
-_CONVINCING = 3
+_LEAST_CODED = 3
 _LEAST_MEANT, _LEAST_MEANT_SHARE = 5, 0.05
 """Rows of one spelling, and their share among all its spellings. Fewer are taken for slips."""
 _LACKING = "Add or rename it or, with --read map=FILE, give its name here or declare it absent"
@@ -53,36 +53,74 @@ def present(values: Values) -> Mask:
     return np.asarray(values != "" if values.dtype == object else ~np.isnan(values))
 
 
-@dataclass(frozen=True)
 class _Quantities:
-    """A column of numbers or dates, before a convention is chosen."""
+    """A column of numbers or dates, as read under each convention, before one is chosen."""
 
-    name: str
-    column: Number | Date
-    cells: Cells
-    readings: dict[str, Floats]
-    """By convention, with NaN for a cell that does not fit it."""
-    is_blank: Mask
-    factor: float
+    def __init__(self, sheet: Sheet, place: int, name: str, column: Number | Date) -> None:
+        self.sheet, self.name, self.column = sheet, name, column
+        self.cells, self.factor = sheet.columns[place], sheet.factors.get(place, 1)
+        if isinstance(column, Date):
+            self.readings = dict.fromkeys(("dmy", "mdy", "ymd"), np.zeros(len(self.cells)))
+            read = partial(date_readings, near=column.centre.year, serials=sheet.has_serials)
+            is_unread = np.ones(len(self.cells), bool)
+        else:
+            self.readings = dict(zip(("point", "comma"), self.cells.plain_numbers, strict=True))
+            read, is_unread = partial(number_readings), self.cells.is_other
+        self.is_blank = np.zeros(len(self.cells), bool)
+        if is_unread.any():
+            words, (distinct, codes) = blank_words(column), self.cells[is_unread].distinct
+            blanks = [is_no_quantity(cell) or _is_declared(cell, words) for cell in distinct]
+            found = [{} if blank else read(c) for c, blank in zip(distinct, blanks, strict=True)]
+            self.is_blank[is_unread] = np.array(blanks)[codes]
+            for way in self.readings:  # NaN stands for a cell that does not fit the convention
+                own = np.array([ways.get(ANY, ways.get(way, math.nan)) for ways in found])
+                self.readings[way] = self.readings[way].copy()
+                self.readings[way][is_unread] = own[codes]
 
     @cached_property
     def conventions(self) -> set[str]:
         """Those that fit every cell, or none where the cells do not depend on one."""
         first, *others = self.readings.values()
         fits = {way: ~np.isnan(values) for way, values in self.readings.items()}
-        is_read = np.any(list(fits.values()), 0)
-        is_bound = is_read & np.any([other != first for other in others], 0)
-        if not is_bound.any():
+        depends = np.any(list(fits.values()), 0) & np.any([own != first for own in others], 0)
+        if not depends.any():
             return set()
-        if isinstance(self.column, Number):
+        if "point" in fits and (is_ambiguous := depends & fits["point"] & fits["comma"]).any():
             # One mistyped "2,5" must not make every "2.303" a thousand times larger.
-            is_open, values = is_bound & fits["point"] & fits["comma"], np.fmin(first, *others)
-            if is_open.any() and _few(values[is_bound & ~is_open]) < _few(values[is_open]):
+            values = np.fmin(first, *others)
+            if _up_to_three(values[depends & ~is_ambiguous]) < _up_to_three(values[is_ambiguous]):
                 return set(fits)
-        return {way for way, own in fits.items() if not (is_bound & ~own).any()}
+        return {way for way, own in fits.items() if not (depends & ~own).any()}
+
+    def values(self, allowed: set[str], faults: dict[int, str]) -> Floats:
+        """Under the `allowed` conventions, which must agree. Unreadable rows join `faults`."""
+        kind, readings = self.column.type, [self.readings[way] for way in allowed or self.readings]
+        values, place = reduce(np.fmin, readings), self.sheet.place
+        if (is_ambiguous := values < reduce(np.fmax, readings)).any():
+            row = int(is_ambiguous.argmax())
+            raise OneShotError(
+                self.sheet.name,
+                f"{place(row)}: '{self.cells[row]}' in the column '{self.name}' can be read as "
+                f"more than one {kind}, and nothing settles which",
+                f"Say which with {_OPTIONS[kind]}",
+            )
+        if len(rows := np.flatnonzero(np.isnan(values) & ~self.is_blank)):
+            texts = self.cells[rows].texts()
+            hint = _CODED if max(Counter(texts).values()) >= _LEAST_CODED else ""
+            for row, text in zip(rows.tolist(), texts, strict=True):
+                fault = f"'{text:.60}' in the column '{self.name}' is not a {kind}"
+                faults.setdefault(row, f"{place(row)}: {fault}{hint}")
+                hint = ""
+        if blanks := blank_figures(self.column):
+            values = np.where(np.isin(values, blanks), math.nan, values)
+        return values if self.factor == 1 else values * self.factor
 
 
-def _few(values: Floats) -> int:
+def _is_declared(cell: Cell, blanks: set[str]) -> bool:
+    return bool(blanks) and category_key(text_of(cell)) in blanks
+
+
+def _up_to_three(values: Floats) -> int:
     """How many distinct values there are, up to three."""
     if not len(values):
         return 0
@@ -99,22 +137,22 @@ def read_values(
     places = sheet.places(list(columns), _LACKING)
     for (name, column), place in zip(columns.items(), places, strict=True):
         if isinstance(column, Number | Date):
-            quantities.append(_read(name, column, sheet, place))
+            quantities.append(_Quantities(sheet, place, name, column))
         else:
             values[name] = read_words(sheet.columns[place], column)
     for kind, given in (("number", spelling.decimal), ("date", spelling.dates)):
         alike = [one for one in quantities if one.column.type == kind]
         evidence = [one.conventions for one in alike if one.conventions]
         shared = set.intersection(*evidence) if evidence else set()
-        if kind == "number" and len(shared) == 2 and _is_pointed(sheet, alike):
+        if kind == "number" and len(shared) == 2 and _has_decimal_points(sheet, alike):
             shared = {"point"}
         for one in alike:
             allowed: set[str] = {given} if given else one.conventions & shared or one.conventions
-            values[one.name] = _settled(sheet, one, allowed or set(one.readings), faults)
+            values[one.name] = one.values(allowed, faults)
     return values, faults
 
 
-def _is_pointed(sheet: Sheet, columns: list[_Quantities]) -> bool:
+def _has_decimal_points(sheet: Sheet, columns: list[_Quantities]) -> bool:
     """Whether nothing suggests a decimal comma. A cell that has one is smaller when so read."""
     sizes = ((abs(one.readings["comma"]), abs(one.readings["point"])) for one in columns)
     has_commas = any((comma < np.nan_to_num(point, nan=np.inf)).any() for comma, point in sizes)
@@ -124,12 +162,9 @@ def _is_pointed(sheet: Sheet, columns: list[_Quantities]) -> bool:
 def read_words(cells: Iterable[Cell], column: Category | Text) -> NDArray[np.object_]:
     blanks = blank_words(column)
     if isinstance(column, Text):
-
-        def text_in(cell: Cell) -> str:
-            is_blank = is_missing(cell) or (blanks and category_key(text_of(cell)) in blanks)
-            return "" if is_blank else text_of(cell)
-
-        return Cells.of(cells).mapped(text_in)
+        return Cells.of(cells).mapped(
+            lambda cell: "" if is_missing(cell) or _is_declared(cell, blanks) else text_of(cell)
+        )
     listed, exact, meant = set(column.values), exact_keys(column), aliases(column)
 
     def key_of(cell: Cell) -> str:
@@ -141,7 +176,7 @@ def read_words(cells: Iterable[Cell], column: Category | Text) -> NDArray[np.obj
             code = key_of(cell.code)
             if code in listed and key_of(cell) not in listed:
                 return code
-            if category_key(text_of(cell.code)) in blanks:
+            if _is_declared(cell.code, blanks):
                 return ""
         return "" if is_missing(cell) else key_of(cell)
 
@@ -178,56 +213,3 @@ def kept_apart(counts: Iterable[tuple[Cell, int]]) -> list[list[str]]:
         if len(meant) > 1 and not (key.isalpha() and key in TRUTHS):
             found.append(sorted(meant.values()))
     return found
-
-
-def _read(name: str, column: Number | Date, sheet: Sheet, place: int) -> _Quantities:
-    cells, blanks = sheet.columns[place], blank_words(column)
-
-    def is_blank(cell: Cell) -> bool:
-        return is_no_quantity(cell) or bool(blanks and category_key(text_of(cell)) in blanks)
-
-    def read(cell: Cell) -> Readings:
-        if is_blank(cell):
-            return {}
-        if isinstance(column, Date):
-            return date_readings(cell, column.centre.year, serials=sheet.has_serials)
-        return number_readings(cell)
-
-    if isinstance(column, Date):
-        readings = dict.fromkeys(("dmy", "mdy", "ymd"), np.zeros(len(cells)))
-        is_other = np.ones(len(cells), bool)
-    else:
-        readings = dict(zip(("point", "comma"), cells.plain_numbers, strict=True))
-        is_other = cells.is_other
-    others, are_blank = cells[is_other], np.zeros(len(cells), bool)
-    if len(others):
-        distinct, codes = others.distinct
-        found, are_blank[is_other] = list(map(read, distinct)), others.mapped(is_blank, bool)
-        for way in readings:
-            own = np.array([ways.get(ANY, ways.get(way, math.nan)) for ways in found])
-            readings[way] = readings[way].copy()
-            readings[way][is_other] = own[codes]
-    return _Quantities(name, column, cells, readings, are_blank, sheet.factors.get(place, 1))
-
-
-def _settled(sheet: Sheet, one: _Quantities, allowed: set[str], faults: dict[int, str]) -> Floats:
-    kind, readings = one.column.type, [one.readings[way] for way in sorted(allowed)]
-    values = reduce(np.fmin, readings)
-    if (is_open := values < reduce(np.fmax, readings)).any():
-        row = int(is_open.argmax())
-        raise OneShotError(
-            sheet.name,
-            f"{sheet.place(row)}: '{one.cells[row]}' in the column '{one.name}' can be read as "
-            f"more than one {kind}, and nothing settles which",
-            f"Say which with {_OPTIONS[kind]}",
-        )
-    if len(rows := np.flatnonzero(np.isnan(values) & ~one.is_blank)):
-        texts = one.cells[rows].texts()
-        hint = _CODED if max(Counter(texts).values()) >= _CONVINCING else ""
-        for row, text in zip(rows.tolist(), texts, strict=True):
-            fault = f"'{text:.60}' in the column '{one.name}' is not a {kind}"
-            faults.setdefault(row, f"{sheet.place(row)}: {fault}{hint}")
-            hint = ""
-    if blanks := blank_figures(one.column):
-        values = np.where(np.isin(values, blanks), math.nan, values)
-    return values if one.factor == 1 else values * one.factor

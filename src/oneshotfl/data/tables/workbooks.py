@@ -19,18 +19,16 @@ from oneshotfl.data.source import Spelling
 from oneshotfl.data.tables.cells import Cell, Uncomputed, cell_of, unescaped
 from oneshotfl.data.tables.sheet import (
     TOP_ROWS,
+    Grid,
     Row,
-    RowGrid,
     Sheet,
     find_header,
-    gathered,
+    sheet_of_grid,
     width_of,
 )
 
 Merged = list[tuple[int, int, int]]
 """The column, first row and last row of each run of merged cells, all from 1."""
-
-
 Pages = dict[str, Callable[[], Iterator[Row]]]
 
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
@@ -50,8 +48,8 @@ def sheet_of_workbook(
                 f"has several sheets that could be meant: {listing(names)}",
                 f'Name one, as in --read "sheet={names[0]}"',
             )
-        grid = RowGrid(name_of(path), islice(pages[names[0]](), most_rows))
-        return gathered(name_of(path), grid, sought, None, spelling)
+        grid = Grid(name_of(path), islice(pages[names[0]](), most_rows))
+        return sheet_of_grid(name_of(path), grid, sought, None, spelling)
 
 
 def _candidates(path: Path, pages: Pages, sought: Sequence[str], spelling: Spelling) -> list[str]:
@@ -81,7 +79,7 @@ def _new_pages(path: Path, stream: io.BufferedReader) -> Pages:
     @cache
     def uncomputed(title: str) -> set[str]:
         formulas = openpyxl.load_workbook(stream, read_only=True)[title]
-        return _uncomputed(formulas, book[title], awaits_computing)
+        return set(_uncomputed(formulas, book[title], awaits_computing))
 
     def rows(page: Any) -> Iterator[Row]:
         # The streaming reader knows nothing of merged cells, and reads a missing result as blank.
@@ -108,22 +106,18 @@ def _rows_of(page: Any) -> Any:
     return page.iter_rows()
 
 
-def _uncomputed(formulas: Any, results: Any, awaits_computing: bool) -> set[str]:
+def _uncomputed(formulas: Any, results: Any, awaits_computing: bool) -> Iterator[str]:
     """Libraries that write formulas leave the result out, or put 0 there and ask for computing."""
     by_column = defaultdict(list)
     for written, saved in zip(_rows_of(formulas), _rows_of(results), strict=True):
         for formula, result in zip(written, saved, strict=True):
             if formula.data_type == "f":
                 by_column[formula.column].append(result)
-    lacking = set()
     for cells in by_column.values():
         are_placeholders = awaits_computing and not any(cell.value for cell in cells)
-        lacking |= {
-            cell.coordinate
-            for cell in cells
-            if are_placeholders or (cell.value is None and cell.data_type != "str")
-        }
-    return lacking
+        for cell in cells:
+            if are_placeholders or (cell.value is None and cell.data_type != "str"):
+                yield cell.coordinate
 
 
 def _padded(cell: Cell, number_format: str) -> Cell:
@@ -157,9 +151,9 @@ def _old_pages(path: Path) -> Pages:
 
 def _filled_down(rows: Iterator[list[Cell]], merged: Merged) -> Iterator[Row]:
     """A merged cell's value holds for every row that it spans."""
-    starting: dict[int, list[tuple[int, int]]] = {}
+    starting = defaultdict(list)
     for column, first, last in merged:
-        starting.setdefault(first, []).append((column, last))
+        starting[first].append((column, last))
     spans: list[tuple[int, int, Cell]] = []
     for number, cells in enumerate(rows, 1):
         spans = [span for span in spans if span[1] >= number]
@@ -167,6 +161,6 @@ def _filled_down(rows: Iterator[list[Cell]], merged: Merged) -> Iterator[Row]:
             cells += [None] * (column - len(cells))
             cells[column - 1] = value
         spans += [
-            (c, last, cells[c - 1]) for c, last in starting.get(number, ()) if c <= len(cells)
+            (c, last, cells[c - 1]) for c, last in starting.pop(number, []) if c <= len(cells)
         ]
         yield number, cells
