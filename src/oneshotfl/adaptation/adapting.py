@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -93,7 +93,7 @@ def adapt(
                 raise
             warn(f"{error.subject}: {error.cause}, so its rows are taken as unlabelled.")
         if labelled is None:
-            figures = {}
+            figures: dict[str, Any] = {}
             card, tensors = self_trained(shared, [shared.open(source, labelled=False)])
         else:
             rows, familiarity = _rows_of(shared, labelled, are_new=new_rows)

@@ -28,7 +28,7 @@ from oneshotfl.storage.transfers import Transfers
 def explain(model: PathLike, data: None = None, **options: Any) -> Equation: ...
 @overload
 def explain(model: PathLike, data: Data, **options: Any) -> Explanation: ...
-def explain(
+def explain(  # type: ignore[misc]  # the overloads leave the options to this signature
     model: PathLike,
     data: Data | None = None,
     *,

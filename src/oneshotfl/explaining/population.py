@@ -71,7 +71,7 @@ class Population:
         """The places, among the model's features, of those that some rows have."""
         self.lows, columns = lows_of(layout)[self.features], list(table.structured.items())
         self.terms = [
-            Term(*columns[layout.columns[at]], layout.features[at].role, place)
+            Term(*columns[int(layout.columns[at])], layout.features[at].role, place)
             for place, at in enumerate(self.features)
         ]
         self.measures = [term for term in self.terms if term.role == "measure"]
