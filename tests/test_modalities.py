@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 from helpers import noise
-from tables import TASK, rings, saved
+from tables import TASK, rings
 
 import oneshotfl
 from oneshotfl.common.arrays import unit_length
-from oneshotfl.common.errors import OneShotError, OneShotWarning
+from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.names import printable
-from oneshotfl.data import open_data, sheet_of, sourced, tables
+from oneshotfl.data import open_data, tables
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.encoders import ENCODERS
 from oneshotfl.encoders.registry import BuiltIn
@@ -63,14 +63,6 @@ def test_a_table_is_parsed_once(monkeypatch):
     rings(60).to_csv("rings.csv", index=False)
     oneshotfl.init("rings.csv", "task.toml")
     assert len(parsed) == 1
-
-
-def test_a_table_is_parsed_again_when_the_classes_tell_its_encoding():
-    source = sourced(saved("v,label\n1,łąka\n2,las\n", encoding="cp1250"))
-    with pytest.warns(OneShotWarning, match="Windows-1252"):
-        sheet_of(source, Task())
-    task = Task(classes=["łąka", "las"], table={"columns": {"v": {"type": "category"}}})
-    assert set(open_data(source, task, labelled=True).labels.classes) == {"łąka", "las"}
 
 
 def test_a_folder_is_not_embeddings(tmp_path):

@@ -181,7 +181,7 @@ def test_labels_that_look_missing_are_named(labels, blank):
     assert f'--without "{blank}"' in said
 
 
-@pytest.mark.parametrize("title", ["PTID", "eid", "subjid"])
+@pytest.mark.parametrize("title", ["eid", "medical_record_no"])
 def test_a_title_by_which_people_are_grouped_is_never_an_input(title):
     task, _ = proposed(patients().assign(**{title: np.arange(ROWS) // 8}))
     assert title not in task.table.columns

@@ -80,14 +80,12 @@ def _linear(columns: list[Structured], share: float) -> tuple[NDArray[np.float64
         draws = uniform(f"linear {index}", 2 * len(places)).reshape(2, -1)
         is_hashed = places >= _MOST_LINEAR
         places = np.where(is_hashed, (draws[0] * _MOST_LINEAR).astype(np.int64), places)
-        block[np.arange(len(places)), first + places] = np.where(
-            is_hashed & (draws[1] < 0.5), -1, 1
-        )
-        if isinstance(column, Category) and column.values:
-            _make_contrasts(block, len(places))
+        is_negative = is_hashed & (draws[1] < 0.5)
+        block[np.arange(len(places)), first + places] = np.where(is_negative, -1, 1)
         if not isinstance(column, Category):
             length += float(_variances(column).sum())
         elif listed := len(column.values):
+            _make_contrasts(block, listed)
             signs = np.sign(uniform(f"unlisted {index}", UNLISTED_BITS) - 0.5)
             block[listed:-1, 1:first] = np.diag(signs)
             length += 1 - 1 / listed

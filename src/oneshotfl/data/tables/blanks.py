@@ -1,12 +1,14 @@
 """Codes that stand for a blank: those that a task declares, and those that the values suggest."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import date
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from oneshotfl.common.arrays import Floats
+from oneshotfl.data.dataset import Indices
 from oneshotfl.data.tables.cells import ANY, LETTERED, number_readings, text_of
 from oneshotfl.data.tables.dates import date_readings, days_of, moment_of
 from oneshotfl.formats.columns import Column, Date, Number, category_key
@@ -72,17 +74,12 @@ def likely_codes(held: NDArray[Any], column: Number | Date) -> list[float]:
     if np.count_nonzero(~(is_code := _is_among(distinct, codes))) < 2:
         return []
     first, last = np.flatnonzero(~is_code)[[0, -1]]
-    return sorted(
-        [
-            *_apart(distinct[first:], counts[first:], len(distinct) - 1 - last, column),
-            *_apart(distinct[last::-1], counts[last::-1], first, column),
-        ]
-    )
+    above = _apart(distinct[first:], counts[first:], len(distinct) - 1 - last, column)
+    below = _apart(distinct[last::-1], counts[last::-1], first, column)
+    return sorted(map(float, [*below, *above]))
 
 
-def _apart(
-    values: NDArray[Any], counts: NDArray[Any], most: int, column: Number | Date
-) -> Iterator[float]:
+def _apart(values: Floats, counts: Indices, most: int, column: Number | Date) -> Floats:
     """`values` lead outwards, and the last `most` of them could be codes."""
     for start in range(len(values) - most, len(values)):
         rest, code, repeats = values[:start], values[start], counts[start:].sum()
@@ -104,8 +101,8 @@ def _apart(
             # Below the rest, a heap at 999 is rather the lowest price.
             is_apart = is_lone or (is_heap and steps >= 3 and code > rest[-1])
         if is_apart:
-            yield from values[start:].tolist()
-            return
+            return values[start:]
+    return values[:0]
 
 
 def _is_among(values: NDArray[Any], codes: list[float]) -> NDArray[np.bool_]:

@@ -28,6 +28,8 @@ from oneshotfl.formats.columns import Category, Date, Number, Table, Text, categ
 _IDENTIFIER = re.compile(
     r"(^|\W)(id|uuid|guid|mrn|key|index|no|nr|number|phone)\W*$|^id\W|^unnamed\W|^#$"
 )
+_CODE = re.compile(r"(?!\d+([/:]\d+)+\Z)\s*(?=\S*[\d@])[!-~]+\s*")
+"""One word with a digit or an @, but no ratio or time, such as 120/80."""
 LEAST_ROWS = 10
 LEAST_LISTED = 5
 """Fewer rows than this, or fewer values, may be slips."""
@@ -52,15 +54,9 @@ def is_identifier(name: str, values: Values) -> bool:
     if _IDENTIFIER.search(re.sub("_|(?<=[a-z])(?=[A-Z])", " ", name).lower()):
         return 3 * distinct >= len(held)
     if held.dtype == object:
-        return distinct >= 0.9 * len(held) and all(map(_is_code, held))
+        return distinct >= 0.9 * len(held) and all(map(_CODE.fullmatch, held))
     is_dense = np.ptp(held) < 2 * len(held)
     return distinct == len(held) >= 2 * LEAST_ROWS and bool(is_dense or (np.diff(held) > 0).all())
-
-
-def _is_code(text: str) -> bool:
-    return bool(
-        re.fullmatch(r"[!-~]+", text.strip()) and re.search(r"[\d@]", text)
-    ) and not re.fullmatch(r"\d+([/:]\d+)+", text)
 
 
 def is_the_label(values: Values, labels: Indices) -> bool:
@@ -123,9 +119,9 @@ def warn_of_misfits(
             distinct, codes = factorized(own)
             counts = Counter(dict(zip(distinct, np.bincount(codes).tolist(), strict=True)))
             del counts[""]
-            found += [*_of_spellings(cells, column), *_of_category(counts, column)]
+            found += _of_category(cells, counts, column)
         elif isinstance(column, Number | Date):
-            found += [*_of_limits(cells), *_of_quantity(own[present(own)], column, is_sample)]
+            found += _of_quantity(cells, own[present(own)], column, is_sample)
         for words in found:
             if words.endswith(_NOT_LISTED):
                 harmless.append(f"The column '{name}' {words}.")
@@ -134,16 +130,13 @@ def warn_of_misfits(
     return harmless
 
 
-def _of_spellings(cells: Cells, column: Category) -> Iterator[str]:
+def _of_category(cells: Cells, counts: Counter[str], column: Category) -> Iterator[str]:
     exact = exact_keys(column) if (twins := kept_apart(cells.counts())) else ()
     if joined := [own for own in twins if category_key(own[0]) not in exact]:
         yield (
             f"has {listing(map(repr, joined[0]), 4)}, which are read as one value. If they mean "
             "different things, list each of them among the column's values in the task"
         )
-
-
-def _of_category(counts: Counter[str], column: Category) -> Iterator[str]:
     listed = set(column.values)
     if codes := [code for code in lettered_codes(counts) if code not in listed]:
         rows = sum(map(counts.pop, codes))
@@ -152,22 +145,19 @@ def _of_category(counts: Counter[str], column: Category) -> Iterator[str]:
     unlisted = {value: counts[value] for value in sorted(own - listed)}
     remedy = f"If it is coded differently here, map its values {_BY_MAP}"
     both = f"it has {listing(sorted(own), 3)}, and the task {listing(column.values, 3)}"
-    is_telling = rows >= LEAST_ROWS and not listed <= own
+    lacks_some = rows >= LEAST_ROWS and not listed <= own
+    are_many_unlisted = sum(unlisted.values()) >= max(2 * len(own), rows / 10, 5)
     # Those that `init` would have listed. Rare ones are usual, and so are more than it lists.
     common = [repr(value) for value, n in unlisted.items() if n >= max(LEAST_PEOPLE, rows / 10)]
     common = common if 0 < len(listed) < MOST_LISTED else []
-    if is_telling and not own & listed:
+    if lacks_some and not own & listed:
         yield f"has none of the task's values: {both}. {remedy}"
     elif slips := _slips(list(unlisted), column.values):
         yield (
             f"has {listing(slips, 3)}, read as unlisted. If it means the task's value, mend it or "
             f"map it {_BY_MAP}. If not, add it to the task"
         )
-    elif (
-        is_telling
-        and len(own) <= len(listed) <= _FEW_VALUES
-        and sum(unlisted.values()) >= max(2 * len(own), rows / 10, 5)
-    ):
+    elif lacks_some and are_many_unlisted and len(own) <= len(listed) <= _FEW_VALUES:
         yield f"has only some of the task's values: {both}. {remedy}"
     elif common:
         yield f"has {listing(common, 5)}, {_NOT_LISTED}"
@@ -193,16 +183,15 @@ def _as_codes(spelled: str, rows: int, reading: str) -> str:
     )
 
 
-def _of_limits(cells: Cells) -> Iterator[str]:
+def _of_quantity(
+    cells: Cells, held: NDArray[Any], column: Number | Date, is_sample: bool
+) -> Iterator[str]:
     if len(limits := cells[cells.where(is_limit)]):
         examples = listing((text_of(one).strip() for one in limits.distinct[0]), 2)
         yield (
             f"has {counted(len(limits), 'limit')}, such as {examples}. Each is read as the "
             "number after its sign"
         )
-
-
-def _of_quantity(held: NDArray[Any], column: Number | Date, is_sample: bool) -> Iterator[str]:
     bounds = bounds_of(column)
     is_outside = np.zeros(len(held), bool) if bounds is None else held.clip(*bounds) != held
     strays = held[np.abs(in_scales(held, column)) > _FAR if bounds is None else is_outside]
@@ -213,26 +202,24 @@ def _of_quantity(held: NDArray[Any], column: Number | Date, is_sample: bool) -> 
         is_code, spelled = np.isin(held, codes), ", ".join(shown(one, column) for one in codes)
         yield _as_codes(spelled, int(is_code.sum()), "a measurement")
         held, is_outside = held[~is_code], is_outside[~is_code]
-    if bounds is not None and is_outside.sum() > len(held) / 20 and _are_recoded(held, bounds):
+    span = " to ".join(shown(bound, column) for bound in bounds or ())
+    is_narrow = bounds is not None and bounds[1] - bounds[0] < _FEW_VALUES
+    is_recoded = is_narrow and is_outside.sum() > len(held) / 20 and not (held % 1).any()
+    if is_recoded and np.abs(held).max() < _FEW_VALUES:
         yield (
             f"has the values {listing(shown(one, column) for one in np.unique(held))}, and the "
-            f"task's range is {_span(bounds, column)}. If it is coded differently here, map its "
+            f"task's range is {span}. If it is coded differently here, map its "
             f"values {_BY_MAP}"
         )
     elif unit := _of_unit(held[:: len(held) // _MOST_TRIED + 1], column):
         if not (is_sample and is_placeholder(column)):  # `init` names them all in one warning
             yield unit
-    elif bounds is not None and is_outside.any():
+    elif is_outside.any():
         yield (
             f"has {counted(int(is_outside.sum()), 'value')} outside the task's plausible range, "
-            f"{_span(bounds, column)}, such as {shown(held[is_outside][0], column)}. Look for a "
+            f"{span}, such as {shown(held[is_outside][0], column)}. Look for a "
             "slip, another unit or a code for missing"
         )
-
-
-def _are_recoded(held: NDArray[Any], bounds: tuple[float, float]) -> bool:
-    is_small = bounds[1] - bounds[0] < _FEW_VALUES and np.abs(held).max() < _FEW_VALUES
-    return bool(is_small and not (held % 1).any())
 
 
 def _of_unit(held: NDArray[Any], column: Number | Date) -> str | None:
@@ -256,7 +243,3 @@ def _of_unit(held: NDArray[Any], column: Number | Date) -> str | None:
             f"centre, {column.centre}. {cause}"
         )
     return f"lies far below the task's scale. {cause}" if ratio < 1 / _FAR_SMALLER else None
-
-
-def _span(bounds: tuple[float, float], column: Number | Date) -> str:
-    return " to ".join(shown(bound, column) for bound in bounds)

@@ -80,9 +80,8 @@ def sheet_of_parquet(path: Path, parts: Sequence[Path], most_rows: int | None) -
             if most_rows and facts.num_rows:
                 return sheet_of_frame(next(file.iter_batches(most_rows)), name_of(path))
             table = file.read()
-        for key, sign, value in (
-            step.partition("=") for step in part.relative_to(path).parent.parts
-        ):
+        for step in part.relative_to(path).parent.parts:
+            key, sign, value = step.partition("=")
             if sign and unquote(key) not in table.column_names:
                 text = arrow.scalar(None if value == _NO_KEY else unquote(value), "string")
                 table = table.append_column(unquote(key), arrow.repeat(text, len(table)))

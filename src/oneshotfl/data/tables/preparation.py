@@ -41,9 +41,8 @@ def prepare_table(values: Mapping[str, Values], table: Table, rows: slice) -> Pr
         if table.preparation == "letters-v1":
             prepared[:, start:] = as_letters(texts)
         else:
-            prepared[:, start:] = TEXT_LENGTH * hashed(
-                texts, marks=table.preparation == "hashed-v2"
-            )
+            marks = table.preparation == "hashed-v2"
+            prepared[:, start:] = TEXT_LENGTH * hashed(texts, marks=marks)
     return prepared
 
 

@@ -75,7 +75,7 @@ def propose(source: DataSource, sheet: Sheet, outcome: Outcome | None = None) ->
     guesses = {n: guessed(n, cells, has_serials=sheet.has_serials) for n, cells in named.items()}
     drafts = {name: _with_twins(column, named[name]) for name, (column, _) in guesses.items()}
     values, _ = read_values(sheet, drafts, source.spelling)
-    times = _follow_up_times(sheet, label, values)
+    times = [] if label is None else _follow_up_times(sheet, label, values)
     for name, draft in drafts.items():
         if not present(values[name]).any():
             left_out[name] = "is blank in the sample"
@@ -184,17 +184,15 @@ def _classes(labels: Labels, owners: Indices) -> tuple[str, ...]:
 
 
 def _with_twins(column: Column, cells: Cells) -> Column:
+    """Spellings such as AA and aa are read apart only where the column lists them."""
     if not isinstance(column, Category):
         return column
     twins = (text for own in kept_apart(cells.counts()) for text in own)
     return Category(values=tuple(text for text in twins if len(text) < _MOST_LENGTH))
 
 
-def _follow_up_times(sheet: Sheet, label: str | None, values: Mapping[str, Values]) -> list[str]:
-    if label is None:
-        return []
-    sizes = {name: len(sheet.column(name).distinct[0]) for name in [*values, label]}
-    few = [name for name, size in sizes.items() if 1 < size <= MOST_STATUSES]
+def _follow_up_times(sheet: Sheet, label: str, values: Mapping[str, Values]) -> list[str]:
+    few = [n for n in [*values, label] if 1 < len(sheet.column(n).distinct[0]) <= MOST_STATUSES]
     numbers = [name for name, own in values.items() if own.dtype != object]
     return follow_up_times(sheet.name, label, (n for n in [*numbers, label] if n not in few), few)
 
