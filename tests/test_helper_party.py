@@ -55,7 +55,7 @@ def rows(seed, count=60, shift=0):
 
 def task_of(name="task.toml", sample=None, **options):
     options = {"classes": range(3), "helper": "helper.pub", "receiver": "receiver.pub"} | options
-    return oneshotfl.init(sample or rows(0, 600), name, **options)
+    return oneshotfl.init(rows(500, 100) if sample is None else sample, name, **options)
 
 
 @pytest.fixture
@@ -563,7 +563,24 @@ def test_a_centre_from_the_sample_lowers_the_noise_and_is_undone():
         site(1, data=data)
 
 
-def test_a_small_sample_gives_no_centre():
+def test_the_centre_is_private_for_each_person_and_enters_the_ledger():
+    def centre(x, y, people):
+        np.savez("sample.npz", x=x, y=y, patient=people)
+        task = task_of(sample="sample.npz", group="patient", force=True)
+        return read_task(task).helpers.centre_of(WIDE, "")
+
+    x, y = rows(0, 600, shift=2)
+    x[300:], y[300:] = -x[300:], 0  # one patient has half of the rows, and they lie opposite
+    people = np.arange(600).clip(max=300)
+    assert np.linalg.norm(centre(x, y, people) - x[:300].mean(0)) < 0.1
+    words = " ".join(told(site, 0, data=(x[:100], y[:100]), group=people[:100], trust=None))
+    assert "100 people in it already went into 1 other file" in words
+    assert "ε = 16 " in words
+
+
+def test_a_small_or_unlabelled_sample_gives_no_centre():
+    with pytest.warns(Advice, match="the task has no centre"):
+        assert read_task(task_of("bare.toml", rows(0, 600, shift=2)[0])).helpers.centre is None
     assert read_task(task_of(sample=rows(0, 3, shift=2))).helpers.centre is None
 
 

@@ -16,7 +16,8 @@ from oneshotfl.formats.keys import PrivateKey
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.jobs import Share
 from oneshotfl.methods import complete_task
-from oneshotfl.methods.ridge.release import with_centre
+from oneshotfl.methods.ridge.release import has_centre, with_centre
+from oneshotfl.privacy.accountant import Accountant
 from oneshotfl.privacy.helper import noisy_masks
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.receiver import combining
@@ -36,10 +37,11 @@ def with_simulated_helpers(task: Task, train: Share) -> Task:
     classes = task.classes or train.pool.dataset.labels.classes
     settings = task.plain() | {"helpers": helpers, "classes": classes}
     helped = complete_task(Task.checked(settings, "--helper", "Leave it out"))[0]
-    if task.helpers:
+    if task.helpers or not has_centre(helped):
         return helped
+    accountant = Accountant(helped.level, Secret(b"simulated"), listed=helped.listed)
     with train.sample(min(_SAMPLE_ROWS, len(train.rows)), generator(0)).on_its_own() as sample:
-        return with_centre(helped, open_data(sample, helped, labelled=True), Secret(b"simulated"))
+        return with_centre(helped, open_data(sample, helped, labelled=True), accountant)
 
 
 def combine(files: Sequence[Path], output: Path, **options: Any) -> FileInfo:

@@ -1,10 +1,11 @@
 """Writing the task file that sites share."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from oneshotfl.common.errors import Advice, OneShotError, warn
+from oneshotfl.common.errors import Advice, OneShotError, OneShotWarning, warn
 from oneshotfl.common.names import listed_names
 from oneshotfl.common.validation import whole_number
 from oneshotfl.data import Data, Dataset, open_data
@@ -13,14 +14,16 @@ from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.dictionary import from_dictionary
 from oneshotfl.data.tables.outcomes import unsupported_labels
 from oneshotfl.data.tables.proposal import Proposal
+from oneshotfl.exchange.cohorts import identity_of
 from oneshotfl.formats.columns import Outcome
 from oneshotfl.formats.images import Images
 from oneshotfl.formats.task import Task, read_keys, read_roster, toml_value
 from oneshotfl.methods import complete_task, settle_task
-from oneshotfl.methods.ridge.release import with_centre
+from oneshotfl.methods.ridge.release import has_centre, with_centre
+from oneshotfl.privacy.ledger import Ledger
 from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.model_choice import with_suited_model
-from oneshotfl.site.plan import Options, proposal_for
+from oneshotfl.site.plan import Options, Plan, proposal_for
 from oneshotfl.site.task_text import task_text
 from oneshotfl.storage.guards import Kind, check_output
 from oneshotfl.storage.output import PathLike, write_text
@@ -38,7 +41,7 @@ receiver = {receiver}
 {keys}
 """
 _CENTRE = """\
-# The sample's mean features, with noise at this task's epsilon for each of its rows. Sites' sums
+# The sample's mean features, with noise at this task's epsilon for each person. Sites' sums
 # need less noise about it. If the sample's people are also at a site, this adds to their epsilon.
 centre = {}
 """
@@ -156,8 +159,8 @@ def init(
             sample = _tried(task, source, labelled=label is not None or table is not None)
         if encoder is None:
             task = with_suited_model(task, sample)
-        if task.helpers and sample is not None:
-            task = with_centre(task, sample, Secret.of_site().about("centre"))
+        if has_centre(task) and sample is not None:
+            task = _centred(Plan(options, task, source, "auto", None, task.level))
         subject = source.path or "the table"
         for name, reason in left_out.items():
             warn(f"{subject}: the column '{name}' is left out, since it {reason}.")
@@ -244,6 +247,26 @@ def _with_helpers(task: Task, helpers: list[PathLike], receiver: PathLike | None
     }
     remedy = "Give --classes, another key than the receiver's, and no --roster"
     return complete_task(Task.checked(settings, "--helper", remedy))[0]
+
+
+def _centred(plan: Plan) -> Task:
+    """The sample's mean leaves with the task, so it is a release like any site's file."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=OneShotWarning):  # given already
+            sample = plan.data
+    except OneShotError:  # people are found only among labelled rows
+        warn(
+            f"{plan.source.path or 'the sample'}: cannot be read with its labels, so the task has "
+            "no centre and the model will have more noise. Give a sample that train could read.",
+            Advice,
+        )
+        return plan.task
+    secret = Secret.of_site()
+    inputs = "centre", plan.task.plain(), *identity_of(plan.prints, sample.labels)
+    accountant = plan.accountant(secret.about(*inputs))
+    task = with_centre(plan.task, sample, accountant)
+    Ledger(secret, plan.cohort()).spend(task.level, accountant.released.name())
+    return task
 
 
 def _helpers_text(task: Task) -> str:

@@ -13,18 +13,18 @@ import numpy as np
 from oneshotfl.common.arrays import Floats, Prepared
 from oneshotfl.common.errors import Advice, warn
 from oneshotfl.data import Dataset
-from oneshotfl.encoders import built_in, load_encoder
+from oneshotfl.encoders import built_in
+from oneshotfl.encoders.batches import Encoding
 from oneshotfl.formats.container import Array
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.interface import Payload, Public, SiteOptions
-from oneshotfl.methods.ridge.accumulation import clipped, collected, offset_sums, summed
+from oneshotfl.methods.ridge.accumulation import collected, offset_sums, summed
 from oneshotfl.methods.ridge.compression import compressed
 from oneshotfl.methods.ridge.shrinkage import denoised
 from oneshotfl.methods.ridge.sums import Sums, diagonal_places, layout_of, pack, with_true_diagonal
 from oneshotfl.privacy.accountant import Accountant, Released
 from oneshotfl.privacy.helper import Sealer
-from oneshotfl.privacy.randomness import Secret
-from oneshotfl.storage.checkpoints import Stage
+from oneshotfl.storage.checkpoints import UNMONITORED, Stage
 
 _PRODUCTS_SHARE = {"linear": 0.5, "quadratic": 0.75}
 """Of what the counts left of μ²."""
@@ -90,14 +90,19 @@ def _release_about(
     _release_products(gain**2 * gram, accountant, radius)
 
 
-def with_centre(task: Task, sample: Dataset, secret: Secret) -> Task:
-    """A task with helpers gets the sample's mean features, with noise at its own ε for each row."""
-    if task.helpers is None or layout_of(task):
-        return task
-    encode, accountant = load_encoder(task).encode, Accountant(task.level, secret, listed=["all"])
-    total = sum(clipped(encode(rows)).sum(0, float) for _, rows in sample.batches("Encoding rows"))
-    accountant.release_counts(["all"], [len(sample)], 0.1)
-    accountant.release("class_sums", [total], accountant.unspent)
+def has_centre(task: Task) -> bool:
+    """A table's columns are centred by their scales instead."""
+    return task.helpers is not None and not layout_of(task)
+
+
+def with_centre(task: Task, sample: Dataset, accountant: Accountant) -> Task:
+    """The task gets the mean features of the sample's people, with noise."""
+    assert task.helpers is not None
+    features = collected(sample, Encoding(task, "auto", None), Stage(UNMONITORED.checkpoints))
+    origin = np.zeros((len(sample.labels.classes), features.shape[1]))
+    total = offset_sums(features, sample, origin, 1)[0].sum(0, keepdims=True)
+    accountant.release_counts(task.listed[:1], [np.sum(sample.labels.units())], 0.1)
+    accountant.release("class_sums", total, accountant.unspent)
     (centre,), radius = _centres(accountant.released)
     if 1 - radius**2 < _LEAST_CENTRE:
         return task
