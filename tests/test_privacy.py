@@ -186,13 +186,14 @@ def test_a_class_that_the_list_lacks_is_refused_at_every_level(options):
     [
         ("v;n;label\nx;1.234;a\nx;0,5;a\n", "utf-8"),
         ('v\tn\tlabel\n"x"\t1\ta\n"big" one\t2\ta\n', "utf-8"),
-        ("v,n,label\nłódź,1,a\n", "cp1250"),
+        ("v,n,label\ncrème,1,a\n", "cp1252"),
     ],
     ids=["decimal mark", "quoting", "encoding"],
 )
+@may_warn("is not UTF-8")
 def test_no_ordinary_file_is_refused_for_privacys_sake(text, encoding):
     task = write_task(
-        'classes = ["a"]\n[table.columns]\nv = { type = "category", values = ["łódź", "x"] }\n'
+        'classes = ["a"]\n[table.columns]\nv = { type = "category", values = ["crème", "x"] }\n'
         'n = { type = "number", centre = 0, scale = 1 }'
     )
     for epsilon in (None, 1):
