@@ -88,7 +88,7 @@ def replace_tensor(how):
         (lambda card, _: card.update(signature="x"), False, "altered"),
         (lambda card, _: card.update(format=4, novelty=1), True, "format version 4.*Upgrade"),
         (lambda card, _: card.update(family="other"), True, "unknown family"),
-        (lambda card, _: card.update(classes=["a", "A"]), True, "one class twice"),
+        (lambda card, _: card.update(classes=["a", "a"]), True, "one class twice"),
         (lambda card, _: card["site"].update(rows=[5]), True, "row count"),
         (lambda card, _: card["site"].update(rows=[5, -5]), True, "site.rows"),
         (lambda card, _: card.update(details={}), True, "is missing"),

@@ -195,13 +195,18 @@ def test_only_what_a_request_needs_is_downloaded(bucket, downloads):
     for name, classes in {"a": (0, 1), "b": (1, 2), "c": (3, 4)}.items():
         oneshotfl.publish(site(name, *classes, **options), bucket)
     assert (len(oneshotfl.catalog(bucket).offers), downloads) == (3, [])
-    # Which of two barely trained teachers is "best" is a matter of their noise.
-    model = oneshotfl.combine(bucket, "model", classes="1,3", teachers="first")
-    assert model.sources.keys() == {"a", "c"}
-    assert downloads == ["a", "c"]
     with pytest.raises(OneShotError, match="no site offers 9"):
         oneshotfl.combine(bucket, "model", classes="1,9")
-    assert downloads == ["a", "c"]
+    assert downloads == []
+    # By default a class's teachers are averaged, so every site that holds it is needed.
+    for request, needed in (
+        ({"classes": "0,3"}, ["a", "c"]),
+        ({"classes": "1,3"}, ["a", "b", "c"]),
+        ({"classes": "1,3", "teachers": "first"}, ["a", "c"]),
+    ):
+        downloads.clear()
+        assert sorted(oneshotfl.combine(bucket, "model", **request).sources) == needed
+        assert downloads == needed
 
 
 def test_a_sites_newer_file_takes_the_place_of_its_older(hub):

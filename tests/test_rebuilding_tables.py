@@ -138,6 +138,14 @@ def test_a_row_that_both_its_columns_and_its_words_give_away_counts_once():
     assert re.search("made-up site.*Every word", found.reconstruction.method)
 
 
+def test_a_search_for_words_that_has_no_control_is_not_reported_as_made():
+    frame = notes(100)
+    frame.loc[40:, "note"] = frame["note"][40:].str.split(n=1).str[1]  # only common words stay
+    task = oneshotfl.init(frame, "task.toml", label="label", encoder="table-v2")
+    file = oneshotfl.train(frame[:40], "site", task=task, exact=True, allow_small_classes=True)
+    assert oneshotfl.audit(file, frame[:40], frame[40:]).rebuilt is None
+
+
 @pytest.mark.slow
 def test_lookalikes_in_a_coarse_table_do_not_count():
     frame = patients(300)[["ward", "smokes", "label"]]

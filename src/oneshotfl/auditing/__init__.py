@@ -65,8 +65,7 @@ def audit(
     and is needed only where the file does not name it; values for each row are those of `data`.
     """
     with Transfers() as transfers:
-        file, data = transfers.input(file), transfers.input(data)
-        unused = transfers.input(unused)
+        file, data, unused = transfers.input(file), transfers.input(data), transfers.input(unused)
         report = transfers.output(report)
         outputs, chosen = Outputs.checked(report, None, file, data, unused), choose_device(device)
         effort = whole_number(effort, "--effort", least=0)
@@ -92,8 +91,8 @@ def audit(
                 "Give the training data first, and the unused rows second",
             )
         others = _without_copies(used, _without_groups_of(used, others))
-        members, strangers = _matched(used.independent(rng), others.independent(rng), rng)
-        found = membership_attacks(stored, members, strangers, chosen, rng)
+        members, non_members = _matched(used.independent(rng), others.independent(rng), rng)
+        found = membership_attacks(stored, members, non_members, chosen, rng)
         search = _rebuild(stored, used, others, effort, chosen, rng)
         terms = stored.card.guarantee
         bound = min(1, math.exp(terms.epsilon) * FALSE_POSITIVES + terms.delta) if terms else None

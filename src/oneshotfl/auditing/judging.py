@@ -102,15 +102,10 @@ def judge(
         count = max(count, int((shares < _UNMISTAKABLE * min(1, float(control.min()))).sum()))
     rows = np.sort(shares.argsort(stable=True)[:count].numpy())
     originals = (row for batch in _batches(used.at(rows)) for row in batch) if count else ()
-    rebuilt = [
-        RebuiltRow(
-            str(used.ids[row]),
-            shown(original),
-            shown(candidates[own[row].argmin()]),
-            float(shares[row]),
-        )
-        for row, original in zip(rows.tolist(), originals, strict=True)
-    ]
+    rebuilt = []
+    for row, original in zip(rows.tolist(), originals, strict=True):
+        pair = shown(original), shown(candidates[own[row].argmin()])
+        rebuilt.append(RebuiltRow(str(used.ids[row]), *pair, float(shares[row])))
     closest = float(shares.min()), float(control.min())
     nearness = _nearness(own.clamp(min=tolerance), other.clamp(min=tolerance), rng)
     return Findings(

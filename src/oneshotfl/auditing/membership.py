@@ -92,32 +92,31 @@ def _on_sums(file: StoredFile, device: torch.device) -> Scorer:
     statistics = statistics_of(file, device)
     encoder, gram, sums = statistics.encoder, statistics.gram, statistics.class_sums.double()
     rows = max(1, float(statistics.counts.sum()))
-    # Nearer the edge of the noise, its own eigenvalues would decide the leverage.
-    sharp, penalty = _factor(gram, max(_LEAST_PENALTY * rows, 1.5 * noise_edge(statistics)))
-    blunt, _ = _factor(gram, max(_STEP**2 * penalty, rows / encoder.features))
-    weights = torch.cholesky_solve(sums.T, sharp)
+    # Cholesky factors under a light and a heavy penalty. Under a lighter one still, the noise's
+    # own eigenvalues would decide the leverage.
+    light, penalty = _factor(gram, max(_LEAST_PENALTY * rows, 1.5 * noise_edge(statistics)))
+    heavy, _ = _factor(gram, max(_STEP**2 * penalty, rows / encoder.features))
+    weights = torch.cholesky_solve(sums.T, light)
 
     def scores(prepared: Tensor, places: Tensor) -> dict[str, Tensor]:
         features, own = encoder.encode(prepared).cpu().double(), places.cpu()
-        near, usual = (
-            torch.linalg.solve_triangular(factor, features.T, upper=False)
-            .norm(dim=0)
-            .clamp(min=1e-30)
-            .log()
-            for factor in (sharp, blunt)
+        leverage, usual = (
+            _log_lengths(torch.linalg.solve_triangular(factor, features.T, upper=False).T)
+            for factor in (light, heavy)
         )
         truths = torch.nn.functional.one_hot(own, len(sums))
         return {
-            "leverage": -near,
-            "leverage, allowing for how unusual the row is": usual - near,
-            "error of a fit to the labels": -(features @ weights - truths)
-            .norm(dim=1)
-            .clamp(min=1e-30)
-            .log(),
+            "leverage": -leverage,
+            "leverage, allowing for how unusual the row is": usual - leverage,
+            "error of a fit to the labels": -_log_lengths(features @ weights - truths),
             "likeness to its class's mean": torch.cosine_similarity(features, sums[own]),
         }
 
     return scores
+
+
+def _log_lengths(rows: Tensor) -> Tensor:
+    return rows.norm(dim=1).clamp(min=1e-30).log()
 
 
 def _factor(gram: Tensor, penalty: float) -> tuple[Tensor, float]:
@@ -161,9 +160,8 @@ def _on_teachers(file: StoredFile, device: torch.device) -> Scorer:
         margins = margins_of(stack(inputs(rows)))
         found = {"its own teacher's margin": margins.gather(1, classes[:, None])[:, 0]}
         if len(places) > 1:
-            found["rejection by the other teachers"] = -margins.scatter(
-                1, classes[:, None], -1e4
-            ).amax(1)
+            others = margins.scatter(1, classes[:, None], -1e4)
+            found["rejection by the other teachers"] = -others.amax(1)
         return found
 
     return scores

@@ -68,19 +68,17 @@ def rebuilding_verdict(result: Audit) -> str:
 
 
 def search_table(found: Reconstruction) -> Table:
+    """For a search that was made."""
+    closest = f"{found.closest_used:.2f}", f"{found.closest_unused:.2f}"
     rows = [
         ("Rows", f"{found.used:,}", f"{found.unused:,}"),
         ("Matched by a candidate", f"{found.matched_used:,}", f"{found.matched_unused:,}"),
+        ("Least distance (under 0.5 matches)", *closest),
     ]
-    if found.closest_used is not None and found.closest_unused is not None:
-        closest = (f"{found.closest_used:.2f}", f"{found.closest_unused:.2f}")
-        rows.append(("Least distance (under 0.5 matches)", *closest))
-    note = ""
-    if found.nearness is not None:
-        note = (
-            f"Candidates lie {found.nearness:.2f} times as far from used rows as from unused ones. "
-            "A search that learns nothing gives about 1."
-        )
+    note = (
+        f"Candidates lie {found.nearness:.2f} times as far from used rows as from unused ones. "
+        "A search that learns nothing gives about 1."
+    )
     return Table("The search", ("Measure", "Used", "Unused"), rows, note)
 
 

@@ -41,9 +41,8 @@ def rebuild_pictures(
 
 def _descend(statistics: Statistics, count: int, steps: int, random: torch.Generator) -> Tensor:
     values, span = _span(statistics, random)
-    colour, falloff, first_smoothing, start = torch.tensor(_PRIORS * (count // 2)).T[
-        ..., None, None, None
-    ]
+    priors = torch.tensor(_PRIORS * (count // 2))
+    colour, falloff, first_smoothing, start = priors.T[..., None, None, None]
     noise = _filtered(torch.randn(count, *SHAPE, generator=random), colour, falloff)
     pictures = (start + 0.1 * noise).clamp(0, 1)
     velocity = torch.zeros_like(pictures)
@@ -58,9 +57,8 @@ def _descend(statistics: Statistics, count: int, steps: int, random: torch.Gener
             (fit,) = torch.autograd.grad(loss, pictures)
             (roughness,) = torch.autograd.grad(_total_variation(pictures), pictures)
             smoothing = first_smoothing * (_LAST_SMOOTHING / first_smoothing) ** done
-            velocity.lerp_(
-                _unit(_filtered(_unit(fit) + smoothing * roughness, colour, falloff)), 1 - _MOMENTUM
-            )
+            gradient = _filtered(_unit(fit) + smoothing * roughness, colour, falloff)
+            velocity.lerp_(_unit(gradient), 1 - _MOMENTUM)
             move = _RATE * min(1, 2 * (1 - done)) * _filtered(_unit(velocity), colour, falloff)
             pictures = (pictures.detach() - move).clamp(0, 1)
             advance(1)

@@ -46,8 +46,8 @@ def rebuild_words(
     words = [[list(dict.fromkeys(words_in(text))) for text in side] for side in texts]
     counts = Counter(word for side in words for row in side for word in row)
     own, control = (_own_words(side, counts, rng) for side in words)
-    if not (own and control):
-        return Findings(Reconstruction(_METHOD, len(own), len(control)))
+    if not (own and control):  # no search is made, which must not read as one that found nothing
+        return Findings(Reconstruction(_METHOD))
     common = [word for word, count in counts.most_common(_MOST_COMMON) if count > 1]
     rare = [word for side in (own, control) for row in side.values() for word in row]
     guesses = sorted(common + rare)
@@ -64,19 +64,12 @@ def rebuild_words(
     # Twice the chance that an unused row's word shows more clearly than a used row's.
     nearness = float(np.mean(1 + np.sign(by_chance - best[:, None])))
     figures = Reconstruction(_METHOD, len(own), len(control), *matched, near, far, nearness)
-    ranked = sorted(zip(best.tolist(), own, strict=True), reverse=True)[:count]
-    return Findings(
-        figures,
-        [
-            RebuiltRow(
-                str(used.ids[row]),
-                texts[0][row][:_MOST_QUOTED],
-                " … ".join(word for word in own[row] if evidence[word] > threshold),
-                threshold / strength,
-            )
-            for strength, row in ranked
-        ],
-    )
+    rebuilt = []
+    for strength, row in sorted(zip(best.tolist(), own, strict=True), reverse=True)[:count]:
+        found = " … ".join(word for word in own[row] if evidence[word] > threshold)
+        original = texts[0][row][:_MOST_QUOTED]
+        rebuilt.append(RebuiltRow(str(used.ids[row]), original, found, threshold / strength))
+    return Findings(figures, rebuilt)
 
 
 def _texts(data: Dataset, table: Table) -> list[str]:

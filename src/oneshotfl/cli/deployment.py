@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import oneshotfl
-from oneshotfl.cli import options, printing, terminal
+from oneshotfl.cli import options, terminal
+from oneshotfl.common.wording import listing, size
 
 Hub = Annotated[str, Argument(metavar="HUB", help="A folder, or a URL such as s3://bucket/hub.")]
 
@@ -30,9 +31,23 @@ def catalog(hub: Hub, json: options.Json = False) -> None:
     if json:
         terminal.show_json(found.to_dict())
     else:
-        printing.catalog(found)
+        header = "Site", "Classes", "Method", "Signed", "Revision", "Rows", "ε", "Size"
+        terminal.show_table(header, map(_cells, found.offers), text_columns=4)
     for fault in found.faults:
         terminal.tell(f"warning: {fault}.")
+
+
+def _cells(offer: "oneshotfl.Offer") -> tuple[str, ...]:
+    return (
+        offer.site,
+        listing(offer.classes),
+        offer.method,
+        "yes" if offer.signer else "no",
+        str(offer.revision),
+        f"{offer.rows:,}" if offer.rows else "masked",
+        f"{offer.epsilon:g}" if offer.epsilon else "-",
+        size(offer.bytes),
+    )
 
 
 @options.sharing(options.reading)
@@ -56,4 +71,8 @@ def export(
     if json:
         terminal.show_json(result.to_dict())
     else:
-        printing.export(result)
+        from oneshotfl.exporting.model_card import measures
+
+        terminal.show(f"Wrote {result.path}, and its model card, {result.card}.")
+        terminal.show()
+        terminal.show_table(("Measure", "Value"), measures(result), text_columns=2)

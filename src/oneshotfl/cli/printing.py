@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,15 +11,7 @@ from oneshotfl.common.names import printable
 from oneshotfl.common.wording import counted, duration, listing, percent, size
 
 if TYPE_CHECKING:
-    from oneshotfl import (
-        Audit,
-        Catalog,
-        Check,
-        Contribution,
-        Distillation,
-        Export,
-        FileInfo,
-    )
+    from oneshotfl import Audit, Check, Contribution, Distillation, FileInfo
     from oneshotfl.report.blocks import Table
 
 _KINDS = {"site": "site file", "model": "model", "student": "student"}
@@ -28,46 +21,43 @@ _RARE = 0.2
 
 
 def written(info: "FileInfo") -> None:
-    origin = counted(len(info.sources), "site")
-    if info.kind == "site":
-        origin = _size_of_site(info) if info.rows else "masked sums"
+    from oneshotfl.exchange.inspection import threshold_words
+    from oneshotfl.exchange.privacy_words import trust_words
+    from oneshotfl.formats.card import Card
+
+    card, terms = Card.model_validate(info.card), info.card["privacy"]
     show(
-        f"Wrote {info.path} ({size(info.bytes)}): {info.method} {_KINDS[info.kind]} from {origin}, "
-        f"with {counted(len(info.classes), 'class', 'classes')} ({listing(info.classes)})."
+        f"Wrote {info.path} ({size(info.bytes)}): {info.method} {_KINDS[info.kind]} from "
+        f"{_origin(info)}, with {counted(len(info.classes), 'class', 'classes')} "
+        f"({listing(info.classes)})."
     )
-    if (terms := info.card["privacy"])["mechanism"] == "noisy-statistics":
+    if terms["mechanism"] == "noisy-statistics":
         show("Its weights have no privacy guarantee. With --epsilon, a network trains privately.")
     elif "class_list" in terms:
         who = terms["unit"].removeprefix("one ").partition(",")[0]
         counts = "; its counts are noisy" * bool(info.rows)
         level = f"ε = {terms['epsilon']:g}, δ = {terms['delta']:g}"
         show(f"It is private at {level}, for each {who}{counts}.")
-        if terms.get("helpers") or info.card["task"].get("helpers"):
-            from oneshotfl.exchange.privacy_words import trust_words
-            from oneshotfl.formats.card import Card
-
-            for sentences in trust_words(Card.model_validate(info.card)):
+        if terms.get("helpers") or card.task.helpers:
+            for sentences in trust_words(card):
                 show(sentences)
-    if calibration := info.card["calibration"]:
-        basis = (
-            f"measured on {counted(calibration['rows'], 'row')}"
-            if calibration["rows"]
-            else "an estimate; --calibrate DATA measures it"
-        )
-        show(f"It aims to call {100 * calibration['reject']:.3g}% of known rows unknown ({basis}).")
-    if info.card["thresholds"]:
-        from oneshotfl.exchange.inspection import threshold_words
-        from oneshotfl.formats.card import Card
-
-        show(" ".join(threshold_words(Card.model_validate(info.card))))
+    if calibration := card.calibration:
+        basis = "an estimate; --calibrate DATA measures it"
+        if calibration.rows:
+            basis = f"measured on {counted(calibration.rows, 'row')}"
+        show(f"It aims to call {100 * calibration.reject:.3g}% of known rows unknown ({basis}).")
+    if card.thresholds:
+        show(" ".join(threshold_words(card)))
 
 
-def _size_of_site(info: "FileInfo") -> str:
-    """A private file counts people, who may have many rows each."""
-    total = sum(info.rows.values())
-    if _unit(info) == "person":
-        return f"about {counted(total, 'person', 'people')}"
-    return counted(total, _unit(info))
+def _origin(info: "FileInfo") -> str:
+    if info.kind != "site":
+        return counted(len(info.sources), "site")
+    if not info.rows:
+        return "masked sums"
+    total, unit = sum(info.rows.values()), _unit(info)
+    # A private file counts people, who may have many rows each.
+    return f"about {counted(total, unit, 'people')}" if unit == "person" else counted(total, unit)
 
 
 def _unit(info: "FileInfo") -> str:
@@ -83,18 +73,17 @@ def task_file(path: Path) -> None:
     from oneshotfl.storage.places import Place
     from oneshotfl.storage.transfers import Transfers
 
-    try:
-        with Transfers() as transfers:
-            task = read_task(transfers.fetched(Place(path)))
-    except OneShotError:  # a link that lets one write need not let one read
-        show(f"Wrote {path}. Read it, then send the same copy to every site.")
-        return
-    if task.table is not None:
+    task = None
+    # A link that lets one write need not let one read.
+    with suppress(OneShotError), Transfers() as transfers:
+        task = read_task(transfers.fetched(Place(path)))
+    if task and task.table is not None:
         types = ((name, column.type) for name, column in task.table.columns.items())
         show_table(("Column", "Type"), types, text_columns=2)
         show()
     show(f"Wrote {path}. Read it, then send the same copy to every site.")
-    print(textwrap.fill(modality_of(task).revealed(), 88))
+    if task:
+        print(textwrap.fill(modality_of(task).revealed(), 88))
 
 
 def check(report: "Check") -> None:
@@ -127,42 +116,12 @@ def audit(result: "Audit") -> None:
     table(attacks_table(result.attacks))
 
 
-def catalog(found: "Catalog") -> None:
-    show_table(
-        ("Site", "Classes", "Method", "Signed", "Revision", "Rows", "ε", "Size"),
-        (
-            (
-                offer.site,
-                listing(offer.classes),
-                offer.method,
-                "yes" if offer.signer else "no",
-                str(offer.revision),
-                f"{offer.rows:,}" if offer.rows else "masked",
-                f"{offer.epsilon:g}" if offer.epsilon else "-",
-                size(offer.bytes),
-            )
-            for offer in found.offers
-        ),
-        text_columns=4,
-    )
-
-
-def export(result: "Export") -> None:
-    from oneshotfl.exporting.model_card import measures
-
-    show(f"Wrote {result.path}, and its model card, {result.card}.")
-    show()
-    show_table(("Measure", "Value"), measures(result), text_columns=2)
-
-
 def points(title: str, sentences: Sequence[str]) -> None:
     if sentences:
         show()
         show(f"{title}:")
+    wrapper = textwrap.TextWrapper(88, "- ", "  ", break_long_words=False, break_on_hyphens=False)
     for sentence in sentences:
-        wrapper = textwrap.TextWrapper(
-            88, "- ", "  ", break_long_words=False, break_on_hyphens=False
-        )
         print(wrapper.fill(printable(sentence)))
 
 
@@ -247,10 +206,8 @@ def file_info(info: "FileInfo") -> None:
         show(f"Signed by: {info.signer}")
     show()
     if info.rows:
-        counts = ((name, f"{count:,}") for name, count in info.rows.items())
-        show_table(
-            ("Class", {"person": "People", "group": "Groups", "row": "Rows"}[_unit(info)]), counts
-        )
+        units = {"person": "People", "group": "Groups", "row": "Rows"}[_unit(info)]
+        show_table(("Class", units), ((name, f"{count:,}") for name, count in info.rows.items()))
     else:
         show(f"Classes: {', '.join(info.classes)}")
     if info.sources:

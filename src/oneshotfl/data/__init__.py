@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,20 +12,20 @@ from numpy.typing import ArrayLike
 from typing_extensions import TypeAliasType
 
 from oneshotfl.common.arrays import Prepared
-from oneshotfl.common.errors import OneShotError, name_of, unreadable
+from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.wording import listing
 from oneshotfl.data import npz, tables
-from oneshotfl.data.arrays import from_arrays, read_labels
+from oneshotfl.data.arrays import check_layout, chosen_rows, from_chunks, in_chunks, read_labels
 from oneshotfl.data.dataset import Dataset, Indices, Labels
-from oneshotfl.data.groups import GIVEN, Grouping, Groups
+from oneshotfl.data.groups import Grouping, Groups
 from oneshotfl.data.memory import Items, Parts, from_items, parts_of
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.data.source import DataSource, sourced
 from oneshotfl.data.tables.cells import cell_of, text_of
 from oneshotfl.data.tables.frames import is_frame, sheet_of_frame
-from oneshotfl.data.tables.grouping import given_groups
 from oneshotfl.data.tables.sheet import Sheet
 from oneshotfl.formats.task import Task
+from oneshotfl.storage.guards import existing
 
 
 class Frame(Protocol):
@@ -65,6 +66,7 @@ __all__ = [
     "Grouping",
     "Items",
     "Joined",
+    "existing",
     "joined",
     "open_data",
     "parts_of",
@@ -88,8 +90,7 @@ def _open(source: DataSource, task: Task, labelled: bool) -> Dataset:
     if isinstance(source.content, Joined):
         return joined([open_data(part, task, labelled=True) for part in source.content.parts])
     if (path := source.path) is None:
-        parts = parts_of(source.content, labelled=labelled)
-        return _open_parts(source, parts, task, labelled, "the arrays")
+        return _open_parts(source, parts_of(source.content, labelled=labelled), task, labelled)
     if source.group is not None and source.group_setting is None:
         raise OneShotError(
             "--group",
@@ -98,17 +99,11 @@ def _open(source: DataSource, task: Task, labelled: bool) -> Dataset:
         )
     if labelled and task.group and source.group is None:
         source = replace(source, usual_group=task.group)
-    return _open_path(source, existing(path), task, labelled)
-
-
-def existing(path: Path) -> Path:
-    try:
-        path.stat()
-    except OSError as error:
-        raise unreadable(path, error) from None
-    if not (path.is_file() or path.is_dir()):
-        raise OneShotError(path, "is not a regular file", "Save the data to a file first")
-    return path
+    if existing(path).is_dir():
+        return modality_of(task).open_folder(source, path, labelled=labelled)
+    if npz.holds_arrays(path):
+        return npz.open_arrays(source, path, task, labelled=labelled)
+    return modality_of(task).open_file(source, path, labelled=labelled)
 
 
 def sheet_of(source: DataSource, task: Task) -> Sheet:
@@ -129,9 +124,10 @@ def _with_labels(sheet: Sheet, parts: Parts, task: Task) -> Sheet:
     return replace(sheet, given_labels=[labels.classes[index] for index in labels.indices])
 
 
-def _open_parts(source: DataSource, parts: Parts, task: Task, labelled: bool, name: str) -> Dataset:
-    if is_frame(parts.x):
-        sheet = _with_labels(sheet_of_frame(parts.x), parts, task)
+def _open_parts(source: DataSource, parts: Parts, task: Task, labelled: bool) -> Dataset:
+    x, name = parts.x, "the arrays"
+    if is_frame(x):
+        sheet = _with_labels(sheet_of_frame(x), parts, task)
         return tables.from_sheet(source, sheet, task, labelled=labelled)
     source.refuse_columns(name)
     if source.group_setting is not None:
@@ -140,46 +136,19 @@ def _open_parts(source: DataSource, parts: Parts, task: Task, labelled: bool, na
             f"has no column '{source.group}' to give the groups",
             "Give group= a name for each row, or use a table or an .npz that holds them",
         )
-    if isinstance(parts.x, Items):
-        rows = len(parts.x)
-        labels = (
-            read_labels(parts.y, parts.classes, rows, task, "the dataset") if labelled else None
-        )
-        return _chosen(from_items(parts.x, labels, task), source, task, source.group)
-    if isinstance(parts.x, np.ndarray):
-        arrays = from_arrays(parts.x, parts.y, parts.classes, task, labelled=labelled, name=name)
-        return _chosen(arrays, source, task, source.group)
+    if isinstance(x, Items):
+        name = "the dataset"
+        labels = read_labels(parts.y, parts.classes, len(x), task, name) if labelled else None
+        return chosen_rows(from_items(x, labels, task), source, task, source.group)
+    if isinstance(x, np.ndarray):
+        check_layout(x.shape, x.dtype, task, name, labelled=labelled)
+        labels = read_labels(parts.y, parts.classes, len(x), task, name) if labelled else None
+        rows = from_chunks(name, x.shape, partial(in_chunks, x), labels, task)
+        return chosen_rows(rows, source, task, source.group)
     if labelled and parts.y is None:
         raise OneShotError("the texts", "have no labels", "Give (texts, labels)")
-    sheet = _with_labels(tables.sheet_of_texts("the texts", parts.x, task), parts, task)
+    sheet = _with_labels(tables.sheet_of_texts("the texts", x, task), parts, task)
     return tables.from_sheet(source, sheet, task, labelled=labelled)
-
-
-def _open_path(source: DataSource, path: Path, task: Task, labelled: bool) -> Dataset:
-    if path.is_dir():
-        return modality_of(task).open_folder(source, path, labelled=labelled)
-    if path.suffix.lower() == ".npy":
-        source.refuse_columns(name_of(path))
-        return npz.from_npy(path, task, labelled=labelled)
-    if path.suffix.lower() == ".npz":
-        source.refuse_columns(name_of(path))
-        arrays = npz.from_npz(path, task, labelled=labelled)
-        groups = npz.group_array(path, source.group_setting, task.group if labelled else None)
-        return _chosen(arrays, source, task, groups)
-    return modality_of(task).open_file(source, path, labelled=labelled)
-
-
-def _chosen(data: Dataset, source: DataSource, task: Task, groups: Grouping | None) -> Dataset:
-    """Arrays with their groups, and only the chosen classes. Other readers see to both."""
-    if (labels := data.known_labels) is None:
-        return data
-    if groups is not None:
-        setting = source.group_setting or task.group or GIVEN
-        labels = labels.grouped(given_groups(setting, groups, len(data), data.name))
-    if not (dropped := source.choice.dropped(labels.classes, task, data.name)):
-        return replace(data, known_labels=labels)
-    rows = np.flatnonzero(np.array([one not in dropped for one in labels.classes])[labels.indices])
-    return data.only(rows, labels.of_rows(rows))
 
 
 def joined(parts: Sequence[Dataset]) -> Dataset:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ from oneshotfl.common.arrays import Prepared
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import is_name
 from oneshotfl.data.dataset import Dataset, Indices, Labels
-from oneshotfl.data.groups import Groups
+from oneshotfl.data.groups import GIVEN, Grouping, Groups
 from oneshotfl.data.modalities import modality_of
-from oneshotfl.data.tables.identifiers import columns_for
+from oneshotfl.data.source import DataSource
+from oneshotfl.data.tables.identifiers import columns_for, given_groups
 from oneshotfl.formats.task import Task
 from oneshotfl.storage.output import write_arrays
 
@@ -24,20 +26,6 @@ Chunks = Callable[[int], Iterator[Array]]
 """Yields all of `x`, at most the given number of rows at a time."""
 
 _VALUES_PER_CHUNK = 2**24
-
-
-def from_arrays(
-    x: Array,
-    y: Array | None,
-    classes: Array | None,
-    task: Task,
-    *,
-    labelled: bool,
-    name: str = "the arrays",
-) -> Dataset:
-    check_layout(x.shape, x.dtype, task, name, labelled=labelled)
-    labels = read_labels(y, classes, len(x), task, name) if labelled else None
-    return from_chunks(name, x.shape, lambda size: in_chunks(x, size), labels, task)
 
 
 def check_layout(
@@ -82,6 +70,19 @@ def from_chunks(
     return Dataset(
         name, range(shape[0]), read, write, labels, modality.row_shape, named_people=named_people
     )
+
+
+def chosen_rows(data: Dataset, source: DataSource, task: Task, groups: Grouping | None) -> Dataset:
+    """Arrays with their groups, and only the chosen classes. Other readers see to both."""
+    if (labels := data.known_labels) is None:
+        return data
+    if groups is not None:
+        setting = source.group_setting or task.group or GIVEN
+        labels = labels.grouped(given_groups(setting, groups, len(data), data.name))
+    if not (dropped := source.choice.dropped(labels.classes, task, data.name)):
+        return replace(data, known_labels=labels)
+    rows = np.flatnonzero(np.array([one not in dropped for one in labels.classes])[labels.indices])
+    return data.only(rows, labels.of_rows(rows))
 
 
 def save_arrays(x: Array, labels: Labels, path: Path, people: Groups | None = None) -> Path:

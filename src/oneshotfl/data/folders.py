@@ -45,22 +45,17 @@ def walk(folder: Path, prefix: str = "", parents: frozenset[Path] = frozenset())
 def entries(folder: Path) -> list[tuple[str, bool]]:
     try:
         with os.scandir(folder) as scanned:
-            # A broken link stays, to be reported. A pipe would never end.
-            found = [(e.name, e.is_dir()) for e in scanned if not _is_special(e)]
+            found = [(entry.name, entry.is_dir()) for entry in scanned if _is_data(entry)]
     except OSError as error:
         raise unreadable(folder, error) from None
-    return sorted(
-        (
-            e
-            for e in found
-            if not e[0].startswith((".", "~$")) and e[0].lower() not in _SYSTEM_NAMES
-        ),
-        key=lambda entry: natural_order(entry[0]),
-    )
+    return sorted(found, key=lambda entry: natural_order(entry[0]))
 
 
-def _is_special(entry: os.DirEntry[str]) -> bool:
-    return not (entry.is_file() or entry.is_dir()) and Path(entry.path).exists()
+def _is_data(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith((".", "~$")) or entry.name.lower() in _SYSTEM_NAMES:
+        return False
+    # A broken link stays, to be reported. A pipe would never end.
+    return entry.is_file() or entry.is_dir() or not Path(entry.path).exists()
 
 
 def warn_of_others(folder: Path, others: Sequence[str], noun: str) -> None:
@@ -124,12 +119,8 @@ def chosen_files(
     if is_kept.all():
         return list(ids), labels, faults
     rows = np.flatnonzero(is_kept)
-    kept = [ids[row] for row in rows.tolist()]
-    return (
-        kept,
-        labels.of_rows(rows) if labels and len(rows) else None,
-        faults,
-    )
+    labels = labels.of_rows(rows) if labels and len(rows) else None
+    return [ids[row] for row in rows.tolist()], labels, faults
 
 
 def folder_labels(folder: Path, ids: Sequence[str], task: Task) -> Labels:

@@ -1,7 +1,6 @@
 """Telling from the data which form a task is for, where the task does not say."""
 
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,10 +36,7 @@ def with_form(task: Task, source: DataSource) -> Task:
         return task
     if isinstance(source.content, Joined):
         return with_form(task, sourced(source.content.parts[0]))
-    if source.path is None:
-        name, settings = "the data", _settings_for(_first_rows(source))
-    else:
-        name, settings = name_of(source.path), _settings_at(existing(source.path))
+    name, settings = name_of(source.path or "the data"), _settings_for(source)
     if (length := settings.get("embeddings", _LEAST_EMBEDDING)) < _LEAST_EMBEDDING:
         warn(
             f"{name}: rows of {length} numbers are read as embeddings, of which only the direction "
@@ -49,25 +45,21 @@ def with_form(task: Task, source: DataSource) -> Task:
     return Task.checked(task.plain() | settings, name, "Give data of the form that the task is for")
 
 
-def _first_rows(source: DataSource) -> Any:
-    x = parts_of(source.content, labelled=False).x
-    return np.asarray(x.row(0))[None] if isinstance(x, Items) else x
-
-
-def _settings_for(x: Any) -> dict[str, Any]:
-    if isinstance(x, list):
-        return _TEXT
-    return _embeddings(x.shape, x.dtype) if isinstance(x, np.ndarray) else {}
+def _settings_for(source: DataSource) -> dict[str, Any]:
+    if (path := source.path) is None:
+        x = parts_of(source.content, labelled=False).x
+        if isinstance(x, Items):
+            x = np.asarray(x.row(0))[None]
+        if isinstance(x, np.ndarray):
+            return _embeddings(x.shape, x.dtype)
+        return _TEXT if isinstance(x, list) else {}
+    if npz.holds_arrays(existing(path)):
+        return _embeddings(*npz.layout_of_x(path))
+    if not path.is_dir() or any(is_picture_file(path / name) for name in walk(path)):
+        return {}
+    return _TEXT if any(map(is_text, islice(walk(path), 10_000))) else {}
 
 
 def _embeddings(shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
     """Whole numbers in two dimensions are more likely flattened pictures, and are refused."""
     return {"embeddings": shape[1]} if len(shape) == 2 and dtype.kind == "f" else {}
-
-
-def _settings_at(path: Path) -> dict[str, Any]:
-    if npz.holds_arrays(path):
-        return _embeddings(*npz.layout_of_x(path))
-    if not path.is_dir() or any(is_picture_file(path / name) for name in walk(path)):
-        return {}
-    return _TEXT if any(map(is_text, islice(walk(path), 10_000))) else {}

@@ -83,18 +83,18 @@ def _is_array(row: Any) -> bool:
     return isinstance(row, list | tuple) or _is_pillow_image(row) or bool(getattr(row, "ndim", 0))
 
 
-def _is(value: Any, kind: str) -> bool:
+def _is_torch(value: Any, kind: str) -> bool:
     """Whether it is of a class in `torch.utils.data`, which only its maker can have imported."""
     module = sys.modules.get("torch.utils.data")
     return module is not None and isinstance(value, getattr(module, kind))
 
 
 def _is_dataset(data: Any) -> bool:
-    if _is(data, "DataLoader"):
+    if _is_torch(data, "DataLoader"):
         raise OneShotError(
             "the data", "is a DataLoader, which may shuffle or drop rows", "Give its .dataset"
         )
-    return _is(data, "Dataset")
+    return _is_torch(data, "Dataset")
 
 
 def _is_pillow_image(row: object) -> bool:
@@ -106,7 +106,7 @@ class Items:
     """An iterable dataset is read once and held, since a second pass may come in another order."""
 
     def __init__(self, dataset: Any) -> None:
-        is_iterable = _is(dataset, "IterableDataset")
+        is_iterable = _is_torch(dataset, "IterableDataset")
         self._items: Sequence[Any] = list(dataset) if is_iterable else dataset
         self._dataset = dataset
         if not hasattr(self._items, "__len__") or not len(self._items):
@@ -131,10 +131,8 @@ class Items:
         y = []
         for index in range(len(self)):
             label = np.asarray(_plain(self._parts(index)[1])).tolist()
-            if (
-                isinstance(label, int)
-                and (classes := _classes_at(self._dataset, index)) is not None
-            ):
+            classes = _classes_at(self._dataset, index) if isinstance(label, int) else None
+            if classes is not None:
                 if not 0 <= label < len(classes):
                     raise OneShotError(
                         _NAME, f"has the label {label}, which its classes lack", "Mend either"
@@ -154,12 +152,12 @@ class Items:
 
 def _classes_at(dataset: Any, index: int) -> Any:
     """Joined datasets each number their own classes."""
-    if _is(dataset, "Subset"):
+    if _is_torch(dataset, "Subset"):
         return _classes_at(dataset.dataset, dataset.indices[index])
-    if _is(dataset, "ConcatDataset"):
+    if _is_torch(dataset, "ConcatDataset"):
         part = bisect_right(dataset.cumulative_sizes, index)
         return _classes_at(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
-    if _is(dataset, "ChainDataset"):
+    if _is_torch(dataset, "ChainDataset"):
         raise OneShotError(_NAME, "is a chain, whose parts' labels may clash", "Give one dataset")
     return getattr(dataset, "classes", None)
 

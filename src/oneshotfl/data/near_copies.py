@@ -20,6 +20,15 @@ Vectors = NDArray[np.float32]
 
 MOST_ROWS = 2**17
 """Only so many are sketched, from the first on."""
+MOST_COPIES = 100
+_BEYOND = 16
+"""So many neighbours beyond a gap show what spacing is usual there."""
+_P_VALUE, _LOOSER_P_VALUE, _LEAST_DIMENSION = 1e-5, 1e-3, 4
+"""Of a gap among independent rows. The looser is for four rows or more, whose gaps must all agree.
+In few dimensions they agree too readily, since one empty stretch is a gap for all beside it."""
+_ROWS_PER_CELL, _CELLS_PER_ROW, _BATCH_ROWS = 384, 3, 512
+_CLOSED_SHARE = 0.75
+_PROBES, _SURE_GAP = 256, 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,7 @@ def digests_and_sketches(data: Dataset, modality: Modality) -> tuple[list[bytes]
     """From one pass over the rows. A table needs that only once its sketches are asked for."""
     digests = modality.row_keys(data) or []
 
-    def passed(with_digests: bool) -> Vectors:
+    def read_views(with_digests: bool) -> Vectors:
         views = []
         for rows, batch in data.batches("Checking rows"):
             digests.extend(digests_of(batch) if with_digests else ())
@@ -59,20 +68,9 @@ def digests_and_sketches(data: Dataset, modality: Modality) -> tuple[list[bytes]
                 views.append(modality.sketches(batch[: MOST_ROWS - rows.start]))
         return np.concatenate(views, 1)
 
-    views = partial(passed, False) if digests else partial(np.asarray, passed(True))
+    views = partial(read_views, False) if digests else partial(np.asarray, read_views(True))
     classes, labels = data.labels.classes, data.labels.indices[:MOST_ROWS]
     return digests, Sketches(views, classes, labels, modality.copy_gaps)
-
-
-MOST_COPIES = 100
-_BEYOND = 16
-"""So many neighbours beyond a gap show what spacing is usual there."""
-_CHANCE, _LOOSER_CHANCE, _LEAST_DIMENSION = 1e-5, 1e-3, 4
-"""Of a gap among independent rows. The looser is for four rows or more, whose gaps must all agree.
-In few dimensions they agree too readily, since one empty stretch is a gap for all beside it."""
-_CELL, _CELLS_OF_A_ROW, _AT_ONCE = 384, 3, 512
-_CLOSED_SHARE = 0.75
-_PROBES, _SURE_GAP = 256, 3
 
 
 def copy_sets(view: Vectors, gap: float) -> list[Indices]:
@@ -139,8 +137,8 @@ def _gaps(distances: Vectors, gap: float) -> NDArray[np.bool_]:
     ends = np.minimum(own + _BEYOND, steps.shape[1] - 1)
     beyond = totals[:, ends] - totals[:, own] + 1e-6
     is_looser = (own >= 2) & (_LEAST_DIMENSION * beyond < ends - own)
-    chances = (1 + (ranks * steps)[:, own] / beyond) ** (own - ends).astype(np.float32)
-    is_rare = chances < np.where(is_looser, _LOOSER_CHANCE, _CHANCE)
+    p_values = (1 + (ranks * steps)[:, own] / beyond) ** (own - ends).astype(np.float32)
+    is_rare = p_values < np.where(is_looser, _LOOSER_P_VALUE, _P_VALUE)
     # Two rows are more often close by nature than many are, so they need the square of the gap.
     return np.asarray(is_rare & (steps[:, own] > np.log(gap) * (1 + 1 / ranks[own])))
 
@@ -165,16 +163,16 @@ def _cells(view: Vectors) -> Iterator[tuple[Indices, Indices]]:
 
     The cells are those of a rough k-means. A row is sought in several, so a border seldom hides it.
     """
-    centres = view[::_CELL]
+    centres = view[::_ROWS_PER_CELL]
     parts = np.array_split(view, len(centres) // 8 + 1)
     for _ in range(3):
-        near = np.vstack([_nearest(part, centres, _CELLS_OF_A_ROW)[1] for part in parts])
+        near = np.vstack([_nearest(part, centres, _CELLS_PER_ROW)[1] for part in parts])
         cells = np.unique(near[:, 0])
         centres = np.stack([view[near[:, 0] == cell].mean(0) for cell in cells])
     for cell in cells:
         own, others = np.flatnonzero(near[:, 0] == cell), np.flatnonzero((near == cell).any(1))
-        for start in range(0, len(own), _AT_ONCE):
-            yield own[start : start + _AT_ONCE], others
+        for start in range(0, len(own), _BATCH_ROWS):
+            yield own[start : start + _BATCH_ROWS], others
 
 
 def _graph(pairs: Indices, rows: int) -> "scipy.sparse.coo_array":

@@ -125,11 +125,32 @@ def read_hub(hub: Place) -> tuple[list[Entry], list[tuple[str, str]]]:
         raise OneShotError(
             str(hub), "is no folder, or has nothing in it", "Check it, or publish first"
         )
-    sizes = {
-        n: size
-        for n, size in hub.files().items()
-        if n.lower().endswith(".safetensors") and n[0] != "."
-    }
+    found = _headers(hub)
+    sites = [e for e in found.values() if isinstance(e, Entry) and e.header.card.kind == "site"]
+    newest: dict[str, Entry] = {}
+    rivals: dict[str, dict[str, str]] = {}  # a file's name for each digest of the newest revision
+    for entry in sorted(sites, key=lambda e: (-e.header.site.revision, e.place.name)):
+        first = newest.setdefault(entry.site_key, entry)
+        if entry.header.site.revision == first.header.site.revision:
+            rivals.setdefault(entry.site_key, {}).setdefault(entry.header.digest, entry.place.name)
+    faults = [
+        (slug_of(key), f"{' and '.join(names.values())} are one site's, with one revision")
+        for key, names in rivals.items()
+        if len(names) > 1
+    ]
+    revisions = {slug_of(key): entry.header.site.revision for key, entry in newest.items()}
+    for name, error in found.items():
+        parts = _PUBLISHED.fullmatch(name)
+        is_outdated = parts and int(parts["revision"]) < revisions.get(parts["site"], 0)
+        if isinstance(error, OneShotError) and not is_outdated:
+            faults.append((parts["site"] if parts else "", f"{name} {error.cause}"))
+    return [newest[key] for key in sorted(newest, key=natural_order)], faults
+
+
+def _headers(hub: Place) -> dict[str, Entry | OneShotError]:
+    """By each file's name, its header or what is wrong with it."""
+    sizes = hub.files()
+    names = [name for name in sizes if name.lower().endswith(".safetensors") and name[0] != "."]
 
     def read(name: str) -> Entry | OneShotError:
         try:
@@ -144,33 +165,11 @@ def read_hub(hub: Place) -> tuple[list[Entry], list[tuple[str, str]]]:
             return error
 
     found = {}
-    with ThreadPoolExecutor(_READERS) as readers, working("Reading cards", len(sizes)) as advance:
-        for name, result in zip(sizes, readers.map(read, sizes), strict=True):
+    with ThreadPoolExecutor(_READERS) as readers, working("Reading cards", len(names)) as advance:
+        for name, result in zip(names, readers.map(read, names), strict=True):
             found[name] = result
             advance(1)
-    sites = [e for e in found.values() if isinstance(e, Entry) and e.header.card.kind == "site"]
-    newest: dict[str, list[Entry]] = {}
-    for entry in sorted(sites, key=lambda e: (-e.header.site.revision, e.place.name)):
-        rivals = newest.setdefault(entry.site_key, [entry])
-        if entry.header.site.revision == rivals[0].header.site.revision and all(
-            entry.header.digest != rival.header.digest for rival in rivals
-        ):
-            rivals.append(entry)
-    faults = [
-        (
-            slug_of(key),
-            f"{' and '.join(e.place.name for e in rivals)} are one site's, with one revision",
-        )
-        for key, rivals in newest.items()
-        if len(rivals) > 1
-    ]
-    revisions = {slug_of(key): rivals[0].header.site.revision for key, rivals in newest.items()}
-    for name, error in found.items():
-        parts = _PUBLISHED.fullmatch(name)
-        is_outdated = parts and int(parts["revision"]) < revisions.get(parts["site"], 0)
-        if isinstance(error, OneShotError) and not is_outdated:
-            faults.append((parts["site"] if parts else "", f"{name} {error.cause}"))
-    return [newest[key][0] for key in sorted(newest, key=natural_order)], faults
+    return found
 
 
 def slug_of(site: str) -> str:

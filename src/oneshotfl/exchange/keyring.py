@@ -5,14 +5,14 @@ from pathlib import Path
 
 import tomli_w
 
-from oneshotfl.common.errors import OneShotError, unreadable
+from oneshotfl.common.errors import OneShotError, as_path, unreadable
 from oneshotfl.common.limits import MOST_SEALED_BYTES, within
 from oneshotfl.common.names import check_site_name
 from oneshotfl.formats.container import ASK_AGAIN, SEALED_START, open_file
 from oneshotfl.formats.keys import PrivateKey, PublicKey
 from oneshotfl.formats.task import read_roster
-from oneshotfl.storage.guards import Kind, check_folder, check_output
-from oneshotfl.storage.output import PathLike, replacing, write_private, write_text
+from oneshotfl.storage.guards import Kind, check_folder, check_output, existing
+from oneshotfl.storage.output import PathLike, write_bytes, write_private, write_text
 from oneshotfl.storage.places import is_url
 from oneshotfl.storage.transfers import Transfers
 
@@ -67,16 +67,15 @@ def encrypt(file: PathLike, output: PathLike, *, to: PathLike) -> Path:
             sealed = PublicKey.parse(first).seal(content, SEALED_START)
         except ValueError:
             raise OneShotError(to, "holds a key that keygen cannot have made", ASK_AGAIN) from None
-        return transfers.done(_write(path, SEALED_START + sealed))
+        write_bytes(path, SEALED_START + sealed)
+        return transfers.done(path)
 
 
 def decrypt(file: PathLike, output: PathLike, *, key: PathLike) -> Path:
     """Open a file that was sealed for this private key."""
     with Transfers() as transfers:
-        key = transfers.local(key, "--key")
-        file = transfers.input(file)
-        output = transfers.output(output)
-        path = check_output(output, Kind.WEIGHTS, file)
+        key, file = transfers.local(key, "--key"), transfers.input(file)
+        path = check_output(transfers.output(output), Kind.WEIGHTS, file)
         secret, content = PrivateKey.read(key), _content(file)
         if not content.startswith(SEALED_START):
             raise OneShotError(file, "is not an encrypted file", "Use it as it is")
@@ -86,20 +85,14 @@ def decrypt(file: PathLike, output: PathLike, *, key: PathLike) -> Path:
             raise OneShotError(
                 file, "was sealed for another key, or was altered or cut short", ASK_AGAIN
             ) from None
-        return transfers.done(_write(path, opened))
+        write_bytes(path, opened)
+        return transfers.done(path)
 
 
 def _content(file: PathLike) -> bytes:
+    path = existing(as_path(file), "Give a site's file or a model")
+    within(path.stat().st_size, MOST_SEALED_BYTES, "bytes", file, "Send it another way")
     try:
-        if Path(file).exists() and not Path(file).is_file():  # a pipe or a device may never end
-            raise OneShotError(file, "is not a regular file", "Give a site's file or a model")
-        within(Path(file).stat().st_size, MOST_SEALED_BYTES, "bytes", file, "Send it another way")
-        return Path(file).read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise unreadable(file, error) from None
-
-
-def _write(path: Path, content: bytes) -> Path:
-    with replacing(path) as stream:
-        stream.write(content)
-    return path

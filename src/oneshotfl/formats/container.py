@@ -22,7 +22,8 @@ from oneshotfl.common.validation import Record
 from oneshotfl.formats.card import FORMAT_VERSION, Card, Signature, Site, Source
 from oneshotfl.formats.keys import PrivateKey, PublicKey
 from oneshotfl.formats.migrations import migrated
-from oneshotfl.storage.output import PathLike, replacing
+from oneshotfl.storage.guards import existing
+from oneshotfl.storage.output import PathLike, write_bytes
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
@@ -141,8 +142,7 @@ def write_file(
     content = safetensors.numpy.save(stored, metadata={"card": _canonical(fields)})
     header = int.from_bytes(content[:8], "little")
     within(header, MOST_CARD_BYTES, "bytes in its header", path, "Use fewer sites or classes")
-    with replacing(path) as stream:
-        stream.write(content)
+    write_bytes(path, content)
 
 
 def open_file(location: PathLike) -> StoredFile:
@@ -159,39 +159,61 @@ def open_file(location: PathLike) -> StoredFile:
 def open_header(name: str, start: Callable[[int], bytes], size: int) -> StoredFile:
     """For a file that is not here: `start` gives its first bytes. Its tensors cannot be read."""
     path, first = Path(name), start(_FIRST_READ)
-    length = int.from_bytes(first[:8], "little")
-    if first[8:9] != b"{":
-        raise OneShotError(path, "is not a oneshotfl file", _NOT_OURS)
-    within(length, MOST_CARD_BYTES, "bytes in its header", path, ASK_AGAIN)
+    end = _header_end(path, first)
     try:
-        entries = json.loads(
-            (first if 8 + length <= len(first) else start(8 + length))[8:][:length]
-        )
+        entries = json.loads((first if end <= len(first) else start(end))[8:end])
         metadata = dict(entries.pop("__metadata__", {}))
         shapes = {key: tuple(map(int, entry["shape"])) for key, entry in entries.items()}
         dtypes = {key: entry["dtype"] for key, entry in entries.items()}
-        if size != 8 + length + max((e["data_offsets"][1] for e in entries.values()), default=0):
+        if size != end + max((e["data_offsets"][1] for e in entries.values()), default=0):
             raise ValueError
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         raise OneShotError(path, "is truncated or damaged", ASK_AGAIN) from None
     return _checked_header(path, metadata, shapes, dtypes)
 
 
+def _header_end(path: Path, start: bytes) -> int:
+    """Where the header ends, by a file's first bytes: eight for its length, and then JSON."""
+    if start.startswith(SEALED_START):
+        raise OneShotError(path, "is encrypted", "Run: oneshotfl decrypt FILE --key KEY -o OUT")
+    if start[8:9] not in (b"{", b""):
+        raise OneShotError(path, "is not a oneshotfl file", _NOT_OURS)
+    length = int.from_bytes(start[:8], "little")
+    within(length, MOST_CARD_BYTES, "bytes in its header", path, ASK_AGAIN)
+    return 8 + length
+
+
 def _checked_header(
     path: Path, metadata: Mapping[str, str], shapes: Shapes, dtypes: Mapping[str, str]
 ) -> StoredFile:
-    fields = _card_fields(path, metadata)
+    if "release" in metadata:
+        raise OneShotError(path, "is a helper's release", "Give it to combine as --release")
+    if "card" not in metadata:
+        raise OneShotError(path, "is a safetensors file without a oneshotfl card", _NOT_OURS)
+    if (fields := _intact_card(path, metadata)) is None:
+        raise OneShotError(path, "its card was altered or damaged", ASK_AGAIN)
     if any(dtype != _TYPE_NAMES[_type_of(name)] for name, dtype in dtypes.items()):
         raise OneShotError(
             path, "holds tensors that are not float32, or the type that their name gives", ASK_AGAIN
         )
     digested = {name: value for name, value in fields.items() if name not in _OUTSIDE_DIGEST}
     card = Card.checked(digested, name_of(path), f"{ASK_AGAIN}; if it is newer, upgrade oneshotfl")
-    digest = fields.get("digest")
-    if not (isinstance(digest, str) and re.fullmatch("[0-9a-f]{64}", digest)):
-        raise OneShotError(path, "its card was altered or damaged", ASK_AGAIN)
+    digest = fields["digest"]
     signer = _signer(path, digest, fields["signature"])
     return StoredFile(path, migrated(card), digest, shapes, _canonical(digested), signer)
+
+
+def _intact_card(path: Path, metadata: Mapping[str, str]) -> dict[str, Any] | None:
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        fields = json.loads(metadata["card"])
+        if (found := fields["format"]) > FORMAT_VERSION:
+            cause = f"has format version {found}, and this oneshotfl reads up to {FORMAT_VERSION}"
+            raise OneShotError(path, cause, "Upgrade oneshotfl")
+        is_whole = "signature" in fields and re.fullmatch("[0-9a-f]{64}", fields["digest"])
+        # Only the canonical spelling is accepted, so no text can hide from the digest.
+        if found >= 1 and is_whole and {"card": _canonical(fields)} == metadata:
+            return dict(fields)
+    return None
 
 
 def _signer(path: Path, digest: str, signature: Any) -> str | None:
@@ -224,42 +246,11 @@ def renamed(tensors: Tensors, prefix: str, new_prefix: str) -> Tensors:
     }
 
 
-def _card_fields(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
-    if "release" in metadata:
-        raise OneShotError(path, "is a helper's release", "Give it to combine as --release")
-    if "card" not in metadata:
-        raise OneShotError(path, "is a safetensors file without a oneshotfl card", _NOT_OURS)
-    try:
-        fields = json.loads(metadata["card"])
-        version = fields["format"]
-        if version > FORMAT_VERSION:
-            raise OneShotError(
-                path,
-                f"has format version {version}, and this oneshotfl reads up to {FORMAT_VERSION}",
-                "Upgrade oneshotfl",
-            )
-        # Only the canonical spelling is accepted, so no text can hide from the digest.
-        intact = version >= 1 and {"card": _canonical(fields)} == metadata
-    except (ValueError, TypeError, KeyError, RecursionError):
-        intact = False
-    if not intact or "signature" not in fields:
-        raise OneShotError(path, "its card was altered or damaged", ASK_AGAIN)
-    return dict(fields)
-
-
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
-        if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe would never end
-            raise OneShotError(path, "is not a regular file", _NOT_OURS)
-        with path.open("rb") as stream:
-            start = stream.read(len(SEALED_START))
-        if start == SEALED_START:
-            raise OneShotError(path, "is encrypted", "Run: oneshotfl decrypt FILE --key KEY -o OUT")
-        if start[8:9] not in (b"{", b""):
-            raise OneShotError(path, "is not a oneshotfl file", _NOT_OURS)
-        header = int.from_bytes(start[:8], "little")
-        within(header, MOST_CARD_BYTES, "bytes in its header", path, ASK_AGAIN)
+        with existing(path, _NOT_OURS).open("rb") as stream:
+            _header_end(path, stream.read(len(SEALED_START)))
         with safetensors.safe_open(path, framework="numpy") as stream:
             yield stream
     except OSError as error:
@@ -285,10 +276,7 @@ def _add_to_digest(digest: "hashlib._Hash", name: str, tensor: Array) -> None:
 
 
 def _identity(path: Path) -> tuple[int, ...]:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise unreadable(path, error) from None
+    status = existing(path, _NOT_OURS).stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 

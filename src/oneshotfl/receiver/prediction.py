@@ -37,21 +37,11 @@ class Predictions:
     def to_csv(self, *, probabilities: bool = False) -> str:
         """Probabilities keep all their digits, so that small risks keep their order."""
         shown = slice(None if probabilities else 0)
-        rows = zip(
-            self.ids,
-            self.labels,
-            self.confidence,
-            self.unknown,
-            self.probabilities[:, shown],
-            strict=True,
-        )
-        return csv_text(
-            ("id", "label", "confidence", "unknown", *(f"p_{n}" for n in self.classes[shown])),
-            (
-                (row, label, f"{sure:.4f}", str(flag).lower(), *shares)
-                for row, label, sure, flag, shares in rows
-            ),
-        )
+        header = "id", "label", "confidence", "unknown", *(f"p_{n}" for n in self.classes[shown])
+        confidences = (f"{share:.4f}" for share in self.confidence)
+        flags = (str(flag).lower() for flag in self.unknown)
+        columns = self.ids, self.labels, confidences, flags, *self.probabilities.T[shown]
+        return csv_text(header, zip(*columns, strict=True))
 
 
 def predict(

@@ -10,13 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
 from oneshotfl.common.arrays import Floats
 from oneshotfl.common.errors import OneShotError, warn
 from oneshotfl.common.names import positions
 from oneshotfl.common.wording import counted
 from oneshotfl.data import Data, Dataset
+from oneshotfl.data.dataset import Indices
 from oneshotfl.formats.card import LEAST_THRESHOLD, Card, Threshold
 from oneshotfl.formats.container import open_file, write_file
 from oneshotfl.scoring.calibration import conformal_bound, least_rows
@@ -79,8 +79,8 @@ class WantedThresholds:
                 found[name] = share
         return WantedThresholds(probabilities, sensitivities, self.rows)
 
-    def own_rows(self, data: Dataset) -> dict[str, NDArray[np.bool_]]:
-        """Flags for the rows of each class that has a sensitivity to reach."""
+    def own_rows(self, data: Dataset) -> dict[str, Indices]:
+        """The rows of each class that has a sensitivity to reach."""
         return {name: _rows_of(name, aim, data) for name, aim in self.sensitivities.items()}
 
     @contextmanager
@@ -109,11 +109,11 @@ class WantedThresholds:
             )
             for name, aim in self.sensitivities.items():
                 of_own = probabilities[own[name], card.classes.index(name)]
-                thresholds[name] = _reaching(aim, of_own, _weights(own[name], data))
+                thresholds[name] = _reaching(aim, of_own, data.labels.weights(own[name]))
             labels = DecisionRule(card.classes, thresholds)(probabilities)
             for name, aim in self.sensitivities.items():
                 is_found = labels[own[name]] == card.classes.index(name)
-                found = float(np.average(is_found, weights=_weights(own[name], data)))
+                found = float(np.average(is_found, weights=data.labels.weights(own[name])))
                 if found < aim:
                     warn(
                         f"{data.name}: the sensitivity for {name} is {found:.1%}, not {aim:.1%}. "
@@ -133,9 +133,9 @@ def _shares(given: ByClass | None, option: str) -> dict[str, float]:
     return {str(name): float(share) for name, share in (given or {}).items()}
 
 
-def _rows_of(name: str, sensitivity: float, data: Dataset) -> NDArray[np.bool_]:
-    is_own = np.equal(data.labels.indices, positions([name], data.labels.classes)[0])
-    held, unit = round(float(_weights(is_own, data).sum())), data.labels.unit
+def _rows_of(name: str, sensitivity: float, data: Dataset) -> Indices:
+    rows = np.flatnonzero(data.labels.indices == positions([name], data.labels.classes)[0])
+    held, unit = round(float(data.labels.weights(rows).sum())), data.labels.unit
     if held < (least := max(1, least_rows(1 - sensitivity))):
         raise OneShotError(
             data.name,
@@ -143,11 +143,7 @@ def _rows_of(name: str, sensitivity: float, data: Dataset) -> NDArray[np.bool_]:
             f"takes at least {least}",
             f"Give more labelled {unit}s, or a lower --sensitivity",
         )
-    return is_own
-
-
-def _weights(is_own: NDArray[np.bool_], data: Dataset) -> Floats:
-    return data.labels.weights(np.flatnonzero(is_own))
+    return rows
 
 
 def _reaching(sensitivity: float, own: Floats, weights: Floats) -> Threshold:

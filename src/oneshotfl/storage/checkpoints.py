@@ -39,9 +39,9 @@ class Stage:
 
     def __init__(self, checkpoints: Checkpoints | None) -> None:
         self._checkpoints, self._start_digest = checkpoints, b""
-        if self._checkpoints is not None:
-            self._checkpoints.stages += 1
-            self._path = self._checkpoints.folder / f"stage-{self._checkpoints.stages}.npz"
+        if checkpoints is not None:
+            checkpoints.stages += 1
+            self._path = checkpoints.folder / f"stage-{checkpoints.stages}.npz"
 
     def resumed(self, start: Callable[[], State] = dict) -> State | None:
         """What was saved by the same work. `start` is its state so far, which must match too."""

@@ -1,4 +1,4 @@
-"""Checks on an output path, made before the work that produces the output."""
+"""Checks on paths, made before the work that reads or writes them."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
-from oneshotfl.common.errors import OneShotError, as_path
+from oneshotfl.common.errors import OneShotError, as_path, unreadable
 from oneshotfl.common.folders import is_writable, nearest_existing
 from oneshotfl.storage.output import PathLike
 
@@ -38,6 +38,17 @@ class Kind(Enum):
 
     def begins(self, content: bytes) -> bool:
         return bool(re.match(self._start, content.removeprefix(b"\xef\xbb\xbf"), re.DOTALL))
+
+
+def existing(path: Path, remedy: str = "Save the data to a file first") -> Path:
+    """Refuse an input that is absent, or is a pipe or a device, which may never end."""
+    try:
+        path.stat()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if not (path.is_file() or path.is_dir()):
+        raise OneShotError(path, "is not a regular file", remedy)
+    return path
 
 
 def check_output(output: PathLike, kind: Kind, *inputs: object) -> Path:

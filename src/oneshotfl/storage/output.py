@@ -31,6 +31,7 @@ def partial_name() -> str:
 @contextmanager
 def _partial_in(folder: Path) -> Iterator[Path]:
     """An unused path, which is cleared at the end. So is what killed writes left a day ago."""
+    folder.mkdir(parents=True, exist_ok=True)
     for old in folder.glob(_PARTIAL):
         with suppress(OSError):
             if time.time() - old.lstat().st_mtime > _ABANDONED_SECONDS:
@@ -56,17 +57,13 @@ def holds_files(folder: Path) -> bool:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose bytes take the place of `path` only once they are all on disk."""
     target = path.resolve()  # write through a link instead of replacing it
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with _partial_in(target.parent) as partial:
-            with partial.open("xb") as stream:
-                if target.exists():
-                    partial.chmod(target.stat().st_mode)
-                yield stream
-                _to_disk(stream)
-            partial.replace(target)
-    except OSError as error:
-        raise _unwritten(path, error) from None
+    with _writing(path), _partial_in(target.parent) as partial:
+        with partial.open("xb") as stream:
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            yield stream
+            _to_disk(stream)
+        partial.replace(target)
 
 
 @contextmanager
@@ -75,19 +72,14 @@ def new_folder(path: Path) -> Iterator[Path]:
     target = path.resolve()
     exists = target.exists()
     # An existing folder is filled, not replaced: it may be a mount point or the working folder.
-    parent = target if exists else target.parent
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-        with _partial_in(parent) as partial:
-            partial.mkdir()
-            yield partial
-            if exists:
-                for entry in list(partial.iterdir()):
-                    entry.rename(target / entry.name)
-            else:
-                partial.rename(target)
-    except OSError as error:
-        raise _unwritten(path, error) from None
+    with _writing(path), _partial_in(target if exists else target.parent) as partial:
+        partial.mkdir()
+        yield partial
+        if exists:
+            for entry in list(partial.iterdir()):
+                entry.rename(target / entry.name)
+        else:
+            partial.rename(target)
 
 
 def _to_disk(stream: BinaryIO) -> None:
@@ -95,12 +87,16 @@ def _to_disk(stream: BinaryIO) -> None:
     os.fsync(stream.fileno())
 
 
-def _unwritten(path: Path, error: OSError) -> OneShotError:
-    return OneShotError(
-        path,
-        f"could not be written ({error.strerror or error}), and any earlier file is unchanged",
-        "Free some space or give another output path",
-    )
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OneShotError(
+            path,
+            f"could not be written ({error.strerror or error}), and any earlier file is unchanged",
+            "Free some space or give another output path",
+        ) from None
 
 
 def write_private(path: Path, content: bytes) -> None:
@@ -128,9 +124,13 @@ def _create_private(path: Path, content: bytes) -> None:
             raise
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as stream:
-        stream.write(text.encode())
+        stream.write(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_arrays(path: Path, **arrays: Any) -> None:

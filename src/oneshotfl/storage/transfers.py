@@ -162,6 +162,7 @@ class _Outgoing:
             self._folder.rmdir()
 
     def _files(self) -> dict[Path, tuple[int, int]]:
+        """Each with its inode and time, which show whether it has been written since."""
         files = (path for path in self._folder.rglob("*") if path.is_file())
         kept = (path for path in files if path.parent.suffix != ".checkpoint")
         return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in kept}
