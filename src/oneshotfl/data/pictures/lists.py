@@ -19,8 +19,7 @@ from oneshotfl.data.source import DataSource
 from oneshotfl.data.tables.cells import Cells, is_missing, text_of
 from oneshotfl.data.tables.delimited import write_rows
 from oneshotfl.data.tables.files import is_table, read_sheet
-from oneshotfl.data.tables.identifiers import columns_for, identifier_in
-from oneshotfl.data.tables.people import likely_columns
+from oneshotfl.data.tables.identifiers import columns_for, identifier_in, likely_columns
 from oneshotfl.data.tables.sheet import LABEL_NAMES, Sheet
 from oneshotfl.formats.columns import category_key, column_key
 from oneshotfl.storage.transfers import fetch_neighbours
