@@ -180,7 +180,6 @@ def test_a_class_that_the_list_lacks_is_refused_at_every_level(options):
         oneshotfl.train(vectors(60, 6), "site", task=write_task(LISTED), **options)
 
 
-@may_warn("is not UTF-8, and was read as")
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [

@@ -69,11 +69,15 @@ class Comparison(Simulation):
                 size(one.bytes_sent),
                 f"{one.seconds:.1f} s",
                 f"{epsilon:g}" if (epsilon := self.epsilons[one.method]) else "none",
-                *(percent(own and own.mean) for own in (one.alone, one.pooled) if has_baselines),
+                *(
+                    percent(own.mean if own else None)
+                    for own in (one.alone, one.pooled)
+                    if has_baselines
+                ),
             )
             for one in self.simulations
         ]
-        header = ("Method", "Accuracy", "Sent", "Time", "ε")
+        header: tuple[str, ...] = ("Method", "Accuracy", "Sent", "Time", "ε")
         header += ("Average site alone", "All rows at one site") * has_baselines
         note = "Sent and Time add up every site's file and training."
         if None in self.epsilons.values():
