@@ -149,14 +149,18 @@ def test_rows_with_no_labels_leave_a_tables_model_as_it_is():
 
 
 @may_warn(MODEL_LACKS)
-def test_what_cannot_be_adapted_is_refused(federation, digits):
+def test_what_cannot_be_adapted_is_refused(digits):
     shared = shared_table()
     mine = oneshotfl.adapt(shared, patients(50, 2), "mine")
     for model, rows, cause in [
         (mine, patients(50, 2), "is already adapted"),
         (shared, patients(4, 2), "has 4 people .* at least 5"),
         (shared, patients(50, 2).assign(label="other"), "model's classes|the task"),
-        (federation("monoclass").model, digits.test(0, 1), "only one from the method ridge"),
+        (
+            STORED.parent / "format-1" / "voting" / "model.safetensors",
+            digits.test(0, 1),
+            "only one from the method ridge",
+        ),
     ]:
         with pytest.raises(OneShotError, match=cause):
             oneshotfl.adapt(model, rows, "refused")
