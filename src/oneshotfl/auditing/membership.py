@@ -116,7 +116,7 @@ def _on_sums(file: StoredFile, device: torch.device) -> Scorer:
 
 
 def _log_lengths(rows: Tensor) -> Tensor:
-    return rows.norm(dim=1).clamp(min=1e-30).log()
+    return torch.log(rows.norm(dim=1).clamp(min=1e-30))
 
 
 def _factor(gram: Tensor, penalty: float) -> tuple[Tensor, float]:

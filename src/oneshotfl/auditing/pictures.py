@@ -44,7 +44,7 @@ def _descend(statistics: Statistics, count: int, steps: int, random: torch.Gener
     priors = torch.tensor(_PRIORS * (count // 2))
     colour, falloff, first_smoothing, start = priors.T[..., None, None, None]
     noise = _filtered(torch.randn(count, *SHAPE, generator=random), colour, falloff)
-    pictures = (start + 0.1 * noise).clamp(0, 1)
+    pictures: Tensor = (start + 0.1 * noise).clamp(0, 1)
     velocity = torch.zeros_like(pictures)
     with working("Rebuilding pictures", steps) as advance, torch.enable_grad():
         for step in range(steps):
