@@ -71,7 +71,11 @@ class Modality(ABC):
 
     def revealed(self) -> str:
         """What of the sample a task made from it holds."""
-        return "It holds nothing from the data that it was made with."
+        return self.centre_words() or "It holds nothing from the data that it was made with."
+
+    def centre_words(self) -> str:
+        words = "It holds the sample's mean features, with noise at its own ε for each person."
+        return words if self.task.helpers and self.task.helpers.centre else ""
 
     def disclosures(self) -> list[str]:
         """What any file says of the data by repeating the task."""

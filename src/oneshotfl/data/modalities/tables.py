@@ -112,8 +112,8 @@ class Tables(Modality):
             "which columns are mostly blank, yes or no, or hardly vary"
             f"{encoder * bool(self.task.encoder and not self.table.texts)}. It holds no row or "
             "count, and no word from a column of the type text. Site files and models repeat its "
-            "settings without noise."
-        )
+            f"settings without noise. {self.centre_words()}"
+        ).strip()
 
     def disclosures(self) -> list[str]:
         words = ["The task's columns, with their scales and listed values, as in the task file."]
