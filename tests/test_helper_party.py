@@ -573,6 +573,7 @@ def test_the_centre_is_private_for_each_person_and_enters_the_ledger():
     x[300:], y[300:] = -x[300:], 0  # one patient has half of the rows, and they lie opposite
     people = np.arange(600).clip(max=300)
     assert np.linalg.norm(centre(x, y, people) - x[:300].mean(0)) < 0.1
+    assert "It holds the sample's mean features" in Path("task.toml").read_text()
     words = " ".join(told(site, 0, data=(x[:100], y[:100]), group=people[:100], trust=None))
     assert "100 people in it already went into 1 other file" in words
     assert "ε = 16 " in words
