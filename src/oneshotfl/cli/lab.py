@@ -10,7 +10,8 @@ from oneshotfl.common.errors import OneShotError
 from oneshotfl.common.wording import listing, percent, size
 
 if TYPE_CHECKING:
-    from oneshotfl import Demo, Simulation, SiteData, Study
+    from oneshotfl import Simulation, Study
+    from oneshotfl.report.blocks import Table
 
 _PARTITION = Option(
     metavar="P",
@@ -27,7 +28,41 @@ def demo(
     output: Annotated[str | None, options.output("Keep every file in this folder.", "DIR")] = None,
 ) -> None:
     """Run the whole flow on small handwritten digits, with no download."""
-    _show_demo(oneshotfl.demo(output))
+    result = oneshotfl.demo(output)
+    terminal.show(
+        "Five sites hold two handwritten digits each. Each trained once and sent one file."
+    )
+    terminal.show(
+        f"Every model below is tested on the same {result.test_rows} pictures of all ten digits."
+    )
+    terminal.show()
+    named = [(f"{site.name} alone", site) for site in result.sites]
+    named.append(("All five combined", result.combined))
+    if result.student is not None:
+        named.append(("Distilled student", result.student))
+    terminal.show_table(
+        ("Model", "Knows", "File", "Accuracy", "Other digits flagged unknown"),
+        (
+            (
+                name,
+                " ".join(model.classes),
+                size(model.bytes),
+                percent(model.accuracy),
+                percent(model.true_unknown_rate),
+            )
+            for name, model in named
+        ),
+        text_columns=2,
+    )
+    terminal.show()
+    if result.student is None:
+        terminal.show(
+            "These models read raw pixels. The extra [torch] adds encoders and a student."
+        )
+    if result.folder is None:
+        terminal.show("To keep the files and try the other commands on them: oneshotfl demo -o DIR")
+    else:
+        terminal.show(f"Next, try: oneshotfl inspect {result.folder}/sites/north.safetensors")
 
 
 @options.sharing(options.reading, options.grouping)
@@ -40,7 +75,11 @@ def split(
     seed: options.Seed = 0,
 ) -> None:
     """Divide labelled data into one data set for each site."""
-    _show_split(oneshotfl.split(**given))
+    rows = (
+        (str(site.path), listing(site.rows), f"{sum(site.rows.values()):,}")
+        for site in oneshotfl.split(**given)
+    )
+    terminal.show_table(("Data", "Holds", "Rows"), rows, text_columns=2)
 
 
 def _further_runs(
@@ -115,7 +154,9 @@ def simulate(
         _show_simulation(result)
 
 
+@options.sharing()
 def study(
+    given: options.Keywords,
     name: Annotated[
         str | None,
         Argument(metavar="STUDY", help="A name or a .toml file. Leave out to list them."),
@@ -146,16 +187,8 @@ def study(
         for line in path.read_text(encoding="utf-8-sig").splitlines():
             terminal.show(line)
     else:
-        result = oneshotfl.study(
-            name,
-            size=size,
-            data_dir=data_dir,
-            output=output,
-            report=report,
-            csv=csv,
-            device=device,
-            ray=ray,
-        )
+        del given["name"], given["show"]
+        result = oneshotfl.study(name, **given)
         if json:
             terminal.show_json(result.to_dict())
         else:
@@ -171,25 +204,16 @@ def dataset(
         terminal.show(str(path))
 
 
-def _show_split(sites: "list[SiteData]") -> None:
-    rows = ((str(site.path), listing(site.rows), f"{sum(site.rows.values()):,}") for site in sites)
-    terminal.show_table(("Data", "Holds", "Rows"), rows, text_columns=2)
-
-
 def _show_simulation(result: "Simulation") -> None:
     from oneshotfl.lab.comparison import Comparison
     from oneshotfl.lab.simulation_page import tables, verdict
 
     if isinstance(result, Comparison):
         printing.table(result.table())
-        _show_facts(result.conditions())
-        return
-    terminal.show(verdict(result))
-    for table in tables(result, most_sites=12):
-        terminal.show()
-        terminal.show(f"{table.title}:")
-        printing.table(table)
-    _show_facts(result.facts)
+        _show_tables([], result.conditions())
+    else:
+        terminal.show(verdict(result))
+        _show_tables([(one.title, one) for one in tables(result, most_sites=12)], result.facts)
 
 
 def _show_study(result: "Study") -> None:
@@ -198,53 +222,16 @@ def _show_study(result: "Study") -> None:
     page = result._page
     terminal.show(page.title)
     terminal.show(page.lead)
-    for section in page.sections:
-        for block in section.blocks:
-            if isinstance(block, Table):
-                terminal.show()
-                terminal.show(f"{section.title}. {block.title}:")
-                printing.table(block)
-    _show_facts(result.facts)
+    blocks = ((section.title, block) for section in page.sections for block in section.blocks)
+    titled = [(f"{part}. {one.title}", one) for part, one in blocks if isinstance(one, Table)]
+    _show_tables(titled, result.facts)
 
 
-def _show_demo(result: "Demo") -> None:
-    terminal.show(
-        "Five sites hold two handwritten digits each. Each trained once and sent one file."
-    )
-    terminal.show(
-        f"Every model below is tested on the same {result.test_rows} pictures of all ten digits."
-    )
-    terminal.show()
-    named = [(f"{site.name} alone", site) for site in result.sites]
-    named.append(("All five combined", result.combined))
-    if result.student is not None:
-        named.append(("Distilled student", result.student))
-    terminal.show_table(
-        ("Model", "Knows", "File", "Accuracy", "Other digits flagged unknown"),
-        (
-            (
-                name,
-                " ".join(model.classes),
-                size(model.bytes),
-                percent(model.accuracy),
-                percent(model.true_unknown_rate),
-            )
-            for name, model in named
-        ),
-        text_columns=2,
-    )
-    terminal.show()
-    if result.student is None:
-        terminal.show(
-            "These models read raw pixels. The extra [torch] adds encoders and a student."
-        )
-    if result.folder is None:
-        terminal.show("To keep the files and try the other commands on them: oneshotfl demo -o DIR")
-    else:
-        terminal.show(f"Next, try: oneshotfl inspect {result.folder}/sites/north.safetensors")
-
-
-def _show_facts(facts: dict[str, str]) -> None:
+def _show_tables(tables: "list[tuple[str, Table]]", facts: dict[str, str]) -> None:
+    for title, table in tables:
+        terminal.show()
+        terminal.show(f"{title}:")
+        printing.table(table)
     terminal.show()
     for name, value in facts.items():
         terminal.show(f"{name}: {value}")

@@ -42,15 +42,10 @@ class ClassMeans:
         entries = []
         for site, (file, part) in enumerate(zip(files, Sites(files, classes).parts, strict=True)):
             part = replace(part, places=part.places.clip(max=0)) if joined else part
-            count_variances = np.full(len(part.counts), part.noise.get("counts", 0) ** 2)
+            count_noise = np.full(len(part.counts), part.noise.get("counts", 0) ** 2)
             sums, rows, sum_variances, count_variances = (
                 part.by_class((values.T * part.is_evident).T, len(classes))
-                for values in (
-                    class_sums_of(file),
-                    part.counts,
-                    part.sum_variances,
-                    count_variances,
-                )
+                for values in (class_sums_of(file), part.counts, part.sum_variances, count_noise)
             )
             held = np.flatnonzero(rows)
             rows = rows[held]

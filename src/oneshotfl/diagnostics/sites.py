@@ -79,10 +79,8 @@ def _odd_columns(means: ClassMeans, classes: Sequence[str]) -> Iterator[str]:
     if (layout := Layout.of(task.table)).is_hashed:
         return
     names, columns = zip(*task.table.structured.items(), strict=True)
-    step, overall = (
-        layout.step / (2**0.5 if task.table.texts else 1),
-        ClassMeans.of(files, classes, joined=True),
-    )
+    step = layout.step / (2**0.5 if task.table.texts else 1)
+    overall = ClassMeans.of(files, classes, joined=True)
 
     def features(applies: Sequence[bool], *roles: Role) -> Floats:
         places, choice = layout.places(*roles), np.zeros((means.values.shape[1], len(columns)))
@@ -93,17 +91,17 @@ def _odd_columns(means: ClassMeans, classes: Sequence[str]) -> Iterator[str]:
     unlisted = features([len(getattr(one, "values", ())) > 1 for one in columns], "unlisted")
     numbers = features([isinstance(one, Number) for one in columns], "measure", "flag")
     values = features([not isinstance(one, Category) for one in columns], "measure", "flag")
-    far, told = "values far {} those of {}. Check its unit and its codes", set[int]()
+    far, reported = "values far {} those of {}. Check its unit and its codes", set[int]()
     for among, chosen, least, words in (
         (overall, blanks, _MORE_BLANK, "far more blanks than {1}. Check that none were lost"),
         (overall, unlisted, _MORE_UNLISTED, "fewer of the task's values than {1}. Check its codes"),
         (means, numbers, _FAR_IN_A_CLASS, far),
         (overall, values, min(_FAR_IN_ALL, _FAR_IN_RADII / layout.step), far),
     ):
-        chosen[:, list(told)] = 0
+        chosen[:, list(reported)] = 0
         spread = _VALUE_SPREAD if words == far else _SHARE_SPREAD
         for site, column, gap in among.odd_sites(chosen, spread, least, above_only=words != far):
-            told.add(column)
+            reported.add(column)
             others = _name(files[1 - site]) if len(files) == 2 else "the other sites"
             sign = words.format("above" if gap > 0 else "below", others)
             yield (

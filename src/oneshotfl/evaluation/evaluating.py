@@ -128,12 +128,8 @@ def evaluate(
         rows, result = _evaluated(opened, dataset, sought)
         result.subgroups.update({n: rows.at(own).figures(sought) for n, own in subgroups.items()})
         if counts_path is not None:
-            fields = _counts_header(opened, site)
-            if exact:
-                Counts(**fields, **exact_fields(rows, labels_only=labels_only)).write(counts_path)
-            else:
-                fields |= _released(opened, source, dataset, rows, terms.level, labels_only)
-                NoisyCounts(**fields).write(counts_path)
+            level = None if exact else terms.level
+            _counts(opened, source, dataset, rows, site, level, labels_only).write(counts_path)
         outputs.write(
             lambda: evaluation_page(result, rows.sums().bands, opened.file, dataset.name),
             result.records,
@@ -219,27 +215,28 @@ def _subgroups(data: Dataset, column: str, task: Task) -> dict[str, Tallies]:
     return {name: np.flatnonzero(own) for name, own in found.items() if own.any()}
 
 
-def _counts_header(model: Model, site: str | None) -> dict[str, Any]:
-    trainers = [source.title for source in model.card.sources]
-    return {
-        "model": model.file.digest,
-        "site": site,
-        "classes": model.card.classes,
-        "positive": singled_out(model.card),
-        "left_out": True if site is not None and absent([site], trainers) else None,
-    }
-
-
-def _released(
+def _counts(
     model: Model,
     source: DataSource,
     data: Dataset,
     rows: ScoredRows,
-    level: Level,
+    site: str | None,
+    level: Level | None,
     labels_only: bool,
-) -> dict[str, Any]:
-    """The fields of a private file of counts. The site's ledger records what they spend."""
-    card, secret = model.card, Secret.of_site()
+) -> Counts | NoisyCounts:
+    """They are exact without a `level`. Otherwise the site's ledger records what they spend."""
+    card = model.card
+    is_left_out = site is not None and absent([site], [one.title for one in card.sources])
+    fields: dict[str, Any] = {
+        "model": model.file.digest,
+        "site": site,
+        "classes": card.classes,
+        "positive": singled_out(card),
+        "left_out": True if is_left_out else None,
+    }
+    if level is None:
+        return Counts(**fields, **exact_fields(rows, labels_only=labels_only))
+    secret = Secret.of_site()
     prints = survey(source, data, card.task)
     is_chosen = source.group is not None or source.is_ungrouped
     data = with_people(data, prints, card.task, is_chosen=is_chosen)
@@ -247,7 +244,8 @@ def _released(
     inputs = model.file.digest, level, labels_only, *identity_of(prints, data.labels)
     accountant = Accountant(level, secret.about("counts", *inputs), listed=names)
     by_person = replace(rows, labels=data.labels)
-    fields = noisy_fields(by_person, accountant, names, labels_only=labels_only)
+    fields |= noisy_fields(by_person, accountant, names, labels_only=labels_only)
     ledger = Ledger(secret, cohort_of(source, data, prints, card.task))
     ledger.spend(level, accountant.released.name())
-    return fields | {"privacy": accountant.terms("row" if source.is_ungrouped else "person")}
+    unit = "row" if source.is_ungrouped else "person"
+    return NoisyCounts(**fields, privacy=accountant.terms(unit))

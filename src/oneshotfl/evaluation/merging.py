@@ -120,7 +120,7 @@ def _pooled(files: Sequence[File], positive: str | None) -> tuple[Figures, Proba
     ]
     sums, scored = None, ProbabilityFigures()
     if len(held) == len(every):
-        sums = sum(held[1:], held[0])
+        sums = ProbabilitySums(*(np.sum(own, 0) for own in zip(*held, strict=True)))
         rankings = map(Ranking.of_bands, sums.bands)
         scored = probability_figures(classes, rankings, sums.losses, sums.expected, positive)
         scored = noisy.corrected(scored, sums.bands, positive) if noisy else scored

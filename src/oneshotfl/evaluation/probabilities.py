@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -115,8 +115,7 @@ class Ranking:
         return [(p / n, own / n, round(n)) for p, own, n in zip(*sums, strict=True) if n]
 
 
-@dataclass(frozen=True, eq=False)
-class ProbabilitySums:
+class ProbabilitySums(NamedTuple):
     """Over the rows of the model's K classes. Those of several sites add up."""
 
     losses: Floats
@@ -125,9 +124,6 @@ class ProbabilitySums:
     """K: each class's probabilities."""
     bands: Tallies
     """K × 2 × BANDS, as `Ranking.bands` gives them."""
-
-    def __add__(self, other: "ProbabilitySums") -> "ProbabilitySums":
-        return ProbabilitySums(*(own + vars(other)[name] for name, own in vars(self).items()))
 
 
 def row_losses(probabilities: NDArray[np.floating], truths: Tallies) -> Floats:

@@ -14,6 +14,7 @@ _RATES = {
 }
 _AREAS = {"roc_auc": "ROC AUC", "pr_auc": "Precision-recall AUC"}
 _SHARE, _NUMBER = ".2%", ".3f"
+BRACKETS = "Brackets hold 95% intervals."
 NOISE_NOTE = (
     "The counts have privacy noise, which the intervals allow for. They count people: all of a "
     "person's rows weigh as one, except in an exact file. A class or an area under a curve that "
@@ -88,43 +89,29 @@ def summary_table(figures: Figures) -> Table:
 
 
 def class_tables(figures: Figures) -> list[Table]:
-    labels = Table(
-        "Labels",
+    rates = ("Recall (sensitivity)", "Specificity", "Precision (PPV)", "NPV", "Unknown")
+    rows = [
         (
-            "Class",
-            _unit(figures),
-            "Recall (sensitivity)",
-            "Specificity",
-            "Precision (PPV)",
-            "NPV",
-            "Unknown",
-        ),
-        [
-            (
-                name if own.known else f"{name} (not in the model)",
-                f"{own.rows:,}",
-                *(cell(own, rate, ".1%") for rate in _RATES),
-                f"{own.unknown_rate:.1%}",
-            )
-            for name, own in figures.per_class.items()
-        ],
-        "PPV and NPV are predictive values at this data's prevalence. Brackets hold 95% intervals.",
-    )
-    probabilities = Table(
-        "Probabilities",
-        ("Class", _unit(figures), "Expected", *_AREAS.values()),
-        [
-            (
-                name,
-                f"{own.rows:,}",
-                f"{own.expected_rows:,.1f}",
-                *(cell(own, area, _NUMBER) for area in _AREAS),
-            )
-            for name, own in figures.one_vs_rest.items()
-        ],
-        "Expected is the sum of the class's probabilities, which should be near its rows.",
-    )
-    return [labels, probabilities] if probabilities.rows else [labels]
+            name if own.known else f"{name} (not in the model)",
+            f"{own.rows:,}",
+            *(cell(own, rate, ".1%") for rate in (*_RATES, "unknown_rate")),
+        )
+        for name, own in figures.per_class.items()
+    ]
+    note = "PPV and NPV are predictive values at this data's prevalence."
+    tables = [Table("Labels", ("Class", _unit(figures), *rates), rows, f"{note} {BRACKETS}")]
+    rows = [
+        (
+            name,
+            f"{own.rows:,}",
+            f"{own.expected_rows:,.1f}",
+            *(cell(own, a, _NUMBER) for a in _AREAS),
+        )
+        for name, own in figures.one_vs_rest.items()
+    ]
+    header = ("Class", _unit(figures), "Expected", *_AREAS.values())
+    note = "Expected is the sum of the class's probabilities, which should be near its rows."
+    return [*tables, Table("Probabilities", header, rows, note)] if rows else tables
 
 
 def parts_table(title: str, parts: Mapping[str, Figures]) -> Table:
@@ -144,7 +131,7 @@ def parts_table(title: str, parts: Mapping[str, Figures]) -> Table:
     ]
     unit = " or ".join(sorted(set(map(_unit, parts.values())))).capitalize()
     header = title, unit, *(heading for _, heading, _ in shown)
-    note = "Brackets hold 95% intervals."
+    note = BRACKETS
     note += " Slope and intercept are those of calibration." * ("Intercept" in header)
     return Table(f"Each {title.lower()}", header, rows, note)
 

@@ -10,11 +10,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.errors import OneShotError, each_warning_once
 from oneshotfl.common.wording import percent, size
 from oneshotfl.formats.task import Task, read_task
+from oneshotfl.lab.jobs import write_task
 from oneshotfl.lab.real_sites import Layout
 from oneshotfl.lab.simulation_page import run_blocks
 from oneshotfl.lab.summary import Simulation, Spread
@@ -69,16 +68,12 @@ class Comparison(Simulation):
                 size(one.bytes_sent),
                 f"{one.seconds:.1f} s",
                 f"{epsilon:g}" if (epsilon := self.epsilons[one.method]) else "none",
-                *(
-                    percent(own.mean if own else None)
-                    for own in (one.alone, one.pooled)
-                    if has_baselines
-                ),
+                *(percent(s.mean if s else None) for s in (one.alone, one.pooled) if has_baselines),
             )
             for one in self.simulations
         ]
-        header: tuple[str, ...] = ("Method", "Accuracy", "Sent", "Time", "ε")
-        header += ("Average site alone", "All rows at one site") * has_baselines
+        header = ["Method", "Accuracy", "Sent", "Time", "ε"]
+        header += ["Average site alone", "All rows at one site"] * has_baselines
         note = "Sent and Time add up every site's file and training."
         if None in self.epsilons.values():
             note += " Where ε is none, a method's files have no privacy guarantee."
@@ -106,10 +101,8 @@ def compare(layout: Layout, options: Options, choices: Choices, run: Run) -> Com
             tasks = [Plan.of(layout.train.parts[0], own, "simulate").task for own in each]
         chosen = _choices_for(tasks, choices)
         _load_libraries(tasks)
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with each_warning_once():
             first, *others = map(run, each, chosen)
-    for warning in {str(one.message): one for one in caught}.values():
-        warnings.warn(warning.message, stacklevel=2)
     epsilons = {method: task.epsilon for method, task in zip(methods, tasks, strict=True)}
     return Comparison(**vars(first), others=others, epsilons=epsilons)
 
@@ -137,8 +130,7 @@ def _options_for(method: str, methods: Sequence[str], options: Options, folder: 
     changes: dict[str, Any] = {name: None for name in unusable if hasattr(options, name)}
     if options.task is not None:
         changes["task"] = path = folder / f"{method}.toml"
-        task = _task_for(method, read_task(options.task))
-        path.write_text(tomli_w.dumps(task.model_dump(mode="json", exclude_none=True)), "utf-8")
+        write_task(_task_for(method, read_task(options.task)), path)
     exact = options.exact or not family.can_be_private
     return replace(options, **changes, method=method, exact=exact)
 

@@ -19,7 +19,7 @@ from oneshotfl.lab.helper import combine
 from oneshotfl.lab.jobs import Job, Outside, Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.partitions import partition_rows, site_names
-from oneshotfl.lab.run_cache import RunCache
+from oneshotfl.lab.running import RunCache
 from oneshotfl.lab.site_figures import SiteFigures
 from oneshotfl.methods import family_of
 from oneshotfl.methods.interface import Choices
@@ -86,8 +86,8 @@ class Design:
     task: Task
     partition: str
     sites: int | None
-    choices: Choices
-    baselines: bool
+    choices: Choices = field(default_factory=Choices)
+    baselines: bool = False
     receiver_share: float = 0
     student_epochs: int | None = None
     student_recipe: Mapping[str, object] | None = field(default_factory=dict)
@@ -103,22 +103,25 @@ class Design:
 
 
 @dataclass(frozen=True)
-class RealSites:
-    """Each site's rows, where the data says whose they are."""
+class Split:
+    """The rows that one run trains and tests on."""
 
-    train: Mapping[str, Share]
-    test: Mapping[str, Share] | None
+    train: Share
+    test: Share
+    seed: int
+    sites: Mapping[str, Share] | None = None
+    """Each real site's rows, where the data says whose they are."""
+    site_tests: Mapping[str, Share] | None = None
     """None where all test rows stand for every site. It may have sites that do not train."""
     fold: int = 0
 
 
 class Federation:
-    """Building one checks the design and draws the split; nothing is trained until `run`."""
+    """Building one checks the design and deals the rows; nothing is trained until `run`."""
 
-    def __init__(
-        self, design: Design, train: Share, test: Share, seed: int, real: RealSites | None = None
-    ) -> None:
-        self.design, self.train, self.test, self.seed, self.real = design, train, test, seed, real
+    def __init__(self, design: Design, split: Split) -> None:
+        train, seed = split.train, split.seed
+        self.design, self.split, self.test, self.seed = design, split, split.test, seed
         labels, family = train.pool.dataset.labels, family_of(design.task.method)
         self.task, self.choices = family.plan(design.task, design.choices, labels.classes)
         if design.receiver_share:
@@ -135,8 +138,8 @@ class Federation:
 
     def _rows_by_site(self) -> dict[str, Indices]:
         rows, design = self.at_sites.rows, self.design
-        if self.real is not None:
-            kept = {name: np.intersect1d(own.rows, rows) for name, own in self.real.train.items()}
+        if (sites := self.split.sites) is not None:
+            kept = {name: np.intersect1d(own.rows, rows) for name, own in sites.items()}
             return {name: own for name, own in kept.items() if len(own)}
         shares = partition_rows(self.at_sites.people, design.partition, design.sites, self.seed)
         return {name: rows[own] for name, own in zip(site_names(len(shares)), shares, strict=True)}
@@ -152,8 +155,7 @@ class Federation:
             SiteRun(job.name, job.share.labels.rows_by_class(), **asdict(cache.trained(job)))
             for job in self.jobs
         ]
-        fold = self.real.fold if self.real else 0
-        return Run(self.seed, sites, combined, pooled, student, supervised, fold)
+        return Run(self.seed, sites, combined, pooled, student, supervised, self.split.fold)
 
     def model(
         self, cache: RunCache, jobs: Sequence[Job] = (), choices: Choices | None = None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from oneshotfl.data.text_files import is_text
 from oneshotfl.formats.columns import column_key
 from oneshotfl.formats.task import Task
 from oneshotfl.lab.datasets import by_name
-from oneshotfl.lab.federation import RealSites
+from oneshotfl.lab.federation import Split
 from oneshotfl.lab.jobs import Share
 from oneshotfl.lab.partitions import check_site_count, fold_rows, site_column, site_names, sites_in
 from oneshotfl.site.plan import Options, Plan
@@ -123,13 +123,6 @@ def _names_of(parts: Sequence[Any]) -> list[str]:
     return list(next(telling, map(name_of, paths)))
 
 
-class Split(NamedTuple):
-    train: Share
-    test: Share
-    seed: int
-    real: RealSites | None
-
-
 @dataclass(frozen=True)
 class Layout:
     """The data as it was given, checked before any is read."""
@@ -181,28 +174,25 @@ class Layout:
         others = [replace(plan.source, content=part) for part in self.train.parts[1:]]
         train = Share.of_all(plan.source, task, *others)
         test = new_rows(self.test.parts, plan.options, task) if self.test else None
-        real = None
+        real = site_tests = None
         if self.partition is None or site_column(self.partition):
-            real = RealSites(self._by_site(train, self.train), None)
-            check_site_count(sites, len(real.train))
+            real = self._by_site(train, self.train)
+            check_site_count(sites, len(real))
             if test is None or self.test is None:
-                return [one for seed in seeds for one in _held_back(train, real.train, seed)]
+                return [split for seed in seeds for split in _held_back(train, real, seed)]
             if self.test.names if self.partition is None else _has_column(test, self.partition):
-                real = replace(real, test=self._by_site(test, self.test))
+                site_tests = self._by_site(test, self.test)
         assert test is not None
-        return [Split(train, test, seed, real) for seed in seeds]
+        return [Split(train, test, seed, real, site_tests) for seed in seeds]
 
     def _by_site(self, whole: Share, sources: Sources) -> dict[str, Share]:
         if (column := site_column(self.partition)) is not None:
             data = whole.pool.dataset
-            return {
-                n: whole.at(own)
-                for n, own in sites_in(data.cells(column), column, data.name).items()
-            }
-        ends = np.cumsum([len(part.dataset) for part in whole.pool.parts])
-        return dict(
-            zip(sources.names or (), map(whole.at, np.split(whole.rows, ends[:-1])), strict=True)
-        )
+            rows = sites_in(data.cells(column), column, data.name)
+        else:
+            ends = np.cumsum([len(part.dataset) for part in whole.pool.parts])
+            rows = dict(zip(sources.names or (), np.split(whole.rows, ends[:-1]), strict=True))
+        return {name: whole.at(own) for name, own in rows.items()}
 
 
 def _has_column(rows: Share, partition: str) -> bool:
@@ -223,7 +213,7 @@ def _held_back(whole: Share, sites: Mapping[str, Share], seed: int) -> Iterator[
         if not tests:
             raise OneShotError("--train", "no site has rows enough to hold any back", "Give --test")
         test = whole.at(np.sort(np.concatenate([own.rows for own in tests.values()])))
-        yield Split(whole.without(test), test, seed, RealSites(sites, tests, fold))
+        yield Split(whole.without(test), test, seed, sites, tests, fold)
 
 
 def new_rows(parts: list[Data], options: Options, task: Task) -> Share:

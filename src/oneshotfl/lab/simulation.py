@@ -24,8 +24,7 @@ from oneshotfl.lab.helper import with_simulated_helpers
 from oneshotfl.lab.jobs import Outside
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.real_sites import Layout, SiteSources, new_rows
-from oneshotfl.lab.run_cache import RunCache
-from oneshotfl.lab.running import hardware, keep_results, run_cache, task_facts
+from oneshotfl.lab.running import RunCache, hardware, keep_results, run_cache, task_facts
 from oneshotfl.lab.simulation_page import simulation_page
 from oneshotfl.lab.site_trials import site_trials
 from oneshotfl.lab.summary import Simulation
@@ -156,14 +155,15 @@ def _federations(
     """One for each seed and fold. This reads and checks all the data, and trains nothing."""
     plan = Plan.of(layout.train.parts[0], options, "simulate")
     task = layout.without_site_column(plan.task, is_proposed=plan.is_proposed)
-    train, test, _, real = (splits := layout.splits(plan, task, design.sites, seeds))[0]
+    splits = layout.splits(plan, task, design.sites, seeds)
+    train, test = splits[0].train, splits[0].test
     data, tested = train.pool.dataset, test.pool.dataset
     for refusal in unlisted_classes(data, task):
         raise refusal
     if task.secure:
         noise = ", and their noise differs" * (not task.exact)
         warn(f"The task's masks are not simulated. With them, files are larger{noise}.")
-    if real is None and train.pool.people:
+    if splits[0].sites is None and train.pool.people:
         warn(
             f"{data.name}: its rows are near-duplicates of about {len(train.pool.people):,}, each "
             "of which is dealt to one site. Name each row's patient, part or session with --group."
@@ -182,7 +182,7 @@ def _federations(
         task = task.model_copy(update={"group": UNGROUPED})
     if options.outside is not None:
         design = replace(design, outside=Outside.of(by_name(options.outside, "train"), task))
-    return [Federation(replace(design, task=task), *split) for split in splits]
+    return [Federation(replace(design, task=task), split) for split in splits]
 
 
 def _simulated(
@@ -194,7 +194,7 @@ def _simulated(
         vars(design.choices),
     )
     with run_cache(output, key, options.device, ray) as cache:
-        cache.expect(job for federation in federations for job in federation.every_job)
+        cache.train_on_cluster(job for federation in federations for job in federation.every_job)
         results = [(one.run(cache), list(site_trials(one, cache))) for one in federations]
         faults = _miscodings(federations[0], cache)
     with each_warning_once():
@@ -213,7 +213,10 @@ def _simulated(
 def _miscodings(federation: Federation, cache: RunCache) -> list[str]:
     """What `combine` would say of real sites, once for all the runs. Masks would hide it."""
     task, jobs = federation.task, federation.jobs
-    if not (federation.real and jobs[1:] and family_of(task.method).sends_sums) or task.helpers:
+    if (
+        not (federation.split.sites and jobs[1:] and family_of(task.method).sends_sums)
+        or task.helpers
+    ):
         return []
     classes = open_file(federation.model(cache)[0]).card.classes
     return miscodings(ClassMeans.of(list(map(open_file, cache.site_files(jobs))), classes), classes)
@@ -221,7 +224,7 @@ def _miscodings(federation: Federation, cache: RunCache) -> list[str]:
 
 def _facts(federations: list[Federation]) -> dict[str, str]:
     federation, seeds = federations[0], dict.fromkeys(str(one.seed) for one in federations)
-    train, test, choices = federation.train, federation.test, federation.choices
+    train, test, choices = federation.split.train, federation.test, federation.choices
     tested = f"{test.pool.dataset.name}, {len(test.rows):,} rows"
     if test.pool is train.pool:
         which = "each" if len(federations) > len(seeds) else "one"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from oneshotfl.common.wording import counted, percent, size
 from oneshotfl.evaluation.figures import Evaluation
 from oneshotfl.evaluation.page import detail_blocks, holdings_grid
-from oneshotfl.evaluation.tables import cell
+from oneshotfl.evaluation.tables import BRACKETS, cell
 from oneshotfl.lab.federation import Run
 from oneshotfl.lab.summary import Simulation, Spread
 from oneshotfl.report.blocks import Bar, Bars, Block, Page, Section, Table
@@ -74,7 +74,7 @@ def _own_rows_table(result: Simulation, most_sites: int | None) -> Table:
         for name, count, own in parts
         for place, (model, figures) in enumerate(own.items())
     ]
-    note = "Brackets hold 95% intervals. Gain is the fall in log-loss from the site alone."
+    note = f"{BRACKETS} Gain is the fall in log-loss from the site alone."
     note += " Left out is the model of all the other sites." * any(r[1] == "left out" for r in rows)
     note += f" These are the {most_sites} largest sites; --report has all." * (
         len(largest) < len(sites)

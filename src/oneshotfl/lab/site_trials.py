@@ -19,7 +19,7 @@ from oneshotfl.evaluation.scored_rows import ScoredRows
 from oneshotfl.lab.federation import Federation
 from oneshotfl.lab.jobs import Job
 from oneshotfl.lab.keys import key_of
-from oneshotfl.lab.run_cache import RunCache
+from oneshotfl.lab.running import RunCache
 from oneshotfl.lab.site_figures import SiteTrial
 from oneshotfl.methods import family_of
 from oneshotfl.scoring.decision import positive_class
@@ -27,11 +27,11 @@ from oneshotfl.scoring.model import Model
 
 
 def site_trials(federation: Federation, cache: RunCache) -> Iterator[SiteTrial]:
-    everyone, real, taught = federation.test, federation.real, federation.train.pool
+    everyone, split, trained = federation.test, federation.split, federation.split.train.pool
     jobs = {name_key(job.name): job for job in federation.jobs}
-    tests = (real and real.test) or {job.name: everyone for job in federation.jobs}
+    tests = split.site_tests or {job.name: everyone for job in federation.jobs}
     labels, shared = everyone.pool.dataset.labels, federation.model(cache)[0]
-    people = labels.groups or (everyone.pool is taught and taught.people)
+    people = labels.groups or (everyone.pool is trained and trained.people)
     with everyone.on_its_own() as source, working("Comparing sites", len(tests)) as advance:
         data = (model := Model(shared, cache.device)).open(source, labelled=True)
         of_shared = ScoredRows.of(model, data)
@@ -44,19 +44,20 @@ def site_trials(federation: Federation, cache: RunCache) -> Iterator[SiteTrial]:
                         ScoredRows.of(Model(path, cache.device), data) if is_new else of_shared
                     )
                 # A rare class is the site's own even in a run that holds back all its rows.
-                held = (real.train[job.name] if real else job.share).labels.classes
-            is_held, is_taught = (
+                held = (split.sites[job.name] if split.sites else job.share).labels.classes
+            is_held, is_trained = (
                 np.array(positions(labels.classes, among))[labels.indices[test.rows]] >= 0
-                for among in (held, taught.dataset.labels.classes)
+                for among in (held, trained.dataset.labels.classes)
             )
-            own = np.flatnonzero(is_held if job else is_taught)
+            own = np.flatnonzero(is_held if job else is_trained)
             if job is not None and test is everyone:
                 own = _in_shares_of(job.share.labels, test.labels, federation.seed)
             places = everyone.rows.searchsorted(test.rows)
-            chosen = {"all": ..., "own": own, "held": is_held, "lacked": is_taught & ~is_held}
+            parts = {"all": places, "own": places[own], "held": places[is_held]}
+            parts["lacked"] = places[is_trained & ~is_held]
             # One class is no task on which to compare models.
             compared = {
-                kind: rows.at(places[own])
+                kind: rows.at(parts["own"])
                 for kind, rows in answers.items()
                 if len(own) and (len(held) > 1 or kind == "shared")
             }
@@ -64,7 +65,7 @@ def site_trials(federation: Federation, cache: RunCache) -> Iterator[SiteTrial]:
                 name=job.name if job else name,
                 test_rows=everyone.rows,
                 is_right={kind: rows.is_right for kind, rows in answers.items()},
-                parts={part: places[rows] for part, rows in chosen.items()},
+                parts=parts,
                 people=people.indices[test.rows[own]] if people else test.rows[own],
                 losses={kind: _log_losses(rows) for kind, rows in compared.items()},
                 areas={kind: _area(rows) for kind, rows in compared.items()},

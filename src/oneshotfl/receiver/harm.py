@@ -106,12 +106,10 @@ class Trial:
                 if among > 1
             ):
                 suspects.append(name)
-        return (
-            f"it does worse than guessing on its classes {listing(suspects)}, whose labels "
-            "may be wrong"
-            if suspects
-            else None
-        )
+        if not suspects:
+            return None
+        names = listing(suspects)
+        return f"it does worse than guessing on its classes {names}, whose labels may be wrong"
 
     def _is_unlikely(self, successes: int, tries: int, chance: float) -> bool:
         return bool(

@@ -10,21 +10,14 @@ from oneshotfl.lab.datasets import dataset
 from oneshotfl.lab.jobs import Share
 from oneshotfl.lab.keys import key_of
 from oneshotfl.lab.running import hardware, keep_results, run_cache, task_facts
-from oneshotfl.lab.studies import accuracy, epoch_time, known_classes, monoclass, remedies
-from oneshotfl.lab.studies.findings import Plan, StudyData
+from oneshotfl.lab.studies.experiment import StudyData
+from oneshotfl.lab.studies.kinds import KINDS
 from oneshotfl.lab.studies.protocol import Protocol, blaming, find_study, read_protocol
 from oneshotfl.report import Outputs
 from oneshotfl.report.blocks import Page, Section
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
 
-_PLANS: dict[str, Plan] = {
-    "accuracy": accuracy.plan,
-    "monoclass": monoclass.plan,
-    "remedies": remedies.plan,
-    "known-classes": known_classes.plan,
-    "epoch-time": epoch_time.plan,
-}
 _LEADS = {
     "full": "This is the study's full protocol.",
     "medium": "This is the medium protocol: see the settings for what it shortens.",
@@ -65,26 +58,21 @@ def study(
     """
     with Transfers() as transfers:
         data_dir = transfers.local(data_dir, "--data_dir")
-        study = transfers.input(study)
-        output = transfers.output(output, is_folder=True)
-        report = transfers.output(report)
-        csv = transfers.output(csv)
-        path = find_study(study)
+        path = find_study(transfers.input(study))
         protocol = read_protocol(path, size)
-        outputs, device = Outputs.checked(report, csv, path), checked_device(device)
+        output, device = transfers.output(output, is_folder=True), checked_device(device)
+        outputs = Outputs.checked(transfers.output(report), transfers.output(csv), path)
         materials = [_material(name, protocol, data_dir) for name in protocol.data]
         with blaming(path):
-            experiments = [_PLANS[protocol.kind](protocol, data) for data in materials]
+            experiments = [KINDS[protocol.kind](protocol, data) for data in materials]
         key = key_of(protocol, [(data.train.key, data.test.key) for data in materials])
         with run_cache(output, key, device, ray) as cache:
-            found = dict(zip(protocol.data, (run(cache) for run in experiments), strict=True))
-
+            for experiment in experiments:
+                experiment.run(cache)
         facts = _facts(protocol, materials) | {"Hardware": hardware(device, ray)}
-        sections = [Section(name, findings.blocks) for name, findings in found.items()]
-        sections += [section for findings in found.values() for section in findings.details]
-        records = [
-            {"data": name} | row for name, findings in found.items() for row in findings.records
-        ]
+        sections = [Section(one.data.name, one.blocks()) for one in experiments]
+        sections += [section for one in experiments for section in one.details]
+        records = [{"data": one.data.name} | row for one in experiments for row in one.records]
         page = Page(protocol.title, _LEADS[size], sections, facts)
         result = Study(protocol.title, size, protocol.plain(), facts, records, page)
         keep_results(output, path.stem, result.to_dict(), records)

@@ -110,6 +110,11 @@ class Protocol(Record):
     def sites_of(self, data: str) -> int | None:
         return self.sites[data] if isinstance(self.sites, dict) else self.sites
 
+    def spelled_out(self, partition: str) -> str:
+        if partition != "groups" or not self.groups:
+            return partition
+        return "groups:" + "/".join(",".join(classes) for classes in self.groups.values())
+
     def task(self, method: str, data: str, variant: Variant | None = None) -> Task:
         """A setting that only some of the study's methods have is given to those alone."""
         variant = variant or Variant()
