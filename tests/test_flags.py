@@ -48,6 +48,9 @@ ARGUMENTS = {
     "predict": ("m d", {"model": "m", "data": "d"}),
     "evaluate": ("m d", {"model": "m", "data": "d"}),
     "explain": ("m d", {"model": "m", "data": "d"}),
+    "adapt": ("m d -o o", {"model": "m", "data": "d", "output": "o"}),
+    "request": ("f g -o o", {"files": ["f", "g"], "output": "o"}),
+    "release": ("r --key k -o o", {"request": "r", "key": "k", "output": "o"}),
     "merge": ("f g", {"files": ["f", "g"]}),
     "distill": ("m n d -o o", {"model": ["m", "n"], "data": "d", "output": "o"}),
     "export": ("m -o o", {"model": "m", "output": "o"}),
@@ -66,7 +69,10 @@ TRANSLATED = {
     "--map": ("a=b --map c=d", {"mapping": {"a": "b", "c": "d"}}),
     "--read": ("a=b --read c=d", {"read": {"a": "b", "c": "d"}}),
     "--set": ("a=2 --set b=0.5 --set c=d", {"recipe": {"a": 2, "b": 0.5, "c": "d"}}),
-    "--unlabelled": ("a --unlabelled b", {"unlabelled": ["a", "b"]}),
+    "--release": ("a --release b", {"release": ["a", "b"]}),
+    "--trust": ("a --trust b", {"trust": ["a", "b"]}),
+    "init --helper": ("a --helper b", {"helper": ["a", "b"]}),
+    "combine --unlabelled": ("a --unlabelled b", {"unlabelled": ["a", "b"]}),
     "--prevalence": ("a=0.2 --prevalence b=0.5", {"prevalence": {"a": 0.2, "b": 0.5}}),
     "--threshold": ("a=0.2 --threshold b=0.5", {"threshold": {"a": 0.2, "b": 0.5}}),
     "--sensitivity": ("a=0.9", {"sensitivity": {"a": 0.9}}),
@@ -176,6 +182,7 @@ LINES = {
     "predict": "{0}/model {unused}",
     "evaluate": "{0}/model {unused}",
     "explain": "{0}/model {unused} --rows 3",
+    "adapt": "{0}/model {unused} -o out",
     "merge": "{0}/counts",
     "distill": "{0}/model {used} -o out --epochs 1 --test {unused}",
     "export": "{0}/model -o out.onnx --test {unused}",
@@ -201,7 +208,11 @@ def test_each_option_for_reading_is_acted_on(command, folder, cli):
         return cli(*line_of(command, folder, "awkward-"), *words)
 
     for flag in needed:
-        assert without(flag)[0] == 2, flag
+        code, _, err = without(flag)
+        if (command, flag) == ("adapt", "--label"):  # it also takes rows that have no labels
+            assert "taken as unlabelled" in err
+        else:
+            assert code == 2, flag
     code, out, err = without(None)
     assert code == 0, err
     assert "skipped 1 of" in out + err

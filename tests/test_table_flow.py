@@ -101,7 +101,8 @@ def test_odd_column_names_survive_the_task_file():
 )
 def test_one_class_sites_learn_what_no_line_separates(options, least):
     task = oneshotfl.init(rings(60), "task.toml", **options)
-    model = by_class(rings(), task=task, exact=True)
+    rows = 2400 if options.get("method") == "fedov" else 240  # its heads need many more
+    model = by_class(rings(rows), task=task, exact=True)
     assert oneshotfl.evaluate(model, rings(seed=1)).accuracy >= least
 
 
@@ -201,7 +202,7 @@ def test_split_and_simulate_take_a_table(cli):
     "options", [{"encoder": SMALL, "exact": True}, {"method": "fedov", "epochs": 30, "exact": True}]
 )
 def test_text_needs_no_task_and_sends_no_words(options):
-    lines, labels = texts()
+    lines, labels = texts(180)
     for row, (line, label) in enumerate(zip(lines, labels, strict=True)):
         Path(label, label).mkdir(parents=True, exist_ok=True)
         Path(label, label, f"{row}.txt").write_text(line)

@@ -63,7 +63,7 @@ def test_a_task_saved_by_notepad_is_read():
         ("[images]\nmirror = 'yes'", "images.mirror"),
         ("[images]\npixel_range = [5, 5]", "images.pixel_range"),
         ("[images]\npixel_range = [0, inf]", "finite"),
-        ('classes = ["cat", "Cat"]', "one class twice"),
+        ('classes = ["cat", "cat"]', "one class twice"),
         ('[aliases]\na = "b"\nb = "c"', "itself an alias"),
         ('[aliases]\na = "b"\nA = "c"', "stands for two classes"),
         ("epochs = 3", "does not apply to the method ridge"),

@@ -1,6 +1,5 @@
 """`adapt`: a site's own model, from the shared model's file and the site's rows."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from oneshotfl.adaptation.fitting import FOLDS, Rows, folds_of
 from oneshotfl.adaptation.site_model import SharedModel, fitted_alone, fitted_among_held
 from oneshotfl.adaptation.unlabelled import self_trained
 from oneshotfl.common.arrays import Floats
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.errors import NoLabelsError, OneShotError, warn
 from oneshotfl.common.names import absent, positions
 from oneshotfl.common.progress import working
 from oneshotfl.common.wording import counted, listing
@@ -27,7 +26,6 @@ from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.transfers import Transfers
 
 _MOST_PEOPLE = 20_000
-_NO_LABELS = re.compile("no labels|which column is the label|outside any class folder")
 
 
 @dataclass(frozen=True)
@@ -88,10 +86,11 @@ def adapt(
         source, labelled = sourced(data, label, read, skip_unreadable, group=group), None
         try:
             labelled = None if unlabelled else _labelled(shared, source)
-        except OneShotError as error:
-            if not _lacks_labels(shared, source, error):
+        except NoLabelsError as error:
+            if source.label is not None:
                 raise
-            warn(f"{error.subject}: {error.cause}, so its rows are taken as unlabelled.")
+            cause = f"{error.cause}, so its rows are taken as unlabelled"
+            warn(f"{error.subject}: {cause}. If they do have labels: {error.remedy}.")
         if labelled is None:
             figures: dict[str, Any] = {}
             card, tensors = self_trained(shared, [shared.open(source, labelled=False)])
@@ -144,13 +143,6 @@ def _labelled(model: SharedModel, source: DataSource) -> Dataset:
         people, np.random.default_rng(0).permutation(np.unique(people))[:_MOST_PEOPLE]
     )
     return data if is_used.all() else data.at(np.flatnonzero(is_used))
-
-
-def _lacks_labels(model: SharedModel, source: DataSource, error: OneShotError) -> bool:
-    """Whether that is all that the readers found wrong. Faulty labels stay an error."""
-    table = model.card.task.table
-    is_absent = table is not None and error.cause.startswith(f"has no column '{table.label}'")
-    return source.label is None and (is_absent or bool(_NO_LABELS.search(error.cause)))
 
 
 def _rows_of(model: SharedModel, data: Dataset, *, are_new: bool) -> tuple[Rows, Floats]:

@@ -60,6 +60,10 @@ class SmallClassError(OneShotError):
     """The file would expose the rows of a tiny class, and the user has not allowed that."""
 
 
+class NoLabelsError(OneShotError):
+    """The data has no labels at all, as against faulty ones."""
+
+
 class OneShotWarning(UserWarning):
     """The work goes on, but the user should know this before relying on the result."""
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from typing_extensions import TypeAliasType
 
 from oneshotfl.common.arrays import Prepared
-from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.errors import NoLabelsError, OneShotError
 from oneshotfl.common.wording import listing
 from oneshotfl.data import npz, tables
 from oneshotfl.data.arrays import check_layout, chosen_rows, from_chunks, in_chunks, read_labels
@@ -146,7 +146,7 @@ def _open_parts(source: DataSource, parts: Parts, task: Task, labelled: bool) ->
         rows = from_chunks(name, x.shape, partial(in_chunks, x), labels, task)
         return chosen_rows(rows, source, task, source.group)
     if labelled and parts.y is None:
-        raise OneShotError("the texts", "have no labels", "Give (texts, labels)")
+        raise NoLabelsError("the texts", "have no labels", "Give (texts, labels)")
     sheet = _with_labels(tables.sheet_of_texts("the texts", x, task), parts, task)
     return tables.from_sheet(source, sheet, task, labelled=labelled)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oneshotfl.common.arrays import Prepared
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.errors import NoLabelsError, OneShotError, warn
 from oneshotfl.common.names import is_name
 from oneshotfl.data.dataset import Dataset, Indices, Labels
 from oneshotfl.data.groups import GIVEN, Grouping, Groups
@@ -96,7 +96,7 @@ def save_arrays(x: Array, labels: Labels, path: Path, people: Groups | None = No
 def read_labels(y: Array | None, classes: Array | None, rows: int, task: Task, name: str) -> Labels:
     """With `classes`, numbers in `y` are positions in it. Otherwise each value is a name."""
     if y is None:
-        raise OneShotError(name, "has no labels", "Add y, with one label for each row of x")
+        raise NoLabelsError(name, "has no labels", "Add y, with one label for each row of x")
     if y.shape not in ((rows,), (rows, 1)):
         raise OneShotError(
             name,

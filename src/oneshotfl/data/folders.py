@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oneshotfl.common.errors import OneShotError, unreadable, warn
+from oneshotfl.common.errors import NoLabelsError, OneShotError, unreadable, warn
 from oneshotfl.common.names import is_name, natural_order
 from oneshotfl.common.wording import counted, listing
 from oneshotfl.data.dataset import Labels
@@ -125,7 +125,7 @@ def chosen_files(
 
 def folder_labels(folder: Path, ids: Sequence[str], task: Task) -> Labels:
     if loose := [name for name in ids if "/" not in name]:
-        raise OneShotError(
+        raise NoLabelsError(
             folder,
             f"has files outside any class folder ({listing(loose, 3)})",
             f"{LAYOUT}; or, for pictures, add a CSV of file and label",

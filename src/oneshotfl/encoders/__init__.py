@@ -96,7 +96,7 @@ def _with_own_preparation(task: Task, found: weights.Weights) -> Task:
     from oneshotfl.encoders.pretrained.pictures import PretrainedEncoder
 
     images = task.images
-    if task.form != "pictures" or (not images.is_second and found.version == 1):
+    if task.form != "pictures" or (not images.is_rgb_v2 and found.version == 1):
         return task
     if task.fingerprint is None and found.lacks_preparation and not found.takes_integer_pixels:
         warn(

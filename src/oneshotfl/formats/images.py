@@ -72,7 +72,7 @@ class Images(Record):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if not self.is_second and (later := self.plain().keys() - _ALWAYS_WRITTEN):
+        if not self.is_rgb_v2 and (later := self.plain().keys() - _ALWAYS_WRITTEN):
             raise ValueError(f"'{min(later)}' needs preparation = \"rgb-v2\"")
         if self.resolution and self.resolution % (self.tiles or 1):
             raise ValueError(f"a resolution of {self.resolution} is no multiple of the tiles")
@@ -91,7 +91,7 @@ class Images(Record):
         return {name: one for name, one in fields if one is not None or name in _ALWAYS_WRITTEN}
 
     @property
-    def is_second(self) -> bool:
+    def is_rgb_v2(self) -> bool:
         """Whether the preparation is the current one, and not one that stored tasks keep."""
         return self.preparation == "rgb-v2"
 
@@ -116,7 +116,7 @@ class Images(Record):
 
     def small(self) -> Self:
         """The same part of the same picture, at the size that networks take."""
-        if not self.is_second:
+        if not self.is_rgb_v2:
             return self.model_copy(update={"preparation": "rgb32-v1"})
         large = ("resolution", "shorter_side", "filter", "tiles", "pooling", "stages")
         return self.model_copy(update=dict.fromkeys(large))

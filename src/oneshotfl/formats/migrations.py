@@ -28,7 +28,7 @@ def fixes_preparation(task_file: Mapping[str, object]) -> bool:
 
 def agreed_preparation(task: Task, others: Sequence[Task]) -> str:
     """Files of `rgb32-v1` combine with today's, from which they differ only in scaling scans."""
-    is_mixed = task.images.preparation == "rgb32-v1" and any(t.images.is_second for t in others)
+    is_mixed = task.images.preparation == "rgb32-v1" and any(t.images.is_rgb_v2 for t in others)
     return "rgb-v2" if is_mixed else task.images.preparation
 
 

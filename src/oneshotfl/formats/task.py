@@ -186,10 +186,10 @@ class Task(Record):
             change = {"preparation": "letters-v1" if pretrained else hashed}
             return self.model_copy(update={"table": self.table.model_copy(update=change)})
         images = self.images
-        if pretrained and not images.is_second:
+        if pretrained and not images.is_rgb_v2:
             images = images.model_copy(update={"preparation": "rgb224-v1"})
         elif not pretrained:
-            can_tile = self.encoder and images.is_second
+            can_tile = self.encoder and images.is_rgb_v2
             images = images.in_tiles_of(SIDE) if can_tile else images.small()
         return self.model_copy(update={"images": images})
 

@@ -123,7 +123,7 @@ def _shared_task(files: Sequence[StoredFile]) -> Task:
     }
     # A hub's name lets whoever opens the model fetch its encoder.
     encoder = next((task.encoder for task in tasks if task.encoder != LOCAL), LOCAL)
-    images = next((task.images for task in tasks if task.images.is_second), tasks[0].images)
+    images = next((task.images for task in tasks if task.images.is_rgb_v2), tasks[0].images)
     if earlier := [name_of(file.path) for file in files if file.card.task.images != images]:
         warn(
             f"{listing(earlier, 3)}: made with the earlier preparation rgb32-v1, which scales "

@@ -17,7 +17,7 @@ from oneshotfl.data.tables.proposal import Proposal
 from oneshotfl.exchange.cohorts import identity_of
 from oneshotfl.formats.columns import Outcome
 from oneshotfl.formats.images import Images
-from oneshotfl.formats.task import Task, read_keys, read_roster, toml_value
+from oneshotfl.formats.task import Task, read_keys, read_roster
 from oneshotfl.methods import complete_task, settle_task
 from oneshotfl.methods.ridge.release import has_centre, with_centre
 from oneshotfl.privacy.ledger import Ledger
@@ -30,21 +30,6 @@ from oneshotfl.storage.output import PathLike, write_text
 from oneshotfl.storage.transfers import Transfers
 
 _REMEDIES = {"pixel_range": "Give BLACK WHITE", "crop": "Give LEFT TOP RIGHT BOTTOM, from 0 to 1"}
-
-_HELPERS = """
-[helpers]
-# Each site masks its sums, and a helper adds the noise once, to their total. A site leaves out its
-# own noise only if it passes --trust with a .pub file that it got from the helper itself.
-receiver = {receiver}
-{centre}
-[helpers.keys]
-{keys}
-"""
-_CENTRE = """\
-# The sample's mean features, with noise at this task's epsilon for each person. Sites' sums
-# need less noise about it. If the sample's people are also at a site, this adds to their epsilon.
-centre = {}
-"""
 
 
 def init(
@@ -171,7 +156,7 @@ def init(
                 "you send it.",
                 Advice,
             )
-        write_text(path, task_text(task, left_out) + _helpers_text(task))
+        write_text(path, task_text(task, left_out))
         return transfers.done(path)
 
 
@@ -267,14 +252,3 @@ def _centred(plan: Plan) -> Task:
     task = with_centre(plan.task, sample, accountant)
     Ledger(secret, plan.cohort()).spend(task.level, accountant.released.name())
     return task
-
-
-def _helpers_text(task: Task) -> str:
-    if task.helpers is None:
-        return ""
-    keys = (f"{toml_value(name)} = {toml_value(key)}" for name, key in task.helpers.keys.items())
-    return _HELPERS.format(
-        receiver=toml_value(task.helpers.receiver),
-        centre=_CENTRE.format(toml_value(task.helpers.centre)) if task.helpers.centre else "",
-        keys="\n".join(keys),
-    )

@@ -43,6 +43,20 @@ colluding = {colluding}
 # Check each key with its site, by another channel than the one that brought this file.
 {keys}
 """
+_HELPERS = """
+[helpers]
+# Each site masks its sums, and a helper adds the noise once, to their total. A site leaves out its
+# own noise only if it passes --trust with a .pub file that it got from the helper itself.
+receiver = {receiver}
+{centre}
+[helpers.keys]
+{keys}
+"""
+_CENTRE = """\
+# The sample's mean features, with noise at this task's epsilon for each person. Sites' sums
+# need less noise about it. If the sample's people are also at a site, this adds to their epsilon.
+centre = {}
+"""
 _PRESETS = "default is the best that we know; paper is as published. Voting also has authors."
 _RECIPE = """
 [recipe]
@@ -72,12 +86,11 @@ def task_text(task: Task, left_out: Mapping[str, str]) -> str:
 
         known = f"One of: {', '.join(BODIES)}. Sites may differ."
         choices.append(_setting("network", task.network, known))
+    if task.preset:
+        choices.append(_setting("preset", task.preset, _PRESETS))
     if task.network:
-        choices += [
-            _setting("preset", task.preset, _PRESETS),
-            "# Without this, the preset decides. Sites may differ.\n"
-            + (f"epochs = {task.epochs}\n" if task.epochs else "# epochs = 12\n"),
-        ]
+        epochs = f"epochs = {task.epochs}" if task.epochs else "# epochs = 12"
+        choices.append(f"# Without this, the method decides. Sites may differ.\n{epochs}\n")
     text = _TEMPLATE.format(
         reveals=_comment(modality.revealed()),
         choices="\n".join(choices),
@@ -88,7 +101,7 @@ def task_text(task: Task, left_out: Mapping[str, str]) -> str:
         group=f"group = {toml_value(task.group)}" if task.group else '# group = "patient"',
         privacy=_privacy(task),
     )
-    return text + (_RECIPE if task.network else "") + _secure(task)
+    return text + (_RECIPE if task.preset else "") + _secure(task) + _helpers(task)
 
 
 def _privacy(task: Task) -> str:
@@ -111,6 +124,17 @@ def _secure(task: Task) -> str:
     keys = (f"{toml_value(name)} = {toml_value(key)}" for name, key in task.secure.sites.items())
     return _SECURE.format(
         run=toml_value(task.secure.run), keys="\n".join(keys), colluding=task.secure.colluding
+    )
+
+
+def _helpers(task: Task) -> str:
+    if task.helpers is None:
+        return ""
+    keys = (f"{toml_value(name)} = {toml_value(key)}" for name, key in task.helpers.keys.items())
+    return _HELPERS.format(
+        receiver=toml_value(task.helpers.receiver),
+        centre=_CENTRE.format(toml_value(task.helpers.centre)) if task.helpers.centre else "",
+        keys="\n".join(keys),
     )
 
 

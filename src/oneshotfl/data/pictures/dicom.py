@@ -60,7 +60,7 @@ def read(path: Path, settings: Images) -> Scan:
     if shape[0] > 1:
         order, steps = _placed(file, shape[0], path)
     else:
-        order, steps = [0], _steps(file, 1) if settings.is_second else None
+        order, steps = [0], _steps(file, 1) if settings.is_rgb_v2 else None
     return Scan(shape, partial(_frames, file, settings, order), _scale(file, settings), steps)
 
 
@@ -69,7 +69,7 @@ def _is_ct(file: Any, settings: Images) -> bool:
     if file.get("Modality") != "CT" or file.SamplesPerPixel > 1:
         return False
     has_unit = file.get("BitsStored", 32) > 8 or _rescaling(file, 0).get("RescaleIntercept")
-    return bool(has_unit) or not settings.is_second
+    return bool(has_unit) or not settings.is_rgb_v2
 
 
 def _scale(file: Any, settings: Images) -> Scale | None:
@@ -78,13 +78,13 @@ def _scale(file: Any, settings: Images) -> Scale | None:
         return None
     scale = partial(Scale, is_inverted=file.PhotometricInterpretation == "MONOCHROME1")
     is_ct, modality = _is_ct(file, settings), file.get("Modality")
-    if is_ct and settings.is_second:
+    if is_ct and settings.is_rgb_v2:
         return scale(settings.pixel_range or (_AIR, _BONE), is_window=True)
     if settings.pixel_range:
         return scale(settings.pixel_range)
     if file.SamplesPerPixel > 1 or (modality in _AS_SHOWN and file.get("BitsStored") == 8):
         return scale(_stored_range(file))
-    if not settings.is_second:
+    if not settings.is_rgb_v2:
         return scale(_FIRST_HOUNSFIELD if is_ct else _stored_range(file))
     return scale(tail=0) if modality in _COUNTS else scale()
 
@@ -127,7 +127,7 @@ def _values(file: Any, settings: Images, index: int, stored: NDArray[Any]) -> ND
         low, high = sorted((padding, file.get("PixelPaddingRangeLimit", padding)))
         values[(stored >= low) & (stored <= high)] = np.nan
     # Many scanners pad with a value far below air's, and do not declare it.
-    return np.atleast_3d(np.fmax(values, _AIR) if is_ct and settings.is_second else values)
+    return np.atleast_3d(np.fmax(values, _AIR) if is_ct and settings.is_rgb_v2 else values)
 
 
 def _rescaling(file: Any, index: int) -> Any:

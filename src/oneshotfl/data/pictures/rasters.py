@@ -65,10 +65,10 @@ def _by_pillow(path: Path, settings: Images) -> NDArray[Any]:
         _refuse_misreads(picture)
         if (white := _rescaled_from(picture, path)) is not None:
             loses_bits = white > 255 and not picture.mode.startswith("I")
-            if settings.pixel_range or (loses_bits and settings.is_second):
+            if settings.pixel_range or (loses_bits and settings.is_rgb_v2):
                 pixels = _as_stored(picture, path, white, settings.pixel_range is not None)
                 return _turned(pixels, _orientation(picture))
-        if settings.is_second and picture.format in ("JPEG", "MPO"):
+        if settings.is_rgb_v2 and picture.format in ("JPEG", "MPO"):
             picture.draft(None, _least_size(settings, _orientation(picture)))
         return pixels_of(picture)
 

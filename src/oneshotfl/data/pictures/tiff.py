@@ -48,7 +48,7 @@ def suits_pillow(picture: Any, settings: Images) -> bool:
         or (kind == _YCBCR and samples > 1 and not is_packed)
     )
     is_cut = bits > 8 and not picture.mode.startswith(("I", "F"))
-    if settings.is_second:
+    if settings.is_rgb_v2:
         return not (is_misread or is_cut or bits == 12 or (samples > 1 and picture.mode == "L"))
     return not (is_misread or (is_cut and settings.pixel_range))
 

@@ -11,7 +11,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from oneshotfl.common.errors import OneShotError, warn
+from oneshotfl.common.errors import NoLabelsError, OneShotError, warn
 from oneshotfl.common.limits import MOST_CELLS, MOST_COLUMNS, within
 from oneshotfl.common.names import name_key, positions
 from oneshotfl.common.wording import counted, listing
@@ -89,7 +89,9 @@ class Sheet:
     def column(self, name: str, remedy: str = "Name one of those") -> Cells:
         return self.columns[self.places([name], remedy)[0]]
 
-    def places(self, names: Sequence[str], remedy: str) -> list[int]:
+    def places(
+        self, names: Sequence[str], remedy: str, if_absent: type[OneShotError] = OneShotError
+    ) -> list[int]:
         """The exact spelling comes first, as for all names."""
         alike = sorted({place for name in names for place in self._places.get(_key(name), ())})
         titles = [self.header[place] for place in alike]
@@ -107,7 +109,7 @@ class Sheet:
                 remedy = f"Is '{close[0]}' meant to be '{missing[0]}'? {remedy}"
             header = listing(f"{name:.40}" for name in self.header)
             cause = f"has no column {listing(map(repr, missing))} (its header is {header})"
-            raise self.refusal(cause, remedy)
+            raise self.refusal(cause, remedy, if_absent)
         typed = (own for at in found if (own := self.columns[alike[at]]).array.dtype == object)
         for cell in (c for own in typed for c in own.distinct[0] if isinstance(c, Uncomputed)):
             raise OneShotError(
@@ -121,7 +123,7 @@ class Sheet:
         usual = [name for name in LABEL_NAMES if self.has(name)]
         if label is None and len(usual) != 1:
             cause = f"does not say which column is the label (of {listing(self.header)})"
-            raise self.refusal(cause, "Name it with --label COLUMN")
+            raise self.refusal(cause, "Name it with --label COLUMN", NoLabelsError)
         parts = re.findall(r"[^,;+\[\]'\"\s][^,;+\[\]'\"]*", label or "")
         if label and not self.has(label) and len(parts) > 1 and all(map(self.has, parts)):
             raise OneShotError(
@@ -130,7 +132,9 @@ class Sheet:
                 "If they are one-hot, add a column that holds the name of the one that is set. If "
                 "a row may have several, make a task for each",
             )
-        return self.places([label or usual[0]], "Name the label's column with --label")[0]
+        return self.places(
+            [label or usual[0]], "Name the label's column with --label", NoLabelsError
+        )[0]
 
     def group_place(self, group: str, label: str | None) -> int:
         place = self.places([group], "Name the column of groups with --group")[0]
@@ -155,13 +159,15 @@ class Sheet:
         )
         return 0 < len(self.header) <= 2 * alike
 
-    def refusal(self, cause: str, remedy: str) -> OneShotError:
+    def refusal(
+        self, cause: str, remedy: str, kind: type[OneShotError] = OneShotError
+    ) -> OneShotError:
         """For a fault of the header, unless there is no header at all."""
         if self.lacks_header():
             first = listing((f"{name:.40}" for name in self.header), 4)
             cause = f"seems to have no header, since its first row ({first}) is like the others"
-            remedy = "Add a first line that names the columns"
-        return OneShotError(self.name, cause, remedy)
+            return OneShotError(self.name, cause, "Add a first line that names the columns")
+        return kind(self.name, cause, remedy)
 
 
 def _key(name: str) -> str:

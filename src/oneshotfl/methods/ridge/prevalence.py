@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oneshotfl.common.errors import OneShotError
-from oneshotfl.common.names import absent, positions
+from oneshotfl.common.names import positions
 from oneshotfl.common.validation import one_of, whole_number
 from oneshotfl.common.wording import listing
 from oneshotfl.formats.task import Task
@@ -44,11 +44,12 @@ def class_shares(
     shares = np.ones(len(rows)) if choices.priors == "equal" else rows.clip(min=1)
     stated = choices.prevalence or {}
     names = task.class_names(map(str, stated))
-    if strays := absent(names, classes):
+    places = [positions([name], classes)[0] for name in names]
+    if strays := [name for name, place in zip(names, places, strict=True) if place < 0]:
         raise OneShotError(
             _OPTION, f"the model has no class {listing(strays)}", f"Choose from {listing(classes)}"
         )
-    places, total = positions(names, classes), float(sum(stated.values()))
+    total = float(sum(stated.values()))
     if len(set(places)) < len(places):
         raise OneShotError(_OPTION, "names one class twice", "Keep one")
     shares[places] = 0
