@@ -48,17 +48,19 @@ def test_a_step_reads_no_value_back_from_its_device(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["fedadav", "monoclass"])
-def test_mixed_precision_learns(name, digits, monkeypatch):
+@pytest.mark.parametrize(("name", "network"), [("fedadav", "lenet"), ("monoclass", "small")])
+def test_mixed_precision_learns(name, network, digits, monkeypatch):
     types = set()
     monkeypatch.setattr(loop, "half_precision", lambda device: torch.bfloat16)
 
     def note(module, inputs, output):
-        if isinstance(module, torch.nn.Conv2d):
+        if isinstance(module, torch.nn.Conv2d) and module.training:
             types.add(output.dtype)
 
     with torch.nn.modules.module.register_module_forward_hook(note):
-        site = oneshotfl.train(digits.train(0, 1), "site", method=name, epochs=3, device="cpu")
+        site = oneshotfl.train(
+            digits.train(0, 1), "site", method=name, network=network, epochs=3, device="cpu"
+        )
     assert types == {torch.bfloat16}
     assert oneshotfl.evaluate(oneshotfl.combine(site, "model"), digits.test(0, 1)).accuracy > 0.9
 

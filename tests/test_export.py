@@ -115,15 +115,16 @@ def test_voting_by_every_score(digits):
     """One site is gated by each, which `combine` alone would never do."""
     recipe = 'rotation_check = 0\nscore = "authors"\nvote = "top"\npixel_scale = "cifar10"'
     task = write_task(f'method = "fedadav"\nepochs = 2\n[recipe]\n{recipe}')
+    gates = [name for name in SCORES if name != "weighted"]  # which gates nothing
     files = [
         oneshotfl.train(few(digits.train(n, n + 1), 100), f"{n}", site=f"{n}", task=task)
-        for n in range(len(SCORES))
+        for n in range(len(gates))
     ]
     members = [
         oneshotfl.combine(files, "one", score=score).card["details"]["members"][place]
-        for place, score in enumerate(SCORES)
+        for place, score in enumerate(gates)
     ]
-    assert [member["score"] for member in members] == list(SCORES)
+    assert [member["score"] for member in members] == gates
     rewrite(
         "one", "model", lambda card, _: card["details"].update(members=members), fresh_digest=True
     )

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SMALL, THREE_PICTURES, may_warn, noise, write_task
+from tables import rings
 
 import oneshotfl
 from oneshotfl import OneShotError
@@ -20,6 +21,12 @@ def test_init_writes_the_defaults_and_nothing_of_the_data(name):
     encoders = {"ridge": "layers-v2", "fedncm": "layers-v2", "monoclass": "layers-small-v1"}
     assert read_task(path).encoder == encoders.get(name)
     assert "secret" not in path.read_text()
+
+
+@pytest.mark.parametrize("name", ["ridge", "fedadav", "monoclass", "fedavg", "ensemble", "fedncm"])
+def test_the_task_that_init_writes_for_a_table_is_accepted(name):
+    path = oneshotfl.init(rings(), "task.toml", method=name, exact=True)
+    assert settle_task(path, exact=True)[0].method == name
 
 
 def test_every_commented_example_in_the_task_file_is_valid():

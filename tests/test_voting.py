@@ -146,8 +146,10 @@ def test_one_class_rotpred_sites_are_told_apart_by_their_scores(digits):
 
 @pytest.mark.slow
 def test_the_rotation_check_drops_pictures_with_no_upright(digits):
+    task = write_task('method = "fedadav"\nepochs = 16\n[recipe]\nrule = "tpr:0.8"')
+
     def details(x):
-        return oneshotfl.train((x, [0] * len(x)), "s", method="fedadav", epochs=16).card["details"]
+        return oneshotfl.train((x, [0] * len(x)), "s", task=task).card["details"]
 
     fours, _ = digits.train(4)
     upright = details(fours)

@@ -26,7 +26,7 @@ _QUADRATIC = (
     'one, train with classifier = "linear" in the task.'
 )
 _READING = (
-    "Odds are against the class {}. Each ratio is adjusted for the other columns and for blanks, "
+    "The reference class is {}. Each ratio is adjusted for the other columns and for blanks, "
     "but not for the site. The intervals allow for sampling and for noise. The model itself "
     "predicts with these effects shrunk towards zero."
 )

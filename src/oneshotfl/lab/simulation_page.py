@@ -75,6 +75,7 @@ def _own_rows_table(result: Simulation, most_sites: int | None) -> Table:
         for place, (model, figures) in enumerate(own.items())
     ]
     note = f"{BRACKETS} Gain is the fall in log-loss from the site alone."
+    note += " The AUC of all sites is the mean of their own AUCs."
     note += " Left out is the model of all the other sites." * any(r[1] == "left out" for r in rows)
     note += f" These are the {most_sites} largest sites; --report has all." * (
         len(largest) < len(sites)

@@ -1,5 +1,6 @@
 """A model or student as a scikit-learn classifier."""
 
+import sys
 import weakref
 from contextlib import suppress
 from typing import Any, Self
@@ -12,12 +13,16 @@ from sklearn.utils import check_consistent_length
 from oneshotfl.common.names import respelled
 from oneshotfl.data import Data
 from oneshotfl.data.tables.cells import cell_of, text_of
+from oneshotfl.exchange import inspection
 from oneshotfl.formats.container import open_file
 from oneshotfl.receiver.prediction import Predictions, predictions_of
 from oneshotfl.scoring.model import Model
 from oneshotfl.storage.output import PathLike
 from oneshotfl.storage.places import Place, is_url
 from oneshotfl.storage.transfers import Transfers
+
+# A `Classifier` that release 0.1 pickled may hold a `FileInfo`, under this module's name of then.
+sys.modules["oneshotfl.inspection"] = inspection
 
 
 class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

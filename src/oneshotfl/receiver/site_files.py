@@ -178,7 +178,9 @@ def _disagreements(files: Sequence[StoredFile]) -> list[OneShotError]:
             if value != usual and file.path not in faults:
                 mend = f"{option} {usual}" if option.startswith("--") else "the same --task file"
                 theirs = tasks[values.index(usual)]
-                if option == "--encoder" and theirs.fingerprint:
+                if option == "--encoder" and theirs.encoder is None:
+                    mend = f"--network {theirs.network} and no encoder"
+                elif option == "--encoder" and theirs.fingerprint:
                     mend = f'a task that has encoder = "{theirs.encoder}" and '
                     mend += f'fingerprint = "{theirs.fingerprint}"'
                 faults[file.path] = OneShotError(

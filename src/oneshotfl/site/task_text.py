@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from oneshotfl.data.modalities import modality_of
 from oneshotfl.encoders.registry import ids_for
 from oneshotfl.formats.task import DEFAULT_LEVEL, Task, toml_value
-from oneshotfl.methods import METHODS
+from oneshotfl.methods import METHODS, family_of
 from oneshotfl.methods.ridge.sums import layout_of
 
 _TEMPLATE = """\
@@ -78,7 +78,7 @@ def task_text(task: Task, left_out: Mapping[str, str]) -> str:
         ids = ", ".join(ids_for(task.form))
         known = f"One of: {ids}. For a pretrained one, use init --encoder."
         choices.append(_setting("encoder", task.encoder, known))
-    if layout_of(task):
+    if layout_of(task) and "classifier" not in family_of(task.method).ignored_settings:
         known = "linear, or quadratic for a narrow table of measurements with many classes."
         choices.append(_setting("classifier", task.classifier or "linear", known))
     if modality.networks_see_pictures:
