@@ -100,12 +100,23 @@ def write_helped(folder: Path) -> None:
     write_answers(folder, vectors[-20:])
 
 
+def write_method(folder: Path, **options: object) -> None:
+    """Two sites of two digits each, as short embeddings."""
+    vectors = X.reshape(len(X), -1)[:, :32] / 255
+    for site, digits in {"a": (0, 1), "b": (1, 2)}.items():
+        own, path = np.isin(Y, digits), folder / f"site-{site}.safetensors"
+        oneshotfl.train((vectors[own], Y[own]), path, site=site, exact=True, **options)
+    write_model(folder, vectors[-20:])
+
+
 KINDS = {
     "table": partial(write_table, classifier="linear"),
     "quadratic": partial(write_table, classifier="quadratic"),
     "private": partial(write_signed, is_masked=False),
     "shared-noise": partial(write_signed, is_masked=True),
     "helper": write_helped,
+    "weighted": partial(write_method, method="fedov", encoder="unit-v1", epochs=3),
+    "custom": partial(write_method, method="fedncm"),
 }
 
 if __name__ == "__main__":
