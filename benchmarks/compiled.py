@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oneshotfl.methods.monoclass import teachers
-from oneshotfl.networks import BODIES, bodies
+from oneshotfl.networks import BODIES, bodies, stacked
 
 LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 GROUP = LANES // 4
@@ -145,7 +145,7 @@ class _Linear(torch.autograd.Function):
 
 
 def _convolved(blocks: Sequence[nn.Sequential], maps: Tensor, pictures: int) -> Pending:
-    """Batch norm follows any pooling. Only a rising map allows that, so its sign goes first."""
+    """As in `stacked.small`, batch norm follows any pooling, and its sign moves into the kernel."""
     factors, dropped = None, 0.0
     for block in blocks:
         layers = {type(layer): layer for layer in block}
@@ -177,32 +177,31 @@ def _in_lanes(images: Tensor) -> Tensor:
     return images.unflatten(0, (-1, LANES)).movedim(1, -1).contiguous()
 
 
-def small(layers: Sequence[nn.Module], images: Tensor) -> Tensor:
-    first, second, _, linear, *rest = layers
-    pending = _convolved([first, second], _in_lanes(images), len(images))
-    return nn.Sequential(*rest)(_Linear.apply(*pending, linear.weight)[: len(images)] + linear.bias)
+def small(networks: Sequence[nn.Sequential], images: Tensor) -> Tensor:
+    if images.requires_grad:
+        return torch.stack([network(images) for network in networks])
+    maps, pictures, features = _in_lanes(images), len(images), []
+    for first, second, _, linear, *rest in networks:
+        hidden = _Linear.apply(*_convolved([first, second], maps, pictures), linear.weight)
+        features.append(nn.Sequential(*rest)(hidden[:pictures] + linear.bias))
+    return torch.stack(features)
 
 
-def compact(layers: Sequence[nn.Module], images: Tensor) -> Tensor:
-    *blocks, _, _ = layers
-    last, (slope, shift), _ = _convolved(blocks, _in_lanes(images), len(images))
-    highest = (last.flatten(2, 3) * slope.view(-1, 1, 1)).max(2).values
-    return (highest.mT.flatten(0, 1)[: len(images)] + shift).relu()
-
-
-class _Compiled(nn.Sequential):
-    def __init__(self, name: str) -> None:
-        super().__init__(*getattr(bodies, name)())
-        self.name = name
-
-    def forward(self, images: Tensor) -> Tensor:
-        if images.requires_grad:  # the C code gives no gradient for the pictures
-            return super().forward(images)
-        return (small if self.name == "small" else compact)(self, images)
+def compact(networks: Sequence[nn.Sequential], images: Tensor) -> Tensor:
+    if images.requires_grad:
+        return torch.stack([network(images) for network in networks])
+    maps, pictures, features = _in_lanes(images), len(images), []
+    for *blocks, _, _ in networks:
+        last, (slope, shift), _ = _convolved(blocks, maps, pictures)
+        highest = (last.flatten(2, 3) * slope.view(-1, 1, 1)).max(2).values
+        features.append((highest.mT.flatten(0, 1)[:pictures] + shift).relu())
+    return torch.stack(features)
 
 
 if __name__ != "compiled":  # loaded by --plugin
-    BODIES["small"] = replace(BODIES["small"], build=lambda: _Compiled("small"))
-    BODIES["compact"] = replace(BODIES["compact"], build=lambda: _Compiled("compact"))
-    # All teachers share each batch, so its pictures are fetched once.
+    stacked.small = small
+    BODIES["compact"] = replace(
+        BODIES["compact"], build=lambda: bodies.Stackable(compact, *bodies.compact())
+    )
+    # All teachers share each batch, so its pictures are prepared once.
     teachers._LARGEST_STACK, teachers._MOST_PASSES_A_STEP = 10, 2**15

@@ -267,7 +267,8 @@ def test_a_rows_gradient_holds_all_its_copies_and_nothing_of_other_rows(name):
 
     losses(None)  # draws what is drawn only once
     found = private.row_gradients(network, losses, np.arange(5))
-    expected = torch.autograd.grad(losses(None)[3], list(found), materialize_grads=True)
+    with network.layer_by_layer():
+        expected = torch.autograd.grad(losses(None)[3], list(found), materialize_grads=True)
     for gradients, own in zip(found.values(), expected, strict=True):
         torch.testing.assert_close(gradients[3], own, atol=1e-4, rtol=1e-3)
     images[0] = torch.rand(3, 32, 32)

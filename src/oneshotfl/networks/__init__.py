@@ -1,7 +1,7 @@
 """Networks by id. An id never changes meaning, since files hold weights and no code."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Annotated, Any, Literal, Self, cast
@@ -28,7 +28,9 @@ PIXEL_SCALES = {
 }
 """Each channel's mean and deviation. All but the first are those of the FedAdav authors' code."""
 TURNS = 4
-_PICTURES_IN_CACHE = 64
+_LEAST_PICTURES = 64
+_MOST_PASSES = 1280
+"""Networks × pictures in one stacked pass. More would only fall out of the cache."""
 
 Normalisation = Literal["none", "batch"]
 
@@ -156,6 +158,19 @@ class Trainable(nn.Module):
     """One network, or several that see the same pictures."""
 
     half_precision: torch.dtype | None = None
+    may_stack = True
+
+    @contextmanager
+    def layer_by_layer(self) -> Iterator[None]:
+        """Without the fast paths, which read the layers' weights but never call the layers."""
+        parts = [module for module in self.modules() if isinstance(module, Trainable)]
+        for part in parts:
+            part.may_stack = False
+        try:
+            yield
+        finally:
+            for part in parts:
+                part.may_stack = True
 
     def compute_in(self, half_precision: torch.dtype | None) -> None:
         """Bodies use this type from now on. Weights, features and losses stay float32."""
@@ -194,6 +209,11 @@ class Network(Trainable):
         """Last hidden features of pictures in [0, 1]."""
         return hidden_together([self], images).squeeze(0)
 
+    def is_stackable(self, images: Tensor) -> bool:
+        is_plain_cpu = images.is_cpu and self.half_precision is None
+        may_stack = self.may_stack and not torch.compiler.is_exporting()
+        return is_plain_cpu and may_stack and isinstance(self.body, bodies.Stackable)
+
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.hidden(images))
         return logits
@@ -227,11 +247,13 @@ def hidden_together(networks: Sequence[Network], images: Tensor) -> Tensor:
     if images.dim() == 2:
         return torch.stack([module(images * first.gain) for module in modules])
     normalised = (images - first.mean).div_(first.deviation)
+    if first.is_stackable(images):
+        together = cast(bodies.Stackable, first.body).together
+        size = max(_LEAST_PICTURES, _MOST_PASSES // len(modules))
+        if first.training or len(images) <= size:  # batch norm must see a whole training batch
+            return together(modules, normalised)
+        return torch.cat([together(modules, part) for part in normalised.split(size)], 1)
     normalised = normalised.contiguous(memory_format=torch.channels_last)
-    is_predicting = not (first.training or torch.compiler.is_exporting())
-    if is_predicting and len(modules) > 1 and isinstance(first.body, bodies.LeNet):
-        parts = normalised.split(_PICTURES_IN_CACHE)
-        return torch.cat([bodies.lenets_together(modules, part) for part in parts], 1)
     half = first.half_precision
     with torch.autocast(images.device.type, half) if half else nullcontext():
         return torch.stack([module(normalised) for module in modules]).to(images.dtype)

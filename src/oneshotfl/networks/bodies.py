@@ -1,21 +1,27 @@
 """The built-in networks, up to their last hidden layer."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+from oneshotfl.networks import stacked
+
+Together = Callable[[Sequence[nn.Module], Tensor], Tensor]
 
 
-class LeNet(nn.Sequential):
-    """Marks the layers that `lenets_together` can run."""
+class Stackable(nn.Sequential):
+    """Layers with a faster equivalent on a CPU, which also serves several networks at once."""
+
+    def __init__(self, together: Together, *layers: nn.Module) -> None:
+        super().__init__(*layers)
+        self.together = together
 
 
 def lenet() -> nn.Module:
     """LeNet-5. On 32 × 32 input the first convolution needs no padding."""
     # Pooling before ReLU gives the same values with a quarter of the work.
-    return LeNet(
+    return Stackable(
+        stacked.lenet,
         nn.Conv2d(3, 6, 5),
         nn.MaxPool2d(2),
         nn.ReLU(),
@@ -30,22 +36,6 @@ def lenet() -> nn.Module:
     )
 
 
-def lenets_together(bodies: Sequence[Any], images: Tensor) -> Tensor:
-    """Networks × pictures × features, with the networks' channels side by side.
-
-    One LeNet has too few channels to fill a processor's vector registers, so this is over twice as
-    fast as running them in turn.
-    """
-    maps = images
-    for place, groups in ((0, 1), (3, len(bodies))):
-        weights = torch.cat([body[place].weight for body in bodies])
-        biases = torch.cat([body[place].bias for body in bodies])
-        maps = functional.conv2d(maps, weights, biases, groups=groups)
-        maps = functional.max_pool2d(maps, 2).relu_()
-    each = maps.flatten(1).chunk(len(bodies), 1)
-    return torch.stack([body[7:](own) for body, own in zip(bodies, each, strict=True)])
-
-
 def small() -> nn.Module:
     """The monoclass paper's network, of about 18,000 parameters."""
 
@@ -58,7 +48,8 @@ def small() -> nn.Module:
             nn.Dropout(0.3),
         )
 
-    return nn.Sequential(
+    return Stackable(
+        stacked.small,
         block(3, 8),
         block(8, 16),
         nn.Flatten(),

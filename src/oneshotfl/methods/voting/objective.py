@@ -9,6 +9,7 @@ from torch import Tensor
 from oneshotfl.common.errors import OneShotError
 from oneshotfl.methods.voting.recipes import Hooks, Recipe
 from oneshotfl.networks import Network
+from oneshotfl.networks.ascent import is_by_hand
 from oneshotfl.networks.training import augmentation, losses
 from oneshotfl.networks.training.destruction import Operation, destroy, tensor_like
 from oneshotfl.networks.training.loop import Objective, State
@@ -42,7 +43,7 @@ class VotingObjective(Objective[Network]):
     def losses(self, network: Network, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
         recipe, self._device = self.recipe, images.device
         images = self.augmented(images, rng)
-        copies = self._copies(network, images, rng)
+        copies, destroyed_loss = self._copies(network, images, rng)
         if recipe.mixup_weight:
             partners = tensor_like(images, rng.permutation(len(images)))
             shares = tensor_like(
@@ -65,7 +66,8 @@ class VotingObjective(Objective[Network]):
             mixup = losses.mixup_loss(network.head(hidden["mixup"]), targets, partners, shares)
             terms.append(recipe.mixup_weight * mixup)
         if recipe.has_unknown:
-            destroyed_loss = losses.unknown_loss(network.head(hidden["destroyed"]))
+            if destroyed_loss is None:
+                destroyed_loss = losses.unknown_loss(network.head(hidden["destroyed"]))
             terms.append(recipe.destroyed_weight * destroyed_loss)
             terms += self._fedov_terms(network, hidden, logits, targets, rng)
         if self.rotating:
@@ -108,16 +110,23 @@ class VotingObjective(Objective[Network]):
             images = pixmix(images, self._fractals.bank_for(images, rng), rng)
         return images if self.hooks.augment is None else self.hooks.augment(images, rng)
 
-    def _copies(self, network: Network, images: Tensor, rng: Generator) -> dict[str, Tensor]:
-        recipe, copies = self.recipe, {"clean": images}
+    def _copies(
+        self, network: Network, images: Tensor, rng: Generator
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
+        """Those that need a pass, and the destroyed ones' loss if enhancing has found it."""
+        recipe, copies, loss = self.recipe, {"clean": images}, None
         if self.rotating:
             copies["turned"] = torch.cat(augmentation.other_turns(images))
         if recipe.destroyed_weight:
             copies["destroyed"] = self.destroy(images, rng)
         if recipe.enhanced_weight:
             steps = recipe.enhance_steps, recipe.enhance_step_size
-            copies["enhanced"] = losses.enhance(network, copies["destroyed"], *steps)
-        return copies
+            if is_by_hand(network, images):
+                destroyed = copies.pop("destroyed")
+                copies["enhanced"], loss = losses.enhance_and_score(network, destroyed, *steps)
+            else:
+                copies["enhanced"] = losses.enhance(network, copies["destroyed"], *steps)
+        return copies, loss
 
     def _fedov_terms(
         self,

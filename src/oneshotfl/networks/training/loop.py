@@ -70,7 +70,10 @@ class Objective(ABC, Generic[Learner]):
 
     @abstractmethod
     def losses(self, network: Learner, images: Tensor, targets: Tensor, rng: Generator) -> Tensor:
-        """One loss for each source row, with all of that row's copies counted in it."""
+        """One loss for each source row, with all of that row's copies counted in it.
+
+        A single row's gradient is right only under `layer_by_layer`. Their mean's always is.
+        """
 
     def end_epoch(self, done: int, epochs: int) -> None:
         """Called after each epoch."""

@@ -1,10 +1,13 @@
 """Loss terms. Each returns one value per row, and "unknown" is always the last output."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from oneshotfl.networks import TURNS, Network
+from oneshotfl.networks.ascent import climbed, climbed_and_learned
 
 _CONTRAST_TEMPERATURE = 0.2
 
@@ -73,16 +76,26 @@ def enhance(network: Network, destroyed: Tensor, steps: int, step_size: float) -
 
     `step_size` is in normalised units, and the result is not clamped.
     """
-    unit = 1 / network.gain if destroyed.dim() == 2 else network.deviation
-    was_training, images = network.training, destroyed
-    network.eval()  # batch norm's statistics must not move
-    for _ in range(steps):
-        images = images.detach().requires_grad_()
-        with torch.enable_grad():
-            (gradient,) = torch.autograd.grad(unknown_loss(network(images)).sum(), images)
-        images = images.detach().add(gradient.sign_().mul_(unit), alpha=step_size)
-    network.train(was_training)
-    return images
+    return climbed(network, destroyed, partial(_unknown_slope, network), steps, step_size)
+
+
+def enhance_and_score(
+    network: Network, destroyed: Tensor, steps: int, step_size: float
+) -> tuple[Tensor, Tensor]:
+    """`enhance`, and the `unknown_loss` of the destroyed pictures, from its first step's pass.
+
+    The rows share the body's gradient evenly, so it is right for their sum or mean, not for one.
+    """
+    slope = partial(_unknown_slope, network)
+    enhanced, hidden, zero = climbed_and_learned(network, destroyed, slope, steps, step_size)
+    return enhanced, unknown_loss(network.head(hidden)) + zero / len(hidden)
+
+
+def _unknown_slope(network: Network, hidden: Tensor) -> Tensor:
+    """The gradient of `unknown_loss` at the hidden features."""
+    surplus: Tensor = network.head(hidden).softmax(1)
+    surplus[:, -1] -= 1
+    return surplus @ network.head.weight
 
 
 def rotation_loss(logits: Tensor) -> Tensor:

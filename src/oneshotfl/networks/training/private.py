@@ -107,7 +107,7 @@ def _recording(network: Trainable, rows: int, found: dict[Tensor, Tensor]) -> It
         if layer.training and outputs.requires_grad:  # not the steps that make outliers
             outputs.register_hook(partial(on_backward, layer, inputs[0].detach()))
 
-    with ExitStack() as hooks:
+    with ExitStack() as hooks, network.layer_by_layer():
         for layer in network.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 hooks.enter_context(layer.register_forward_hook(on_forward))
