@@ -85,6 +85,11 @@ def test_encoding(script, figures):
     assert figures() == 1
 
 
+def test_teachers(script, figures, tmp_path):
+    script("teachers", ROWS=16).measure(2, tmp_path)
+    assert figures() == 2
+
+
 def test_ensemble(script, figures, tmp_path):
     script("ensemble", SITES=3, ROWS=4).measure("fedadav", 4, tmp_path)
     assert figures() == 1
@@ -143,14 +148,14 @@ def test_a_compiled_network_learns_and_predicts_as_pytorchs_does(script, name, c
             torch.nn.init.normal_(layer.weight)  # of both signs
     plain = copy.deepcopy(ours).double()
     images = torch.randn(21, channels, 32, 32).expand(-1, 3, -1, -1)
-    found, expected = compiled(ours, images), plain(images.double()).float()
+    found, expected = compiled([ours], images)[0], plain(images.double()).float()
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
     ((found + expected) * torch.randn_like(found)).sum().backward()
     for own, other in zip(ours.parameters(), plain.parameters(), strict=True):
         gradient = 0 if own.grad is None else own.grad  # batch norm hides biases
         # Rounding may give a pool to another of two nearly equal responses.
         assert (gradient - other.grad).norm() < 0.02 * other.grad.norm() + 1e-6
-    found, expected = compiled(ours.eval(), images), plain.eval()(images.double()).float()
+    found, expected = compiled([ours.eval()], images)[0], plain.eval()(images.double()).float()
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
