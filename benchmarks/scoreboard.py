@@ -315,8 +315,8 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--draws", type=int, help="in place of each federation's own number")
     parser.add_argument("--epsilon", type=float, help="in place of the default, 8")
     parser.add_argument("--helper", action="store_true", help="add a column for noise added once")
-    for column in ("default", "exact", "baselines"):
-        parser.add_argument(f"--no-{column}", action="store_true")
+    for flag in ("--no-default", "--no-exact", "--no-baselines"):
+        parser.add_argument(flag, action="store_true")
     arguments = parser.parse_args(words)
     kinds = {federation.kind for federation in FEDERATIONS.values()}
     only = set(arguments.only or kinds)
