@@ -11,7 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import DROWNED, EXACT_SUMS, ONE_CLASS_TEACHER, SHORT_EMBEDDINGS, SMALL, may_warn
+from helpers import (
+    DROWNED,
+    EXACT_SUMS,
+    FAINT_CLASSES,
+    ONE_CLASS_TEACHER,
+    SHORT_EMBEDDINGS,
+    SMALL,
+    may_warn,
+)
 
 from oneshotfl.networks import bodies
 
@@ -65,7 +73,7 @@ def test_the_scoreboard_repeats_its_figures_and_resumes(script, capsys, monkeypa
     assert run("first") == {"0": first}
 
 
-@may_warn(SHORT_EMBEDDINGS)
+@may_warn(SHORT_EMBEDDINGS, FAINT_CLASSES)  # its keys, and so its noise, are new each time
 def test_releases(script, tmp_path):
     done = []
     scale = script("scale", grow=lambda _, works, **__: done.extend(work() for work in works))

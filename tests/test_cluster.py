@@ -108,6 +108,7 @@ def test_a_simulation_from_folders_gives_the_same_files(address, digits):
         "sites": 4,
         "seeds": [0, 1],
         "method": "monoclass",
+        "network": "small",
         "epochs": 1,
     }
     here, there = (

@@ -143,6 +143,8 @@ def test_fewer_exact_rows_than_features_bring_the_membership_warning():
 def test_training_never_holds_the_whole_array(monkeypatch):
     monkeypatch.setattr("oneshotfl.data.near_copies.MOST_ROWS", 2048)  # so both sizes are past it
     monkeypatch.setattr("oneshotfl.data.store.MOST_BYTES_IN_MEMORY", 2**20)  # and their features
+    # Whether the one batch that is read ahead adds to the peak depends on the threads' timing.
+    monkeypatch.setattr("oneshotfl.data.dataset._read_ahead", iter)
 
     def peak(rows):
         np.savez_compressed("data.npz", x=np.zeros((rows, 64, 64), np.uint8), y=np.zeros(rows, int))

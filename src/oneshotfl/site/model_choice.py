@@ -20,7 +20,8 @@ _LEAST_ROWS, _MOST_ROWS = 50, 2000
 _PENALTIES = (0.01, 0.1, 1, 10)
 _CLEAR_SHARE, _CLEAR_GAIN = 0.25, 0.1
 """Of the plain encoder's squared error, and of the labels' variance, that curves must remove."""
-_SLIGHT = 0.1
+_SLIGHT = 0.25
+"""A smaller gain comes and goes with the sample, and would cost the model its odds ratios."""
 _SMALL_SAMPLE = 1000
 """A larger one shows that there are rows enough to outweigh noise, so a smaller gain will do."""
 

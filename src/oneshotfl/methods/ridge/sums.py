@@ -39,7 +39,7 @@ class Sums(Encoded):
     class_noise: tuple[Annotated[float, Field(ge=0, le=1e6)], ...] | None = None
     """In a file that stands for several sites: the deviation of each class's sum."""
     copies: Annotated[float, Field(gt=1, le=1e9)] | None = None
-    """In format 2, where rows repeat: how many of them are worth one. The sums are of them all."""
+    """In format 2, where rows repeat: how many of them count as one. The sums are of them all."""
     seals: Seals | None = Field(default=None, exclude_if=lambda seals: seals is None)
 
 
