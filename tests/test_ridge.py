@@ -154,6 +154,7 @@ def test_training_never_holds_the_whole_array(monkeypatch):
         tracemalloc.stop()
         return highest
 
+    peak(64)  # loads the modules and the encoder
     extra_pixels = 6144 * 64 * 64
     assert peak(8192) - peak(2048) < extra_pixels / 20
 
