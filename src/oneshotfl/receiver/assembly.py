@@ -15,6 +15,7 @@ from oneshotfl.diagnostics.sites import compare_sites
 from oneshotfl.encoders.weights import LOCAL
 from oneshotfl.formats.card import Calibration, Card, weakest
 from oneshotfl.formats.container import StoredFile
+from oneshotfl.formats.migrations import agreed_preparation
 from oneshotfl.formats.task import Task
 from oneshotfl.methods import family_for
 from oneshotfl.methods.interface import Choices, Payload, in_fixed_order
@@ -123,7 +124,8 @@ def _shared_task(files: Sequence[StoredFile]) -> Task:
     }
     # A hub's name lets whoever opens the model fetch its encoder.
     encoder = next((task.encoder for task in tasks if task.encoder != LOCAL), LOCAL)
-    images = next((task.images for task in tasks if task.images.is_rgb_v2), tasks[0].images)
+    preparation = agreed_preparation(tasks[0], tasks)
+    images = next(task.images for task in tasks if task.images.preparation == preparation)
     if earlier := [name_of(file.path) for file in files if file.card.task.images != images]:
         warn(
             f"{listing(earlier, 3)}: made with the earlier preparation rgb32-v1, which scales "
