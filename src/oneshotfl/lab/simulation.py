@@ -94,9 +94,9 @@ def simulate(
     """
     with Transfers() as transfers:
         options = Options(
-            task=transfers.input(task),
+            task=task,
             method=method,
-            encoder=transfers.local(encoder, "--encoder"),
+            encoder=encoder,
             network=network,
             preset=preset,
             epochs=epochs,
@@ -104,14 +104,14 @@ def simulate(
             delta=delta,
             exact=exact,
             allow_small_classes=allow_small_classes,
-            outside=transfers.input(outside),
+            outside=outside,
             label=label,
             read=read,
             skip_unreadable=skip_unreadable,
             device=device,
             fast=fast,
             group=group,
-        )
+        ).fetched(transfers)
         layout = Layout.of(train, test, partition, transfers.input)
         choices = Choices(score, rule, normalise, teachers, priors, cap)
         calibrate, output = transfers.input(calibrate), transfers.output(output, is_folder=True)

@@ -91,9 +91,6 @@ def check(
 ) -> Check:
     """Read all of a site's data as `train` would, and report on it. No file is left behind."""
     with Transfers() as transfers:
-        encoder = transfers.local(encoder, "--encoder")
-        data, task = transfers.input(data), transfers.input(task)
-        outside = transfers.input(outside)
         options = Options(
             task=task,
             method=method,
@@ -112,9 +109,9 @@ def check(
             device=device,
             fast=fast,
             group=group,
-            trust=transfers.files(trust, "--trust") if trust else None,
-        )
-        source = options.source(data, ClassChoice.of(classes, without))
+            trust=trust,
+        ).fetched(transfers)
+        source = options.source(transfers.input(data), ClassChoice.of(classes, without))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", OneShotWarning)
             plan = Plan.of(source, options, "check")

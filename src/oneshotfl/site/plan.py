@@ -35,6 +35,7 @@ from oneshotfl.privacy.randomness import Secret
 from oneshotfl.site.consent import granted_level, sharing_of, trusts_helpers
 from oneshotfl.site.model_choice import with_suited_model
 from oneshotfl.storage.output import PathLike
+from oneshotfl.storage.transfers import Transfers
 
 Purpose = Literal["train", "check", "simulate"]
 
@@ -72,6 +73,16 @@ class Options:
         return settings | {
             "group": None if self.group is None or switches_off(self.group) else name
         }
+
+    def fetched(self, transfers: Transfers) -> "Options":
+        """With local paths for the files that they name."""
+        return replace(
+            self,
+            encoder=transfers.local(self.encoder, "--encoder"),
+            task=transfers.input(self.task),
+            outside=transfers.input(self.outside),
+            trust=transfers.files(self.trust, "--trust") if self.trust else None,
+        )
 
     def source(self, data: Data, choice: ClassChoice | None = None) -> DataSource:
         reading = self.label, self.read, self.skip_unreadable

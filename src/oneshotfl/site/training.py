@@ -101,9 +101,7 @@ def train(
     `classes` uses only these classes of the data, and `without` leaves these out.
     """
     with Transfers() as transfers:
-        encoder, key = transfers.local(encoder, "--encoder"), transfers.local(key, "--key")
-        data, task, outside = transfers.input(data), transfers.input(task), transfers.input(outside)
-        output = transfers.output(output)
+        key = transfers.local(key, "--key")
         options = Options(
             task=task,
             method=method,
@@ -122,10 +120,12 @@ def train(
             device=device,
             fast=fast,
             group=group,
-            trust=transfers.files(trust, "--trust") if trust else None,
-        )
+            trust=trust,
+        ).fetched(transfers)
+        data, output = transfers.input(data), transfers.output(output)
         plan = Plan.of(options.source(data, ClassChoice.of(classes, without)), options)
-        path = check_output(output, Kind.WEIGHTS, data, task, outside, encoder, key)
+        inputs = data, options.task, options.outside, options.encoder, key
+        path = check_output(output, Kind.WEIGHTS, *inputs)
         check_site_name(site)
         seed = whole_number(seed, "--seed", least=0)
         sender = Sender(site, whole_number(revision, "--revision", least=1), seed, key)
