@@ -21,7 +21,11 @@ from helpers import (
     may_warn,
 )
 
-from oneshotfl.networks import bodies
+from oneshotfl.formats.task import Task
+from oneshotfl.methods.voting.objective import VotingObjective
+from oneshotfl.methods.voting.recipes import recipe_for
+from oneshotfl.networks import Architecture, Network, ascent, bodies
+from oneshotfl.networks.training.losses import enhance
 
 
 @pytest.fixture
@@ -179,6 +183,33 @@ def test_the_compiled_dropout_drops_its_share_and_the_same_on_the_way_back(scrip
     assert (first * second).mean().item() == pytest.approx(0.49, abs=0.01)
     first.sum().backward()
     assert torch.equal(maps.grad.flatten(1, 3)[:, :16].mT.flatten(0, 1), first)
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs GCC")
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_compiled_lenet_takes_fedadavs_step_as_pytorch_does(script, monkeypatch, channels):
+    torch.manual_seed(1)
+    compiled, task = script("compiled_lenet"), Task(method="fedadav", network="lenet")
+    recipe = recipe_for(task, 21)
+    ours = Architecture.of("lenet", 11, rotation_head=True).build().placed_on(torch.device("cpu"))
+    plain, images = copy.deepcopy(ours), torch.rand(21, channels, 32, 32).expand(-1, 3, -1, -1)
+
+    def step(kind, network):
+        # Flat patches are left out, since rounding decides which of their equals wins a pool.
+        objective = kind(recipe, mirror=True, several_classes=True, destroy=lambda x, _: 1 - x)
+        losses = objective.losses(network, images, torch.arange(21) % 3, np.random.default_rng(0))
+        losses.mean().backward()
+        return losses, enhance(network, images, 5, 0.002)
+
+    with plain.layer_by_layer():
+        expected, enhanced = step(VotingObjective, plain)
+    monkeypatch.setattr(Network, "hidden", compiled.hidden)
+    monkeypatch.setattr(ascent, "_LenetClimb", compiled.Climb)
+    found, climbed = step(compiled.GreyObjective, ours)
+    torch.testing.assert_close(found, expected)
+    assert (climbed - enhanced).norm() < 0.05 * (enhanced - images).norm()
+    for own, other in zip(ours.parameters(), plain.parameters(), strict=True):
+        assert (own.grad - other.grad).norm() < 0.01 * other.grad.norm()
 
 
 def _once(contestants, rounds):
