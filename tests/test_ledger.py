@@ -12,6 +12,7 @@ from test_groups import visits
 from test_privacy import vectors
 
 import oneshotfl
+from oneshotfl.common import devices
 
 pytestmark = [may_warn(FAINT_CLASSES), pytest.mark.usefixtures("true_keying")]
 
@@ -47,6 +48,14 @@ def test_the_same_numbers_again_cost_nothing(options):
     assert not total(vectors(), revision=2, **options)
     assert "1 other file on this machine" in (words := total(vectors(), epsilon=1, **options))
     assert "ε = 9 " in words
+
+
+def test_a_gpu_that_does_none_of_the_work_costs_no_second_budget(monkeypatch):
+    assert not total(vectors())
+    monkeypatch.setattr(devices.torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(devices.torch.cuda, "device_count", lambda: 1)
+    assert devices.choose_device("auto").type == "cuda"
+    assert not total(vectors())
 
 
 @pytest.mark.parametrize("group", [None, "patient"])

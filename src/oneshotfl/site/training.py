@@ -1,6 +1,5 @@
 """Training once, and writing the file that a site sends."""
 
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -192,18 +191,18 @@ def carry_out(
 def _inputs(plan: Plan, sender: Sender) -> list[object]:
     """All that the file depends on. If any of it differs, so does every draw of the noise."""
     inputs = [plan.task.plain(), *identity_of(plan.prints, plan.data.labels)]
-    inputs += [
-        plan.options.fast,
-        _device_type(plan.device),
-        plan.outside and plan.outside.identity(),
-    ]
+    inputs += [plan.options.fast, _device_type(plan), plan.outside and plan.outside.identity()]
     return inputs + [sender.seed] * (not plan.family.sends_sums)
 
 
-def _device_type(name: str) -> str:
-    """Until something has imported PyTorch, all arithmetic is NumPy's."""
-    devices = sys.modules.get("oneshotfl.common.devices")
-    return str(devices.choose_device(name).type) if devices else "cpu"
+def _device_type(plan: Plan) -> str:
+    """The built-in encoders of tables, text and embeddings run on the CPU, whatever is asked."""
+    task = plan.task
+    if task.form != "pictures" and not task.fingerprint and not task.network:
+        return "cpu"
+    from oneshotfl.common.devices import choose_device
+
+    return choose_device(plan.device).type
 
 
 def site_file(
