@@ -3,7 +3,6 @@
    A vector holds one value of LANES pictures. Along a row, convolution is Winograd's F(4, 5): four
    responses take 8 products, not 20 (Lavin and Gray, 2016). Down a column it is direct. */
 #include <stdint.h>
-#include <string.h>
 
 #define EACH(name, count) for (int name = 0; name < (count); name++)
 #define UNROLLED(name, count) _Pragma("GCC unroll 32") EACH(name, count)
@@ -188,13 +187,9 @@ INLINE void rectify(Values *values, Values *to_values, int channels, int cells, 
 }
 
 /* Pictures are normalised here, by one mean and deviation for all channels. */
-void take(int count, float *pictures, Pass *pass, float mean, float deviation) {
-    for (; count > 0; count -= LANES, pictures += LANES * 3 * PIXELS, pass++) {
-        int size = PIXELS;
-        float *end = pictures + (count < LANES ? count : LANES) * 3 * PIXELS;
-        for (float *red = pictures; red < end; red += 3 * PIXELS)
-            if (size == PIXELS && memcmp(red, red + PIXELS, 2 * PIXELS * sizeof(float))) size *= 3;
-        exchange(pictures, count, size, 3 * PIXELS, pass->pictures, 0);
+void take(int count, float *pictures, int size, Pass *pass, float mean, float deviation) {
+    for (; count > 0; count -= LANES, pictures += LANES * size, pass++) {
+        exchange(pictures, count, size, size, pass->pictures, 0);
         EACH(n, size) pass->pictures[n] = (pass->pictures[n] - mean) * (1 / deviation);
         pass->is_colour[0] = size > PIXELS;
     }

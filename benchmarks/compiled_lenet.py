@@ -8,6 +8,7 @@ import ctypes
 import subprocess
 import tempfile
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -51,14 +52,17 @@ def _at(values: Tensor) -> ctypes.c_void_p:
 
 
 class _Passes:
-    """Passes over one batch of pictures. The way back follows the latest way forward."""
+    """Passes over a batch of one or three channels. The way back follows the latest way forward."""
 
     def __init__(self, network: Network, pictures: Tensor) -> None:
         self._count, pictures = len(pictures), pictures.contiguous()
         self._blocks = torch.empty(-(-self._count // LANES), _PASS, LANES)
-        (mean,), (deviation,) = (set(x.flatten().tolist()) for x in network.buffers())
+        (mean,), (deviation,) = (
+            set(x.flatten().tolist()) for x in (network.mean, network.deviation)
+        )
         self._scale = ctypes.c_float(mean), ctypes.c_float(deviation)
-        _library().take(self._count, _at(pictures), _at(self._blocks), *self._scale)
+        given = _at(pictures), pictures[0].numel(), _at(self._blocks)
+        _library().take(self._count, *given, *self._scale)
         first, first_bias, second, *rest = network.body.parameters()
         grey, first, second = (
             _KERNEL_TRANSFORM @ kernels.reshape(-1, 5).T
@@ -109,11 +113,6 @@ class _Body(torch.autograd.Function):
         return None, None, *passes.backward(*to_hidden, learning=True)
 
 
-def hidden(network: Network, images: Tensor) -> Tensor:
-    assert ascent.is_by_hand(network, images), "this plugin is for lenet on a CPU"
-    return _Body.apply(network, images, *network.body.parameters())
-
-
 class Climb:
     """In place of `ascent._LenetClimb`."""
 
@@ -121,7 +120,7 @@ class Climb:
         self, network: Network, images: Tensor, to_hidden: ascent.ToHidden, step_size: float
     ) -> None:
         self._to_hidden, self._step_size = to_hidden, step_size
-        self._passes = _Passes(network, images.expand(-1, 3, -1, -1))
+        self._passes = _Passes(network, images)
 
     def after(self, steps: int) -> Tensor:
         for _ in range(steps):
@@ -138,17 +137,19 @@ class Climb:
         return hidden
 
 
-class GreyObjective(VotingObjective):
+class Objective(VotingObjective):
     """Grey pictures are mirrored, shifted, turned and destroyed in one channel, not in three."""
 
     def losses(self, network: Network, images: Tensor, *rest: Any) -> Tensor:
-        is_grey = torch.equal(images[:, :2], images[:, 1:]) and not self.recipe.pixmix
+        assert ascent.is_by_hand(network, images), "this plugin is for lenet on a CPU"
+        pixels = images.numpy()
+        is_grey = not self.recipe.pixmix and (pixels[:, :2] == pixels[:, 1:]).all()
         return super().losses(network, images[:, :1] if is_grey else images, *rest)
 
-    def _copies(self, *arguments: Any) -> tuple[dict[str, Tensor], Tensor | None]:
-        copies, loss = super()._copies(*arguments)
-        return {name: copy.expand(-1, 3, -1, -1) for name, copy in copies.items()}, loss
+    def _hidden(self, network: Network, copies: list[Tensor]) -> Tensor:
+        parts = (torch.cat(list(alike)) for _, alike in groupby(copies, lambda x: x.shape[1]))
+        return torch.cat([_Body.apply(network, x, *network.body.parameters()) for x in parts])
 
 
 if __name__ != "compiled_lenet":  # loaded by --plugin
-    Network.hidden, ascent._LenetClimb, voter.VotingObjective = hidden, Climb, GreyObjective
+    ascent._LenetClimb, voter.VotingObjective = Climb, Objective

@@ -24,7 +24,7 @@ from helpers import (
 from oneshotfl.formats.task import Task
 from oneshotfl.methods.voting.objective import VotingObjective
 from oneshotfl.methods.voting.recipes import recipe_for
-from oneshotfl.networks import Architecture, Network, ascent, bodies
+from oneshotfl.networks import Architecture, ascent, bodies
 from oneshotfl.networks.training.losses import enhance
 
 
@@ -203,9 +203,8 @@ def test_the_compiled_lenet_takes_fedadavs_step_as_pytorch_does(script, monkeypa
 
     with plain.layer_by_layer():
         expected, enhanced = step(VotingObjective, plain)
-    monkeypatch.setattr(Network, "hidden", compiled.hidden)
     monkeypatch.setattr(ascent, "_LenetClimb", compiled.Climb)
-    found, climbed = step(compiled.GreyObjective, ours)
+    found, climbed = step(compiled.Objective, ours)
     torch.testing.assert_close(found, expected)
     assert (climbed - enhanced).norm() < 0.05 * (enhanced - images).norm()
     for own, other in zip(ours.parameters(), plain.parameters(), strict=True):

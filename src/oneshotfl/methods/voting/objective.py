@@ -52,8 +52,7 @@ class VotingObjective(Objective[Network]):
             copies["mixup"] = torch.lerp(
                 images[partners], images, shares.view(-1, *[1] * (images.dim() - 1))
             )
-        # One pass for all copies, so that batch norm cannot tell them apart by their statistics.
-        features = network.hidden(torch.cat(list(copies.values())))
+        features = self._hidden(network, list(copies.values()))
         if features.requires_grad:
             features.register_hook(lambda gradient: gradient.hardshrink(_LEAST_GRADIENT))
         hidden = dict(zip(copies, features.split([len(x) for x in copies.values()]), strict=True))
@@ -109,6 +108,10 @@ class VotingObjective(Objective[Network]):
         if recipe.pixmix:
             images = pixmix(images, self._fractals.bank_for(images, rng), rng)
         return images if self.hooks.augment is None else self.hooks.augment(images, rng)
+
+    def _hidden(self, network: Network, copies: list[Tensor]) -> Tensor:
+        """In one pass, so that batch norm cannot tell the copies apart by their statistics."""
+        return network.hidden(torch.cat(copies))
 
     def _copies(
         self, network: Network, images: Tensor, rng: Generator
