@@ -22,7 +22,7 @@ CPU = torch.device("cpu")
 TASK = Task(encoder="patches-v1")
 FEATURES = ENCODERS["patches-v1"].features(TASK)
 # Only the arithmetic that any design needs: the filters, and one triangle of the products.
-_FILTERS = FEATURES // patches.FEATURES_PER_FILTER
+_FILTERS = FEATURES // (2 * (patches.BLOCKS - 1) ** 2)
 _FILTERING = 2 * patches.POSITIONS**2 * 3 * patches.PATCH**2 * _FILTERS
 FLOPS_PER_ROW = _FILTERING + FEATURES * (FEATURES + 1)
 

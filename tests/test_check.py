@@ -130,6 +130,8 @@ def test_names_that_are_nearly_one(pair):
     [
         "cat|car",
         "house|mouse",
+        "typical|atypical",
+        "Asymptomatic|symptomatic",
         "grade a|grade b",
         "stage ii|stage iii",
         "class 1|class 11",

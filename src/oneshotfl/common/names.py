@@ -157,5 +157,6 @@ def _shapes(name: str) -> Iterator[tuple[str, ...]]:
     if len(joined) in _SLIP_LENGTHS:
         # Grade A and grade B are two things, as are type 1 and type 2.
         marks = re.findall(r"\d+|\b[^\W\d]{1,3}\b|[^\w\s.-]|-$", plain.replace("_", " "))
-        for place in range(len(joined) + 1):
+        # A leading "a" negates, as in typical and atypical.
+        for place in range(joined.startswith("a"), len(joined) + 1):
             yield (joined[:place] + joined[place + 1 :], "", *marks)

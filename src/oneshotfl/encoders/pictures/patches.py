@@ -28,7 +28,6 @@ VARIANCE_FLOOR = 1e-3
 LEAST_LENGTH = 1e-3
 SHARED = 0.6
 """The share of a filter's mean response, over all cells, that centring takes away."""
-FEATURES_PER_FILTER = 2 * (BLOCKS - 1) ** 2
 _ROOT_FLOOR = 1e-4
 _PICTURES_IN_CACHE = 4
 
