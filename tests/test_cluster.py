@@ -139,6 +139,18 @@ seeds = [0]
     assert [row | {"seconds": 0} for row in here] == [row | {"seconds": 0} for row in there]
 
 
+def test_a_registered_method_travels_to_the_nodes(address):
+    oneshotfl.register_method(
+        "mine",
+        lambda site: {"mean": site.x.mean(0)},
+        lambda sites, _: lambda x: np.exp(x @ np.stack([s.arrays["mean"] for s in sites]).T),
+    )
+    options = {"partition": "classes:1", "sites": 2, "method": "mine", "baselines": False}
+    for out, one in (("here", None), ("there", address)):
+        oneshotfl.simulate(vectors(), vectors(seed=1), output=out, ray=one, **options)
+    assert site_files("here") == site_files("there") != []
+
+
 def test_a_refusal_at_a_node_arrives_as_it_was(address):
     oneshotfl.register_recipe("faulty", loss=lambda logits, *_: logits.sum())
     with pytest.raises(OneShotError, match=r"^register_recipe: loss did not give one value"):

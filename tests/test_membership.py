@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import MODEL_LACKS, SMALL, may_warn
+from helpers import MODEL_LACKS, SMALL, may_warn, write_task
+from test_privacy import vectors
 
 import oneshotfl
 from oneshotfl import OneShotError
@@ -35,6 +36,22 @@ def test_the_newest_revision_replaces_a_sites_file(federation, digits):
     assert model.digest == oneshotfl.combine([*files[:2], newer], "by-hand").digest
     with pytest.raises(OneShotError, match=r"^new6: is revision 2 from the site 'c'"):
         oneshotfl.combine([*files, newer, rival], "model", newest=True)
+
+
+def test_a_site_is_not_said_to_hold_every_class_that_its_task_lists():
+    task, (x, y) = write_task("classes = [0, 1, 2, 3]\nembeddings = 40"), vectors(800, 4)
+    held = {"a": ["0", "1"], "b": ["1", "2"], "c": ["3"]}
+    files = []
+    for site, classes in held.items():
+        own = np.isin(y.astype(str), classes)
+        files.append(oneshotfl.train((x[own], y[own]), site, site=site, task=task))
+        assert oneshotfl.publish(files[-1], "hub").classes == classes
+    assert oneshotfl.combine(files, "model").sources == held
+    sites = oneshotfl.contributions(files)
+    assert [site.holds for site in sites] == list(held.values())
+    assert [site.only_here for site in sites] == [["0"], ["2"], ["3"]]
+    voices = oneshotfl.evaluate("model", vectors(200, 4, seed=1)).voices
+    assert [voice.wrong_rate for voice in voices] == [0, 0, 0]
 
 
 @may_warn("are confounded")

@@ -61,6 +61,15 @@ def test_a_registered_method_joins_classes_by_name_through_files():
         oneshotfl.combine(files, "model", mapping={"a": "b"})
 
 
+def test_a_registered_method_teaches_a_student_that_needs_no_plugin():
+    register_method("mine", sums, by_sums)
+    model = oneshotfl.combine(sites("mine", "ccb", "ab"), "model")
+    student = oneshotfl.distill(model, rows_of("abc" * 30)[0], "student")
+    del oneshotfl.methods.plugins.REGISTERED["mine"]
+    x, y = rows_of("cab")
+    assert oneshotfl.predict(student, x).labels == y
+
+
 @pytest.mark.parametrize("method", ["fedncm", "fedavg"])
 @pytest.mark.parametrize("options", [{}, {"epsilon": 8}])
 def test_such_a_method_sends_nothing_without_exact(method, options):

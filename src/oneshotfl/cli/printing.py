@@ -179,7 +179,7 @@ def contributions(sites: "list[Contribution]") -> None:
         [
             site.site,
             listing(site.only_here) or "-",
-            *(f"{n:,}" for n in (site.revision, len(site.rows), sum(site.rows.values()))),
+            *(f"{n:,}" for n in (site.revision, len(site.holds), sum(site.rows.values()))),
             percent(site.share),
         ]
         for site in sites
@@ -190,7 +190,7 @@ def contributions(sites: "list[Contribution]") -> None:
             row += [percent(site.accuracy_without), f"{100 * (site.gain or 0):+.2f}"]
     show_table(header, rows, text_columns=2)
     show()
-    _holdings([(site.site, site.rows) for site in sites], [site.difference for site in sites])
+    _holdings([(site.site, site.holds) for site in sites], [site.difference for site in sites])
     points("Harmful", [f"{site.site}: {site.harm}." for site in sites if site.harm])
 
 

@@ -27,7 +27,7 @@ _MOST_CURVES = 12
 def evaluation_page(figures: Evaluation, bands: Tallies, model: StoredFile, data: str) -> Page:
     card = model.card
     holdings = {source.title: dict.fromkeys(source.classes) for source in card.sources}
-    summary: list[Block] = [holdings_grid(holdings, card.classes)]
+    summary: list[Block] = [] if card.task.is_masked else [holdings_grid(holdings, card.classes)]
     summary += [parts_table("Subgroup", figures.subgroups)] if figures.subgroups else []
     origin = f"{card.task.method} {card.kind} from {counted(len(card.sources), 'site')}"
     lead = " ".join([verdict(figures), *threshold_words(card)])

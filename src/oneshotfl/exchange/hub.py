@@ -66,7 +66,7 @@ class Entry:
             site=self.header.as_source().title,
             revision=site.revision,
             method=card.task.method or card.family,
-            classes=list(card.classes),
+            classes=list(card.held),
             rows=sum(site.rows) or None,
             epsilon=card.guarantee.epsilon if card.guarantee else None,
             signer=self.header.signer,

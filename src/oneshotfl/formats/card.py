@@ -17,6 +17,8 @@ LEAST_THRESHOLD = 1e-30
 Kind = Literal["site", "model", "student"]
 RowUse = Literal["adapt", "calibrate", "distill", "unlabelled"]
 Classes = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MOST_CLASSES)]
+EVIDENT_COUNT = 3.5
+"""Noise alone takes a count this many deviations above zero once in 4,000 draws."""
 
 
 class Site(Record):
@@ -237,6 +239,19 @@ class Card(Record):
     @property
     def has_noisy_counts(self) -> bool:
         return "counts" in self.noise
+
+    @property
+    def lists_all(self) -> bool:
+        """Whether a site's file has sums for every class of its task, with or without rows."""
+        return self.family == "ridge" and self.has_noisy_counts and bool(self.task.classes)
+
+    @property
+    def held(self) -> tuple[str, ...]:
+        """A site's classes. Of such a list, those that show through the noise, or the likeliest."""
+        if not (self.lists_all and self.site and (rows := self.site.rows)):
+            return self.classes
+        least = min(max(rows), int(EVIDENT_COUNT * self.noise["counts"]) + 1)
+        return tuple(name for name, count in zip(self.classes, rows, strict=True) if count >= least)
 
     @property
     def is_simulated(self) -> bool:

@@ -62,7 +62,7 @@ class StoredFile:
         return Source(
             name=self.site.name,
             revision=self.site.revision,
-            classes=self.card.classes,
+            classes=self.card.held,
             digest=self.digest,
         )
 

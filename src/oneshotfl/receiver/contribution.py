@@ -21,6 +21,8 @@ class Contribution:
     site: str
     revision: int
     rows: dict[str, int]
+    holds: list[str]
+    """The classes whose counts show through its noise."""
     share: float
     """Of all the sites' rows."""
     only_here: list[str]
@@ -83,6 +85,7 @@ def contributions(
                     site=site.as_source().title,
                     revision=site.site.revision,
                     rows=_rows_by_class(site),
+                    holds=list(dict.fromkeys(site.card.held)),
                     share=sum(site.site.rows) / rows,
                     only_here=sole_classes(site, holders),
                     accuracy_without=accuracy,

@@ -28,13 +28,13 @@ def holders_of(sites: Sequence[StoredFile]) -> dict[str, int]:
     """How many sites hold each class."""
     names = (name for site in sites for name in site.card.classes)
     classes = join_names(names, sites[0].card.task.classes)
-    held = [at for site in sites for at in set(positions(site.card.classes, classes))]
-    return dict(zip(classes, np.bincount(held).tolist(), strict=True))
+    held = [at for site in sites for at in set(positions(site.card.held, classes))]
+    return dict(zip(classes, np.bincount(held, minlength=len(classes)).tolist(), strict=True))
 
 
 def sole_classes(site: StoredFile, holders: dict[str, int]) -> list[str]:
     """Those that no other site holds."""
-    own, counts = list(dict.fromkeys(site.card.classes)), list(holders.values())
+    own, counts = list(dict.fromkeys(site.card.held)), list(holders.values())
     return [n for n, at in zip(own, positions(own, list(holders)), strict=True) if counts[at] == 1]
 
 
@@ -93,13 +93,14 @@ class Trial:
     def _has_wrong_labels(self, site: StoredFile) -> str | None:
         """Leaving it out shows nothing where it is outvoted, or alone holds a class."""
         classes, rows, sole = site.card.classes, site.site.rows, sole_classes(site, self.holders)
-        alone = self._is_right([site]) if len(set(classes)) > 1 and len(self.sites) > 1 else None
+        held = len(set(site.card.held))
+        alone = self._is_right([site]) if held > 1 and len(self.sites) > 1 else None
         places, suspects = positions(classes, self.data.labels.classes), []
         for name, count, place in zip(classes, rows, places, strict=True):
             is_of_class = (self.data.labels.indices == place) & self._is_tested
             trials = [(self.is_right, len(self.holders))] * (name in sole)
             if alone is not None and count >= sum(rows) / len(rows) / 2:
-                trials.append((alone, len(classes)))
+                trials.append((alone, held))
             if count >= _LEAST_CLASS_ROWS and any(
                 self._is_unlikely(int(right[is_of_class].sum()), int(is_of_class.sum()), 1 / among)
                 for right, among in trials

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from oneshotfl.common.arrays import Floats
 from oneshotfl.common.names import positions
 from oneshotfl.common.progress import working
+from oneshotfl.formats.card import EVIDENT_COUNT
 from oneshotfl.formats.container import Array, StoredFile
 from oneshotfl.methods.ridge.sums import (
     Sums,
@@ -21,8 +22,6 @@ from oneshotfl.methods.ridge.sums import (
     triangle_size,
 )
 
-_EVIDENT = 3.5
-"""Noise alone takes a count this many deviations above zero once in 4,000 draws."""
 _LIKELY, _DROWNED = 2, 8
 _TOLERATED_NOISE = 4
 USUAL_SPREAD = 0.5
@@ -54,7 +53,7 @@ class _Part:
             places,
             counts_of(file),
             noise_of(file),
-            lists_all=file.card.has_noisy_counts and bool(file.card.task.classes),
+            lists_all=file.card.lists_all,
             read=lambda: totals_of(file, file.tensors()),
             class_noise=details.class_noise,
             copies=details.copies or 1,
@@ -67,7 +66,7 @@ class _Part:
 
     @property
     def is_evident(self) -> NDArray[np.bool_]:
-        return self.counts > max(0.5, _EVIDENT * self.noise.get("counts", 0) * self.lists_all)
+        return self.counts > max(0.5, EVIDENT_COUNT * self.noise.get("counts", 0) * self.lists_all)
 
     def by_class(self, values: NDArray[np.generic], classes: int) -> Floats:
         total = np.zeros((classes, *values.shape[1:]))
@@ -115,7 +114,7 @@ class Sites:
 
     def held(self) -> tuple[NDArray[np.bool_], float]:
         """Which classes show, at one site or in the total; and about how many rows that takes."""
-        return self._shows | self._is_drowned, max(0.5, _EVIDENT * self._faint[1].max())
+        return self._shows | self._is_drowned, max(0.5, EVIDENT_COUNT * self._faint[1].max())
 
     def pooled(self, features: int, cap: int | None = None) -> Pool:
         """A site of more than `cap` rows counts as only that many."""
@@ -194,7 +193,7 @@ class Sites:
         least_variance = np.median(self._deviations("class_sums")) ** 2 * is_capped
         weights = []
         for part, used, capped in zip(self.parts, self._counted, caps, strict=True):
-            least_rows = max(1, _EVIDENT * part.noise.get("counts", 0))
+            least_rows = max(1, EVIDENT_COUNT * part.noise.get("counts", 0))
             sampling = USUAL_SPREAD * (capped * part.counts).clip(min=least_rows)
             noise = features * part.sum_variances.clip(min=least_variance)
             weights.append(capped * used * sampling / (sampling + noise))
@@ -230,7 +229,7 @@ class Sites:
     def _shows(self) -> NDArray[np.bool_]:
         rows, deviation = self._faint
         is_evident = self._total(part.is_evident for part in self.parts) > 0
-        return np.asarray(is_evident | (rows > np.maximum(0.5, _EVIDENT * deviation)))
+        return np.asarray(is_evident | (rows > np.maximum(0.5, EVIDENT_COUNT * deviation)))
 
     @cached_property
     def _is_drowned(self) -> bool:
