@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oneshotfl.data import Data, Grouping, sourced
 from oneshotfl.diagnostics.sites import compare_sites
@@ -21,8 +21,6 @@ class Contribution:
     site: str
     revision: int
     rows: dict[str, int]
-    holds: list[str]
-    """The classes whose counts show through its noise."""
     share: float
     """Of all the sites' rows."""
     only_here: list[str]
@@ -36,6 +34,8 @@ class Contribution:
     difference: float | None = None
     """How far its rows lie from other sites' of the same classes, where 1 is the distance between
     classes. Zero if chance and noise explain it; None if no class is shared, or for networks."""
+    holds: list[str] = field(default_factory=list)
+    """The classes whose counts show through its noise."""
 
 
 def contributions(
