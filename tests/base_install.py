@@ -76,6 +76,7 @@ if find_spec("torch") is None:
         "train pictures.npz -o site",
         "train embeddings-n.npz --method fedov -o site",
         "distill table.model table-t.csv -o student",
+        "study",
     ):
         (message,) = run(line, status=2).splitlines()
         assert "[torch]" in message

@@ -7,6 +7,7 @@ from typer import Argument, Option
 import oneshotfl
 from oneshotfl.cli import options, printing, terminal
 from oneshotfl.common.errors import OneShotError
+from oneshotfl.common.extras import need_torch
 from oneshotfl.common.wording import listing, percent, size
 
 if TYPE_CHECKING:
@@ -177,6 +178,7 @@ def study(
 
     Run the same command again to resume after an interruption.
     """
+    need_torch("study")
     from oneshotfl.lab.studies.protocol import built_in_studies, find_study, read_protocol
 
     if name is None:
