@@ -6,6 +6,7 @@ On a GPU, the CUDA tests run first.
 
 import argparse
 import hashlib
+import re
 import subprocess
 import sys
 import time
@@ -33,7 +34,7 @@ def pieces(study: str, size: str, changes: dict[str, object], folder: Path) -> I
         piece = whole | {"data": [data], "methods": [method], "seeds": protocol.seeds_of(method)}
         text = tomli_w.dumps(piece | ({"partitions": [partition]} if "partitions" in whole else {}))
         digest = hashlib.sha256(text.encode()).hexdigest()[:6]
-        name = f"{path.stem}_{data}_{partition}_{method}_{digest}.toml".replace(":", "")
+        name = re.sub("[:/,]", "", f"{path.stem}_{data}_{partition}_{method}_{digest}.toml")
         (folder / name).write_text(text, "utf-8")
         yield folder / name
 
